@@ -1,0 +1,282 @@
+//! From syntax trees to a plan, collecting every problem on the way.
+
+mod columns;
+mod dataset;
+mod order;
+mod project;
+mod rule;
+mod settings;
+mod steps;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion_expr::logical_plan::builder::LogicalTableSource;
+use elt_grammar::internal::{self as syntax, Declaration, DeclarationKind, Name, NodeName, Span};
+
+use crate::diagnostic::{Code, Cursor, Diagnostic, Problem};
+use crate::plan::model::{Node, Pipeline, is_plain_name};
+use crate::plan::text::Text;
+use crate::plan::{FORMAT_VERSION, Plan};
+use crate::sql::{Catalog, CatalogTable};
+use crate::types::arrow_schema;
+
+const LARGEST_FILE: usize = 16 << 20;
+
+/// Declarations that the language has and this version does not.
+const LATER_DECLARATIONS: &[&str] = &["sink", "steps", "function", "test"];
+
+/// One `.elt` file.
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    path: String,
+    text: String,
+    /// The offset of the first byte that is not UTF-8.
+    undecodable: Option<usize>,
+}
+
+impl SourceFile {
+    /// `path` is relative to the project's folder, with `/` between folders.
+    pub fn new(path: impl Into<String>, content: impl AsRef<[u8]>) -> SourceFile {
+        let undecodable = str::from_utf8(content.as_ref()).err().map(|error| error.valid_up_to());
+        SourceFile { path: path.into(), text: String::from_utf8_lossy(content.as_ref()).into_owned(), undecodable }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The text that a diagnostic's span points into.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compilation {
+    /// Absent if there is any error.
+    pub plan: Option<Plan>,
+    /// In file and line order.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Checks a project and compiles it. The order of the files makes no difference.
+pub fn compile(files: &[SourceFile]) -> Compilation {
+    let mut files: Vec<&SourceFile> = files.iter().collect();
+    files.sort_by_key(|file| &file.path);
+    let work = || Checker::new(&files).compile();
+    // Planning SQL recurses deeply, and the caller's stack may be small.
+    std::thread::scope(|scope| {
+        match std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn_scoped(scope, work) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => work(),
+        }
+    })
+}
+
+struct Checker<'a> {
+    files: &'a [&'a SourceFile],
+    /// The file that new problems belong to.
+    file: usize,
+    problems: Vec<(usize, Problem)>,
+    errors: usize,
+    /// Grows as its parts pass their checks.
+    pipeline: Pipeline,
+    /// Where each name was declared, by its namespace and its lower-case spelling.
+    declared: HashMap<(&'static str, String), (usize, Span)>,
+    /// Names whose declarations have errors. What refers to them stays quiet.
+    broken: HashSet<String>,
+}
+
+/// The nodes that have passed their checks so far.
+#[derive(Default)]
+struct Checked(HashMap<String, (Node, CatalogTable)>);
+
+impl Checked {
+    fn add(&mut self, node: Node) {
+        let hidden = node.hidden_columns();
+        let source = Arc::new(LogicalTableSource::new(arrow_schema(&node.columns, hidden)));
+        self.0.insert(node.name.clone(), (node, CatalogTable { source, hidden }));
+    }
+
+    fn node(&self, name: &str) -> Option<&Node> {
+        self.0.get(name).map(|(node, _)| node)
+    }
+}
+
+impl Catalog for Checked {
+    fn table(&self, name: &str) -> Option<CatalogTable> {
+        self.0.get(name).map(|(_, table)| table.clone())
+    }
+}
+
+impl<'a> Checker<'a> {
+    fn new(files: &'a [&'a SourceFile]) -> Self {
+        let pipeline = Pipeline {
+            format_version: FORMAT_VERSION,
+            project: None,
+            ledger: Text::Template(".elt/ledger.db".to_owned()),
+            params: BTreeMap::new(),
+            envs: BTreeMap::new(),
+            zones: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            nodes: Vec::new(),
+        };
+        Checker {
+            files,
+            file: 0,
+            problems: Vec::new(),
+            errors: 0,
+            pipeline,
+            declared: HashMap::new(),
+            broken: HashSet::new(),
+        }
+    }
+
+    fn compile(mut self) -> Compilation {
+        let trees: Vec<syntax::File> = (0..self.files.len()).map(|file| self.parse(file)).collect();
+        let declarations =
+            trees.iter().enumerate().flat_map(|(file, tree)| tree.declarations.iter().map(move |one| (file, one)));
+        let mut declarations: Vec<(usize, &Declaration)> = declarations.collect();
+        declarations.sort_by_key(|(_, declaration)| phase(&declaration.kind));
+
+        let mut checked = Checked::default();
+        let mut rules = Vec::new();
+        let mut node_names = Vec::new();
+        for (file, declaration) in declarations {
+            self.file = file;
+            let doc = declaration.doc.clone();
+            match &declaration.kind {
+                DeclarationKind::Broken { unknown_keyword, name } => {
+                    self.broken_declaration(unknown_keyword.as_ref(), name.clone())
+                }
+                DeclarationKind::Param { name, data_type, default } => {
+                    self.param(name, data_type, default.as_ref(), doc)
+                }
+                DeclarationKind::Project { name, body } => self.project(name, body),
+                DeclarationKind::Env { name, body } => self.env(name, body),
+                DeclarationKind::Zone { name, tier, body } => self.zone(name, tier, body, doc),
+                DeclarationKind::Source { name, kind, body } => self.source(name, kind, body, doc),
+                DeclarationKind::Stream { name, body, .. } | DeclarationKind::External { name, body } => {
+                    node_names.push(name.full());
+                    let zone =
+                        if let DeclarationKind::Stream { zone, .. } = &declaration.kind { Some(zone) } else { None };
+                    if let Some(node) = self.dataset(name, zone, body, doc) {
+                        checked.add(node);
+                    }
+                }
+                DeclarationKind::Rule { level, name, body } => {
+                    node_names.push(name.full());
+                    rules.extend(self.declare_rule(level, name, body, doc));
+                }
+            }
+        }
+
+        node_names.sort();
+        let mut order: Vec<String> = node_names.iter().filter(|name| checked.node(name).is_some()).cloned().collect();
+        let params = Arc::new(self.pipeline.params.clone());
+        for rule in self.in_order(&rules, &node_names) {
+            if let Some(node) = self.type_rule(rule, &checked, &params) {
+                order.push(node.name.clone());
+                checked.add(node);
+            }
+        }
+        self.pipeline.nodes = order.iter().filter_map(|name| Some(checked.0.remove(name)?.0)).collect();
+
+        self.problems.sort_by_key(|(file, problem)| (*file, problem.span.start));
+        self.problems.dedup();
+        let mut cursors: Vec<_> = self.files.iter().map(|file| Cursor::new(&file.text)).collect();
+        let locate = |(file, problem): (usize, Problem)| problem.in_file(&self.files[file].path, &mut cursors[file]);
+        let diagnostics = self.problems.into_iter().map(locate).collect();
+        Compilation { plan: (self.errors == 0).then_some(Plan(self.pipeline)), diagnostics }
+    }
+
+    fn parse(&mut self, file: usize) -> syntax::File {
+        self.file = file;
+        let text = &self.files[file].text;
+        if text.len() > LARGEST_FILE {
+            self.report(
+                Problem::new(Code::TooLarge, Span::default(), "this file is larger than 16 MiB").help("split it up"),
+            );
+            return syntax::File::default();
+        }
+        if let Some(start) = self.files[file].undecodable {
+            let span = Span { start, end: text.ceil_char_boundary(start + 1) };
+            self.report(Problem::new(Code::Syntax, span, "this is not UTF-8").help("save the file as UTF-8"));
+            // In UTF-16 nothing would parse, and saying so helps nobody.
+            if text.contains('\0') {
+                return syntax::File::default();
+            }
+        }
+        let mut tree = syntax::parse(text);
+        for error in std::mem::take(&mut tree.errors) {
+            let code = if error.too_deep { Code::TooLarge } else { Code::Syntax };
+            self.report(Problem { code, span: error.span, message: error.message, help: error.help });
+        }
+        tree
+    }
+
+    fn broken_declaration(&mut self, unknown_keyword: Option<&Name>, name: Option<String>) {
+        self.broken.extend(name);
+        match unknown_keyword {
+            Some(word) if LATER_DECLARATIONS.contains(&word.value.as_str()) => {
+                self.report(Problem::unsupported(word.span, format_args!("`{}`", word.value)));
+            }
+            Some(word) => {
+                let known: Vec<_> = syntax::DECLARATIONS.iter().map(|form| form.keyword).collect();
+                self.report(Problem::unknown(Code::UnknownKeyword, word.span, "declaration", &word.value, &known));
+            }
+            None => {}
+        }
+    }
+
+    fn report(&mut self, problem: Problem) {
+        self.errors += usize::from(problem.is_error());
+        self.problems.push((self.file, problem));
+    }
+
+    /// Reports a problem, and gives the `None` that goes with it.
+    fn refuse<T>(&mut self, problem: Problem) -> Option<T> {
+        self.report(problem);
+        None
+    }
+
+    /// Takes a name. Names that differ only in case would be one folder on some disks.
+    fn declare(&mut self, namespace: &'static str, name: &str, span: Span) -> Option<()> {
+        let (file, first) = *self.declared.entry((namespace, name.to_lowercase())).or_insert((self.file, span));
+        if (file, first) == (self.file, span) {
+            return Some(());
+        }
+        let (line, _) = Cursor::new(&self.files[file].text).advance_to(first.start);
+        let problem = Problem::new(Code::Duplicate, span, format!("`{name}` is declared twice"));
+        self.refuse(problem.help(format!("the other one is at {}:{line}; rename or remove one", self.files[file].path)))
+    }
+
+    fn declare_node(&mut self, name: &NodeName) -> Option<()> {
+        self.plain_name(&name.name)?;
+        self.declare("node", &name.full(), name.span)
+    }
+
+    fn plain_name(&mut self, name: &Name) -> Option<()> {
+        if is_plain_name(&name.value) {
+            return Some(());
+        }
+        let problem =
+            Problem::new(Code::InvalidName, name.span, format!("`{}` cannot name a folder in the lake", name.value));
+        self.refuse(problem.help("use up to 128 letters, digits, `_` and `-`, and start with a letter or digit"))
+    }
+}
+
+/// Each kind of declaration is checked after those that it may refer to.
+fn phase(kind: &DeclarationKind) -> u8 {
+    match kind {
+        DeclarationKind::Broken { .. } => 0,
+        DeclarationKind::Param { .. } => 1,
+        DeclarationKind::Project { .. }
+        | DeclarationKind::Env { .. }
+        | DeclarationKind::Zone { .. }
+        | DeclarationKind::Source { .. } => 2,
+        DeclarationKind::Stream { .. } | DeclarationKind::External { .. } | DeclarationKind::Rule { .. } => 3,
+    }
+}

@@ -1,0 +1,269 @@
+//! Reads the settings and statements of a block, whatever it belongs to.
+
+use elt_grammar::internal::{Block, Name, STATEMENTS, Span, Statement, StatementKind, Value, ValueKind};
+
+use super::Checker;
+use crate::diagnostic::{Code, Problem};
+use crate::plan::model::{Rejects, Schedule};
+use crate::plan::text::{Bindings, Text, expand};
+
+/// Statements that the language has and this version does not.
+const LATER_STATEMENTS: &[&str] = &[
+    "allow",
+    "cast",
+    "dedupe",
+    "expect",
+    "explode",
+    "fill",
+    "flatten",
+    "history",
+    "julian",
+    "lookup",
+    "merge",
+    "paginate",
+    "partition",
+    "pivot",
+    "publish",
+    "redact",
+    "retry",
+    "slice",
+    "snapshot",
+    "surrogate",
+    "timezone",
+    "unpivot",
+    "use",
+];
+
+/// What a kind of block may hold.
+pub(super) struct Shape<'a> {
+    /// As in "a stream".
+    pub(super) owner: &'a str,
+    pub(super) settings: &'a [&'a str],
+    /// Each may stand once.
+    pub(super) statements: &'a [&'a str],
+    /// Statements that may stand many times.
+    pub(super) steps: &'a [&'a str],
+    /// Settings and statements that the language allows here and this version does not.
+    pub(super) later: &'a [&'a str],
+}
+
+impl<'a> Shape<'a> {
+    pub(super) const fn settings(owner: &'a str, settings: &'a [&'a str]) -> Self {
+        Shape { owner, settings, statements: &[], steps: &[], later: &[] }
+    }
+}
+
+/// A block whose contents have been checked against its shape.
+#[derive(Clone, Copy)]
+pub(super) struct Body<'a> {
+    pub(super) block: &'a Block,
+    /// False if something in it was not understood, and may be what seems to be missing.
+    pub(super) understood: bool,
+}
+
+impl<'a> Body<'a> {
+    pub(super) fn get(self, name: &str) -> Option<&'a Value> {
+        self.block.settings.iter().find(|setting| setting.name.value == name).map(|setting| &setting.value)
+    }
+
+    pub(super) fn statement(self, keyword: &str) -> Option<&'a StatementKind> {
+        self.block
+            .statements
+            .iter()
+            .find(|statement| statement.keyword.value == keyword)
+            .map(|statement| &statement.kind)
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn body<'a>(&mut self, block: &'a Block, shape: &Shape) -> Body<'a> {
+        let before = self.errors;
+        let mut seen = Vec::new();
+        for name in block.settings.iter().map(|setting| &setting.name) {
+            let word = name.value.as_str();
+            if shape.settings.contains(&word) {
+                self.once(name, &mut seen);
+            } else if shape.later.contains(&word) {
+                self.report(Problem::unsupported(name.span, format_args!("`{word}` in {}", shape.owner)));
+            } else {
+                let problem = Problem::unknown(Code::UnknownSetting, name.span, "setting", word, shape.settings);
+                let is_statement = shape.statements.contains(&word) || shape.steps.contains(&word);
+                self.report(if is_statement {
+                    problem.help(format!("`{word}` is a statement: write it without `=`"))
+                } else {
+                    problem
+                });
+            }
+        }
+        for statement in &block.statements {
+            self.place_statement(statement, shape, &mut seen);
+        }
+        let is_broken = |statement: &Statement| matches!(statement.kind, StatementKind::Broken);
+        Body { block, understood: self.errors == before && !block.statements.iter().any(is_broken) }
+    }
+
+    fn place_statement<'a>(&mut self, statement: &'a Statement, shape: &Shape, seen: &mut Vec<&'a str>) {
+        let Name { value: word, span } = &statement.keyword;
+        let word = word.as_str();
+        let problem = match statement.kind {
+            StatementKind::Broken => return,
+            _ if shape.steps.contains(&word) => return,
+            _ if shape.statements.contains(&word) => return self.once(&statement.keyword, seen),
+            _ if shape.settings.contains(&word) => Problem::new(Code::Syntax, *span, format!("`{word}` is a setting"))
+                .help(format!("write `{word} = VALUE`")),
+            _ if shape.later.contains(&word) => {
+                Problem::unsupported(*span, format_args!("`{word}` in {}", shape.owner))
+            }
+            _ if LATER_STATEMENTS.contains(&word) => Problem::unsupported(*span, format_args!("`{word}`")),
+            _ if STATEMENTS.iter().any(|form| form.keyword == word) => {
+                Problem::new(Code::Misplaced, *span, format!("`{word}` does not belong in {}", shape.owner))
+            }
+            _ => {
+                let known = [shape.statements, shape.steps, shape.settings].concat();
+                Problem::unknown(Code::UnknownKeyword, *span, "statement", word, &known)
+            }
+        };
+        self.report(problem);
+    }
+
+    fn once<'a>(&mut self, name: &'a Name, seen: &mut Vec<&'a str>) {
+        if seen.contains(&name.value.as_str()) {
+            self.report(
+                Problem::new(Code::Duplicate, name.span, format!("`{}` is given twice", name.value)).help("keep one"),
+            );
+        }
+        seen.push(&name.value);
+    }
+
+    pub(super) fn required<T>(&mut self, found: Option<T>, body: Body, owner: Span, example: &str) -> Option<T> {
+        if found.is_none() && body.understood {
+            let what = example.split(' ').next().unwrap_or(example);
+            self.report(
+                Problem::new(Code::Missing, owner, format!("`{what}` is missing here"))
+                    .help(format!("add `{example}`")),
+            );
+        }
+        found
+    }
+
+    pub(super) fn expected<T>(&mut self, value: &Value, what: &str) -> Option<T> {
+        self.refuse(Problem::new(Code::InvalidValue, value.span, format!("expected {what}")))
+    }
+
+    pub(super) fn text(&mut self, value: &Value) -> Option<Text> {
+        match &value.value {
+            ValueKind::String(template) => {
+                let mut unknown = None;
+                let expanded = expand(template, |name| {
+                    if !self.pipeline.params.contains_key(name) && !self.broken.contains(name) {
+                        unknown.get_or_insert(name.to_owned());
+                    }
+                    Ok(String::new())
+                });
+                match (expanded, unknown) {
+                    (Err(cause), _) => {
+                        self.refuse(Problem::new(Code::InvalidValue, value.span, format!("this string {cause}")))
+                    }
+                    (_, Some(name)) => {
+                        let known: Vec<_> = self.pipeline.params.keys().collect();
+                        self.refuse(Problem::unknown(Code::UnknownName, value.span, "param", &name, &known))
+                    }
+                    _ => Some(Text::Template(template.clone())),
+                }
+            }
+            ValueKind::Call { function, arguments } if function.value == "secret" => match arguments.as_slice() {
+                [Value { value: ValueKind::String(name), .. }]
+                    if !name.is_empty() && !name.contains(['=', '\0', '$']) =>
+                {
+                    Some(Text::Secret { secret: name.clone() })
+                }
+                _ => self.expected(value, "the name of an environment variable, as in `secret('TOKEN')`"),
+            },
+            _ => self.expected(value, "a string in single quotes"),
+        }
+    }
+
+    /// A string that `check` accepts. One that needs a secret or an unset param is checked when it runs.
+    pub(super) fn checked_text<T>(
+        &mut self,
+        name: &str,
+        value: &Value,
+        check: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<Text> {
+        let text = self.text(value)?;
+        match self.known_value(&text).map(|known| check(&known)) {
+            Some(Err(cause)) => {
+                let code = if cause.contains("this version") { Code::Unsupported } else { Code::InvalidValue };
+                self.refuse(Problem::new(code, value.span, format!("`{name}` {cause}")))
+            }
+            _ => Some(text),
+        }
+    }
+
+    pub(super) fn known_value(&self, text: &Text) -> Option<String> {
+        text.resolve(Bindings { params: &self.pipeline.params, secret: &|_| None }).ok()
+    }
+
+    pub(super) fn choice<T: Copy>(&mut self, value: Option<&Value>, choices: &[(&str, T)]) -> Option<T> {
+        let value = value?;
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        let ValueKind::Word(word) = &value.value else {
+            return self.expected(value, &format!("`{}`, without quotes", names.join("` or `")));
+        };
+        let chosen = choices.iter().find(|(name, _)| name == word).map(|(_, chosen)| *chosen);
+        chosen.or_else(|| self.refuse(Problem::unknown(Code::InvalidValue, value.span, "value", word, &names)))
+    }
+
+    pub(super) fn flag(&mut self, value: Option<&Value>) -> Option<bool> {
+        self.choice(value, &[("true", true), ("false", false)])
+    }
+
+    pub(super) fn count(&mut self, value: Option<&Value>, least: u64) -> Option<u64> {
+        let value = value?;
+        let count = if let ValueKind::Number(number) = &value.value { number.parse().ok() } else { None };
+        count.filter(|&count| count >= least).or_else(|| self.expected(value, &format!("a whole number from {least}")))
+    }
+
+    pub(super) fn list<'v>(&mut self, value: &'v Value, example: &str) -> &'v [Value] {
+        match &value.value {
+            ValueKind::List(items) => items,
+            _ => self.expected(value, &format!("a list such as `{example}`")).unwrap_or(&[]),
+        }
+    }
+
+    pub(super) fn schedule(&mut self, body: Body) -> Schedule {
+        let items = body.get("tags").map_or(&[][..], |tags| self.list(tags, "[daily, finance]"));
+        let tags = items.iter().filter_map(|tag| match &tag.value {
+            ValueKind::Word(tag) | ValueKind::String(tag) => Some(tag.clone()),
+            _ => self.expected(tag, "a tag's name"),
+        });
+        let mut tags: Vec<String> = tags.collect();
+        tags.sort();
+        tags.dedup();
+        Schedule {
+            enabled: self.flag(body.get("enabled")).unwrap_or(true),
+            manual: self.flag(body.get("manual")).unwrap_or(false),
+            tags,
+        }
+    }
+
+    pub(super) fn rejects(&mut self, owner: Body) -> Rejects {
+        let none = Rejects::Count { limit: 0 };
+        let Some(StatementKind::Rejects(block)) = owner.statement("rejects") else { return none };
+        let body = self.body(block, &Shape::settings("`rejects`", &["limit", "sample"]));
+        let sample = self.count(body.get("sample"), 1);
+        match (body.get("limit"), body.get("sample")) {
+            (Some(limit @ Value { value: ValueKind::Percentage(number), .. }), _) => {
+                let percent = number.parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+                let percent = percent.or_else(|| self.expected(limit, "a percentage from 0% to 100%"));
+                Rejects::Share { percent: percent.unwrap_or(0.0), sample }
+            }
+            (_, Some(sample)) => {
+                let problem =
+                    Problem::new(Code::InvalidValue, sample.span, "`sample` needs a `limit` that is a percentage");
+                self.refuse(problem.help("write a limit such as `2%`, or remove `sample`")).unwrap_or(none)
+            }
+            (limit, None) => Rejects::Count { limit: self.count(limit, 0).unwrap_or(0) },
+        }
+    }
+}

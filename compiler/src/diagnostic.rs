@@ -1,0 +1,162 @@
+//! What the compiler has to say, and where.
+
+use std::iter::Peekable;
+use std::ops::Range;
+use std::str::CharIndices;
+
+use elt_grammar::internal::Span;
+use serde::Serialize;
+
+use crate::suggest::nearest;
+
+/// An error or a warning, at its place in the project.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// Names the kind of mistake, and stays the same from release to release.
+    pub code: &'static str,
+    pub severity: Severity,
+    pub message: String,
+    pub help: Option<String>,
+    pub file: String,
+    /// From 1.
+    pub line: usize,
+    /// From 1, in characters.
+    pub column: usize,
+    /// The bytes of the file that are at fault.
+    #[serde(skip)]
+    pub span: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $severity:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Code { $($variant,)* }
+
+        pub const CODES: &[&str] = &[$($name,)*];
+
+        impl Code {
+            fn describe(self) -> (&'static str, Severity) {
+                match self { $(Code::$variant => ($name, Severity::$severity),)* }
+            }
+        }
+    };
+}
+
+codes! {
+    Syntax "syntax" Error,
+    TooLarge "too-large" Error,
+    Unsupported "unsupported" Error,
+    UnknownKeyword "unknown-keyword" Error,
+    UnknownName "unknown-name" Error,
+    UnknownSetting "unknown-setting" Error,
+    UnknownTable "unknown-table" Error,
+    UnknownColumn "unknown-column" Error,
+    UnknownFunction "unknown-function" Error,
+    AmbiguousColumn "ambiguous-column" Error,
+    Duplicate "duplicate" Error,
+    Missing "missing" Error,
+    Misplaced "misplaced" Error,
+    InvalidName "invalid-name" Error,
+    InvalidValue "invalid-value" Error,
+    InvalidType "invalid-type" Error,
+    WrongTier "wrong-tier" Error,
+    Cycle "cycle" Error,
+    TypeMismatch "type-mismatch" Error,
+    IntegerDivision "integer-division" Error,
+    NotRepeatable "not-repeatable" Error,
+    InvalidSql "invalid-sql" Error,
+    AwkwardColumnName "awkward-column-name" Warning,
+}
+
+/// A diagnostic that does not know its file yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Problem {
+    pub(crate) code: Code,
+    pub(crate) span: Span,
+    pub(crate) message: String,
+    pub(crate) help: Option<String>,
+}
+
+impl Problem {
+    pub(crate) fn new(code: Code, span: Span, message: impl Into<String>) -> Self {
+        Problem { code, span, message: message.into(), help: None }
+    }
+
+    /// A part of the language that this version does not have.
+    pub(crate) fn unsupported(span: Span, what: impl std::fmt::Display) -> Self {
+        Problem::new(Code::Unsupported, span, format!("{what} is not supported in this version"))
+    }
+
+    /// An unknown name: offers the nearest of `known`, or else lists them.
+    pub(crate) fn unknown<S: AsRef<str>>(code: Code, span: Span, what: &str, name: &str, known: &[S]) -> Self {
+        let help = match nearest(name, known.iter().map(S::as_ref)) {
+            Some(near) => Some(format!("did you mean `{near}`?")),
+            None if (1..=20).contains(&known.len()) => {
+                let quoted: Vec<String> = known.iter().map(|name| format!("`{}`", name.as_ref())).collect();
+                Some(format!("the choices are {}", quoted.join(", ")))
+            }
+            None => None,
+        };
+        Problem { help, ..Problem::new(code, span, format!("unknown {what} `{name}`")) }
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+        Problem { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn is_error(&self) -> bool {
+        self.code.describe().1 == Severity::Error
+    }
+
+    /// Moves a problem found in a piece of SQL to where that piece stands in its file.
+    pub(crate) fn shifted(self, offset: usize) -> Self {
+        Problem { span: Span { start: self.span.start + offset, end: self.span.end + offset }, ..self }
+    }
+
+    pub(crate) fn in_file(self, path: &str, cursor: &mut Cursor) -> Diagnostic {
+        let (code, severity) = self.code.describe();
+        let (line, column) = cursor.advance_to(self.span.start);
+        let Problem { message, help, span, .. } = self;
+        Diagnostic { code, severity, message, help, file: path.to_owned(), line, column, span: span.start..span.end }
+    }
+
+    /// One line of text, for where there is no file to point into.
+    pub(crate) fn into_message(self) -> String {
+        match self.help {
+            Some(help) => format!("{}; {help}", self.message),
+            None => self.message,
+        }
+    }
+}
+
+/// Turns byte offsets, asked for in order, into lines and columns.
+pub(crate) struct Cursor<'a> {
+    characters: Peekable<CharIndices<'a>>,
+    line: usize,
+    column: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Cursor { characters: text.char_indices().peekable(), line: 1, column: 1 }
+    }
+
+    pub(crate) fn advance_to(&mut self, offset: usize) -> (usize, usize) {
+        while let Some((_, character)) = self.characters.next_if(|(at, _)| *at < offset) {
+            match character {
+                '\n' => (self.line, self.column) = (self.line + 1, 1),
+                '\u{feff}' => {}
+                _ => self.column += 1,
+            }
+        }
+        (self.line, self.column)
+    }
+}

@@ -1,0 +1,57 @@
+//! `cast`. Text must fit exactly, by the same code that reads files.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
+use datafusion_common::{Result, exec_datafusion_err, exec_err};
+
+use crate::text::{Spelling, TextReader, without_settings};
+use crate::types::{Column, Type};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convert {
+    pub(crate) to: Type,
+    pub(crate) format: Option<String>,
+    /// Whether a value that does not fit becomes null, as in `try_cast`.
+    pub(crate) lenient: bool,
+}
+
+impl Convert {
+    pub(crate) fn strict(to: Type) -> Convert {
+        Convert { to, format: None, lenient: false }
+    }
+
+    pub(super) fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        if array.data_type().is_string() || self.format.is_some() || matches!(self.to, Type::String(Some(_))) {
+            return self.read_text(&cast(array, &DataType::Utf8)?);
+        }
+        let target = self.to.to_arrow();
+        cast_with_options(array, &target, &CastOptions { safe: self.lenient, ..CastOptions::default() }).map_err(
+            |error| {
+                // Arrow's message shows a decimal without its point, so find the value.
+                let misfit = cast(array, &target).ok().and_then(|result| {
+                    let row = (0..array.len()).find(|&row| array.is_valid(row) && result.is_null(row))?;
+                    array_value_to_string(array, row).ok()
+                });
+                match misfit {
+                    Some(value) if array.data_type().is_numeric() => {
+                        exec_datafusion_err!("overflow: {value} does not fit {}; cast to a wider type", self.to)
+                    }
+                    _ => error.into(),
+                }
+            },
+        )
+    }
+
+    fn read_text(&self, text: &ArrayRef) -> Result<ArrayRef> {
+        let column = Column { format: self.format.clone(), ..Column::new("", self.to.clone(), true) };
+        let (array, misfits) = TextReader::new(&column, &Spelling::default()).read(text.as_string::<i32>().iter());
+        match misfits.into_iter().next() {
+            Some((_, reason)) if !self.lenient => {
+                exec_err!("{}; `try_cast` gives null for such a value", without_settings(reason))
+            }
+            _ => Ok(array),
+        }
+    }
+}

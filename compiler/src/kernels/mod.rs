@@ -1,0 +1,124 @@
+//! Our own SQL functions: pure Arrow kernels that stand in where DataFusion's would lose something.
+
+mod arithmetic;
+mod convert;
+mod trim;
+mod truncate;
+mod zone;
+
+use std::sync::Arc;
+
+pub(crate) use arithmetic::Arithmetic;
+use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+pub(crate) use convert::Convert;
+use datafusion_common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+pub(crate) use trim::Side;
+pub(crate) use truncate::Period;
+pub(crate) use zone::TimeZone;
+
+use crate::types::Type;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kernel {
+    Arithmetic(Arithmetic),
+    Convert(Convert),
+    Trim(Side),
+    Truncate(Period),
+    ToLocal(TimeZone),
+    FromLocal(TimeZone),
+    /// Its argument, as a value that is known only at run time, so that no type depends on it.
+    Bound,
+    /// Its argument, as a value that may be null.
+    Nullable,
+}
+
+impl Kernel {
+    /// The caller has already brought the arguments to the types that the kernel takes.
+    pub(crate) fn call(self, arguments: Vec<Expr>) -> Expr {
+        self.into_function().call(arguments)
+    }
+
+    pub(crate) fn into_function(self) -> ScalarUDF {
+        // DataFusion tells expressions apart by name, so a name holds all of the kernel's settings.
+        let name = match &self {
+            Kernel::Arithmetic(Arithmetic::Divide) => "div".to_owned(),
+            kernel => format!("{kernel:?}"),
+        };
+        ScalarUDF::new_from_impl(Function {
+            kernel: self,
+            name,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        })
+    }
+
+    pub(crate) fn of(function: &ScalarUDF) -> Option<&Kernel> {
+        function.inner().downcast_ref::<Function>().map(|function| &function.kernel)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function {
+    kernel: Kernel,
+    name: String,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        let first = arguments.first().cloned().unwrap_or(DataType::Null);
+        Ok(match &self.kernel {
+            Kernel::Convert(convert) => convert.to.to_arrow(),
+            Kernel::Trim(_) => DataType::Utf8,
+            Kernel::ToLocal(_) => Type::Timestamp.to_arrow(),
+            Kernel::FromLocal(_) => Type::Timestamptz.to_arrow(),
+            Kernel::Arithmetic(_) | Kernel::Truncate(_) | Kernel::Bound | Kernel::Nullable => first,
+        })
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let types: Vec<_> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let nullable = match &self.kernel {
+            Kernel::Bound => false,
+            Kernel::Nullable | Kernel::Convert(Convert { lenient: true, .. }) => true,
+            _ => call.arg_fields.iter().any(|field| field.is_nullable()),
+        };
+        Ok(Arc::new(Field::new(&self.name, self.return_type(&types)?, nullable)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let arrays = ColumnarValue::values_to_arrays(&call.args)?;
+        let first = arrays.first().ok_or_else(|| internal_datafusion_err!("{} has no argument", self.name))?;
+        let result = match &self.kernel {
+            Kernel::Arithmetic(operation) => operation.apply(first, arrays.get(1))?,
+            Kernel::Convert(convert) => convert.apply(first)?,
+            Kernel::Trim(side) => side.apply(first)?,
+            Kernel::Truncate(period) => period.apply(first)?,
+            Kernel::ToLocal(zone) => zone.to_local(first)?,
+            Kernel::FromLocal(zone) => zone.to_instant(first)?,
+            Kernel::Bound | Kernel::Nullable => Arc::clone(first),
+        };
+        Ok(match constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
+            false => ColumnarValue::Array(result),
+        })
+    }
+}
+
+fn microseconds(array: &ArrayRef) -> Result<&TimestampMicrosecondArray> {
+    array.as_primitive_opt().ok_or_else(|| {
+        internal_datafusion_err!("expected a timestamp in {:?}, got {}", TimeUnit::Microsecond, array.data_type())
+    })
+}

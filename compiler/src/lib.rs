@@ -1,0 +1,33 @@
+//! Checks a project's text and compiles it to a plan. It does no I/O and reads no clock.
+
+mod check;
+mod diagnostic;
+mod kernels;
+mod lower;
+mod plan;
+mod sql;
+mod suggest;
+mod text;
+mod types;
+
+pub use check::{Compilation, SourceFile, compile};
+pub use diagnostic::{Diagnostic, Severity};
+pub use plan::{Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError};
+
+/// The stack that compiling and planning need for input at the documented limits.
+#[doc(hidden)]
+pub const STACK_SIZE: usize = 256 << 20;
+
+/// What the runtime needs. Not a stable interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::diagnostic::CODES;
+    pub use crate::lower::{Keep, lower_query, lower_rule, query_inputs};
+    pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};
+    pub use crate::plan::model::*;
+    pub use crate::plan::text::{Bindings, Text};
+    pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, plain_message};
+    pub use crate::suggest::nearest;
+    pub use crate::text::{Spelling, TextReader, excerpt, parse_instant};
+    pub use crate::types::{Column, EXTERNAL_COLUMNS, Origin, STREAM_COLUMNS, Type, arrow_schema};
+}

@@ -1,0 +1,164 @@
+//! A format's options: as the plan holds them, and as a reader needs them.
+
+use std::collections::BTreeMap;
+
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+
+use super::text::{Bindings, Text};
+use crate::text::{Spelling, check_time_format};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Format {
+    Csv(CsvFormat),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CsvFormat {
+    pub header: bool,
+    pub skip: u64,
+    pub nulls: Vec<Text>,
+    pub type_defaults: bool,
+    /// Those of `TEXT_OPTIONS` that are set.
+    pub options: BTreeMap<String, Text>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub enum FormatOptions {
+    Csv(CsvOptions),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CsvOptions {
+    /// When absent, the header decides.
+    pub delimiter: Option<String>,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub header: bool,
+    pub skip: u64,
+    /// A name that `encoding_rs` knows.
+    pub encoding: &'static str,
+    /// When absent, the file's extension decides.
+    pub compression: Option<Compression>,
+    pub spelling: Spelling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+    Bzip2,
+}
+
+impl Format {
+    pub fn resolve(&self, bindings: Bindings) -> Result<FormatOptions, String> {
+        let Format::Csv(format) = self;
+        let nulls = format.nulls.iter().map(|text| text.resolve(bindings)).collect::<Result<_, _>>();
+        let mut csv = CsvOptions { header: format.header, skip: format.skip, ..CsvOptions::default() };
+        csv.spelling.nulls = nulls.map_err(|cause| format!("`nulls` {cause}"))?;
+        csv.spelling.type_defaults = format.type_defaults;
+        for (name, text) in &format.options {
+            let set = text.resolve(bindings).and_then(|value| csv.set(name, &value));
+            set.map_err(|cause| format!("`{name}` {cause}"))?;
+        }
+        csv.check()?;
+        Ok(FormatOptions::Csv(csv))
+    }
+}
+
+impl Default for CsvOptions {
+    fn default() -> Self {
+        CsvOptions {
+            delimiter: None,
+            quote: Some(b'"'),
+            escape: None,
+            header: true,
+            skip: 0,
+            encoding: encoding_rs::UTF_8.name(),
+            compression: None,
+            spelling: Spelling::default(),
+        }
+    }
+}
+
+impl CsvOptions {
+    pub(crate) const TEXT_OPTIONS: &[&str] = &[
+        "delimiter",
+        "quote",
+        "escape",
+        "encoding",
+        "compression",
+        "decimal",
+        "thousands",
+        "date_format",
+        "timestamp_format",
+    ];
+
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        match name {
+            "delimiter" => self.delimiter = Some(delimiter(value)?),
+            "quote" => self.quote = mark(value)?,
+            "escape" => self.escape = mark(value)?,
+            "encoding" => self.encoding = encoding(value)?,
+            "compression" => self.compression = Some(compression(value)?),
+            "decimal" => self.spelling.decimal = separator(value)?,
+            "thousands" => self.spelling.thousands = Some(separator(value)?),
+            "date_format" => self.spelling.date_format = Some(check_time_format(value)?),
+            "timestamp_format" => self.spelling.timestamp_format = Some(check_time_format(value)?),
+            _ => return Err("is not an option of `format csv`".to_owned()),
+        }
+        Ok(())
+    }
+
+    /// Refuses options that contradict each other.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.spelling.thousands == Some(self.spelling.decimal) {
+            return Err("`thousands` and `decimal` (`.` unless it is set) must differ".to_owned());
+        }
+        let delimiter = self.delimiter.as_deref().unwrap_or(",;|");
+        match [self.quote, self.escape].into_iter().flatten().find(|mark| delimiter.as_bytes().contains(mark)) {
+            Some(mark) => Err(format!("`{}` cannot be both a delimiter and a `quote` or `escape`", char::from(mark))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn delimiter(value: &str) -> Result<String, String> {
+    match value {
+        "tab" => Ok("\t".to_owned()),
+        "\\t" => Err("has no backslash escapes: write `delimiter = tab`".to_owned()),
+        _ if value.is_empty() || value.contains(['\n', '\r']) => Err("needs a character, and no line end".to_owned()),
+        _ => Ok(value.to_owned()),
+    }
+}
+
+fn mark(value: &str) -> Result<Option<u8>, String> {
+    match value.as_bytes() {
+        [] => Ok(None),
+        [byte] if !byte.is_ascii_whitespace() => Ok(Some(*byte)),
+        _ => Err("is one ASCII character, or '' for none".to_owned()),
+    }
+}
+
+fn separator(value: &str) -> Result<char, String> {
+    let character = value.parse::<char>().ok().filter(|one| !one.is_alphanumeric() && !matches!(one, '+' | '-'));
+    character.ok_or_else(|| "is one character, such as ',' or '.'".to_owned())
+}
+
+fn encoding(value: &str) -> Result<&'static str, String> {
+    let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    let encoding = known(value).or_else(|| known(&value.replace(['-', '_'], "")));
+    encoding.map(Encoding::name).ok_or_else(|| "is not known: try 'utf-8', 'windows-1252' or 'utf-16le'".to_owned())
+}
+
+fn compression(value: &str) -> Result<Compression, String> {
+    match value {
+        "none" => Ok(Compression::None),
+        "gzip" => Ok(Compression::Gzip),
+        "zstd" => Ok(Compression::Zstd),
+        "bzip2" => Ok(Compression::Bzip2),
+        _ => Err("is `gzip`, `zstd`, `bzip2` or `none`".to_owned()),
+    }
+}

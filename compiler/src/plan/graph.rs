@@ -1,0 +1,96 @@
+//! Questions about the graph of nodes: what a selector means, and what feeds what.
+
+use std::collections::{BTreeSet, HashMap};
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, Reversed, Walker};
+use serde::Serialize;
+
+use super::model::{Node, path_glob};
+use super::{Plan, PlanError};
+
+/// Nodes, each after its inputs, and the edges between them.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Lineage {
+    pub nodes: Vec<LineageNode>,
+    pub edges: Vec<LineageEdge>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LineageNode {
+    pub name: String,
+    /// `stream`, `external`, `l1` or `l2`.
+    pub kind: &'static str,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LineageEdge {
+    pub from: String,
+    pub to: String,
+}
+
+impl Plan {
+    /// The whole graph, or what lies upstream and downstream of one node.
+    pub fn lineage(&self, node: Option<&str>) -> Result<Lineage, PlanError> {
+        let chosen = node.map(|name| self.select(&format!("+{name}+"))).transpose()?;
+        let shown = |name: &str| chosen.as_ref().is_none_or(|chosen| chosen.contains(name));
+        let mut lineage = Lineage { nodes: Vec::new(), edges: Vec::new() };
+        for node in self.0.nodes.iter().filter(|node| shown(&node.name)) {
+            lineage.nodes.push(LineageNode { name: node.name.clone(), kind: node.kind_name() });
+            let inputs = node.inputs().iter().filter(|input| shown(input));
+            lineage.edges.extend(inputs.map(|input| LineageEdge { from: input.clone(), to: node.name.clone() }));
+        }
+        Ok(lineage)
+    }
+
+    /// The names of the nodes that a selector means: a node, a glob or `tag:x`, with a `+` before it
+    /// for what is upstream and after it for what is downstream.
+    pub fn select(&self, selector: &str) -> Result<BTreeSet<&str>, PlanError> {
+        let graph = self.graph();
+        let mut chosen = Vec::new();
+        for start in self.matching(selector.trim_matches('+'))? {
+            chosen.push(start);
+            if selector.starts_with('+') {
+                chosen.extend(Dfs::new(Reversed(&graph), start).iter(Reversed(&graph)));
+            }
+            if selector.ends_with('+') {
+                chosen.extend(Dfs::new(&graph, start).iter(&graph));
+            }
+        }
+        Ok(chosen.into_iter().map(|index| graph[index]).collect())
+    }
+
+    fn matching(&self, pattern: &str) -> Result<Vec<NodeIndex>, PlanError> {
+        let nodes = &self.0.nodes;
+        let tag = pattern.strip_prefix("tag:");
+        let glob = path_glob(pattern).map_err(|cause| PlanError(format!("`{pattern}` {cause}")))?;
+        let matches = |node: &Node| match tag {
+            Some(tag) => node.schedule.tags.iter().any(|own| own == tag),
+            None => glob.is_match(&node.name),
+        };
+        let found: Vec<_> = (0..nodes.len()).filter(|&index| matches(&nodes[index])).map(NodeIndex::new).collect();
+        match tag {
+            _ if !found.is_empty() => Ok(found),
+            Some(tag) => {
+                let tags: BTreeSet<_> = nodes.iter().flat_map(|node| &node.schedule.tags).collect();
+                Err(PlanError::unknown("tag", tag, tags.into_iter()))
+            }
+            None => Err(PlanError::unknown("node", pattern, nodes.iter().map(|node| &node.name))),
+        }
+    }
+
+    /// A node's index is its place in the plan.
+    fn graph(&self) -> DiGraph<&str, ()> {
+        let mut graph = DiGraph::new();
+        let mut indices = HashMap::new();
+        for node in &self.0.nodes {
+            let index = graph.add_node(node.name.as_str());
+            graph.extend_with_edges(node.inputs().iter().filter_map(|input| Some((*indices.get(input)?, index))));
+            indices.insert(&node.name, index);
+        }
+        graph
+    }
+}

@@ -1,0 +1,253 @@
+//! What a plan holds. These types are its JSON format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::Format;
+use super::text::Text;
+use crate::types::{Column, EXTERNAL_COLUMNS, STREAM_COLUMNS, Type};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pipeline {
+    pub format_version: u32,
+    pub project: Option<String>,
+    pub ledger: Text,
+    pub params: BTreeMap<String, Param>,
+    pub envs: BTreeMap<String, BTreeMap<String, String>>,
+    pub zones: BTreeMap<String, Zone>,
+    pub sources: BTreeMap<String, Source>,
+    /// Every node comes after its inputs.
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Param {
+    #[serde(rename = "type")]
+    pub data_type: Type,
+    pub value: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Zone {
+    pub tier: Tier,
+    pub location: Text,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    Raw,
+    Trusted,
+    Curated,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    #[serde(flatten)]
+    pub kind: SourceKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum SourceKind {
+    Files { location: Text },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    /// `source.stream` or `zone.table`.
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+    #[serde(flatten)]
+    pub kind: NodeKind,
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    #[serde(flatten)]
+    pub schedule: Schedule,
+}
+
+/// Whether a run takes a node up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    pub enabled: bool,
+    pub manual: bool,
+    pub tags: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum NodeKind {
+    Stream(Stream),
+    External(Dataset),
+    L1(Rule),
+    L2(Rule),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stream {
+    pub zone: String,
+    pub load: Load,
+    #[serde(flatten)]
+    pub dataset: Dataset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Load {
+    Full,
+    Files { changed: Changed },
+}
+
+/// What a changed file does to its earlier version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Changed {
+    Replace,
+    Add,
+}
+
+/// Where a stream's or an external's files are, and how they are read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dataset {
+    pub path: Text,
+    pub format: Format,
+    pub extra_columns: ExtraColumns,
+    pub rejects: Rejects,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExtraColumns {
+    Ignore,
+    Fail,
+}
+
+/// How many rejects one batch may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Rejects {
+    Count { limit: u64 },
+    Share { percent: f64, sample: Option<u64> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rule {
+    pub inputs: Vec<String>,
+    pub steps: Vec<Step>,
+    pub rejects: Rejects,
+    /// The params that its SQL uses.
+    pub params: Vec<String>,
+    pub uses_now: bool,
+    pub strategy: Strategy,
+    /// Changes when the rule's meaning does, and not with its layout or comments.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    From { input: String },
+    Sql { query: String },
+    Trim { columns: Vec<String> },
+    Rename { columns: BTreeMap<String, String> },
+    Select { columns: Vec<String> },
+    Derive { column: String, expression: String },
+    Filter { condition: String },
+}
+
+/// The cheapest way by which a rule can catch up with its inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    Append,
+    Rebuild,
+}
+
+impl Pipeline {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+}
+
+impl Node {
+    /// Its source or zone, and its own name there.
+    pub fn name_parts(&self) -> (&str, &str) {
+        self.name.split_once('.').unwrap_or(("", &self.name))
+    }
+
+    pub fn rule(&self) -> Option<&Rule> {
+        match &self.kind {
+            NodeKind::L1(rule) | NodeKind::L2(rule) => Some(rule),
+            NodeKind::Stream(_) | NodeKind::External(_) => None,
+        }
+    }
+
+    pub fn inputs(&self) -> &[String] {
+        self.rule().map_or(&[], |rule| &rule.inputs)
+    }
+
+    pub fn hidden_columns(&self) -> &'static [(&'static str, Type)] {
+        match self.kind {
+            NodeKind::Stream(_) => STREAM_COLUMNS,
+            NodeKind::External(_) => EXTERNAL_COLUMNS,
+            NodeKind::L1(_) | NodeKind::L2(_) => &[],
+        }
+    }
+
+    pub fn kind_name(&self) -> &'static str {
+        match self.kind {
+            NodeKind::Stream(_) => "stream",
+            NodeKind::External(_) => "external",
+            NodeKind::L1(_) => "l1",
+            NodeKind::L2(_) => "l2",
+        }
+    }
+}
+
+/// Names of zones, sources and nodes become folder names, so they are kept plain.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let plain = |character: char| character.is_alphanumeric() || matches!(character, '_' | '-');
+    (1..=128).contains(&name.len()) && !name.starts_with(['_', '-']) && name.chars().all(plain)
+}
+
+/// The hash of a value's JSON, in hex.
+pub fn fingerprint(value: &impl Serialize) -> String {
+    let json = serde_json::to_vec(value).unwrap_or_default();
+    blake3::hash(&json).to_hex()[..32].to_owned()
+}
+
+/// One segment of a `path` setting, as a matcher. `*` stops at a folder's end.
+pub fn path_glob(pattern: &str) -> Result<globset::GlobMatcher, String> {
+    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).backslash_escape(false).build();
+    glob.map(|glob| glob.compile_matcher()).map_err(|error| format!("is not a valid pattern: {}", error.kind()))
+}
+
+/// The folder names and the file name of a `path` setting.
+pub fn path_segments(path: &str) -> Result<Vec<&str>, String> {
+    let segments: Vec<&str> = path.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
+    if path.starts_with('/') || segments.is_empty() || segments.contains(&"..") {
+        return Err("must name files inside the source's `location`".to_owned());
+    }
+    if path.len() > 1024 || path.matches('{').count() > 16 {
+        return Err("is longer than 1,024 bytes or has more than 16 `{`".to_owned());
+    }
+    segments.iter().try_for_each(|segment| path_glob(segment).map(drop))?;
+    Ok(segments)
+}
+
+/// Refuses a `location` or `ledger` that is not on this machine's disk.
+pub fn local_path(location: &str) -> Result<&str, String> {
+    match location.split_once("://") {
+        Some((scheme, _)) => Err(format!("is a `{scheme}://` URL, and this version supports only local paths")),
+        None if location.is_empty() => Err("is empty".to_owned()),
+        None => Ok(location),
+    }
+}

@@ -1,0 +1,55 @@
+//! A setting's string, which params and secrets complete only when the plan runs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::model::Param;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Text {
+    /// As typed: `${name}` is a param, and `$${` is `${`.
+    Template(String),
+    Secret {
+        secret: String,
+    },
+}
+
+/// The values that complete a `Text`.
+#[derive(Clone, Copy)]
+pub struct Bindings<'a> {
+    pub params: &'a BTreeMap<String, Param>,
+    pub secret: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Text {
+    pub fn resolve(&self, bindings: Bindings) -> Result<String, String> {
+        match self {
+            Text::Secret { secret } => (bindings.secret)(secret)
+                .ok_or_else(|| format!("needs the secret `{secret}`: set the environment variable of that name")),
+            Text::Template(template) => expand(template, |name| {
+                let value = bindings.params.get(name).and_then(|param| param.value.clone());
+                value.ok_or_else(|| format!("needs the param `{name}`: pass `--param {name}=VALUE`"))
+            }),
+        }
+    }
+}
+
+/// Replaces each `${name}` with what `value` gives for it.
+pub(crate) fn expand(template: &str, mut value: impl FnMut(&str) -> Result<String, String>) -> Result<String, String> {
+    let mut result = String::new();
+    let mut rest = template;
+    while let Some((before, after)) = rest.split_once("${") {
+        result.push_str(before);
+        if before.ends_with('$') {
+            result.push('{');
+            rest = after;
+        } else {
+            let (name, after) = after.split_once('}').ok_or("has a `${` with no `}`; `$${` writes a plain `${`")?;
+            result.push_str(&value(name)?);
+            rest = after;
+        }
+    }
+    Ok(result + rest)
+}

@@ -1,0 +1,144 @@
+//! The functions, types and options that the checker and the runtime share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::{Result, plan_datafusion_err};
+use datafusion_expr::planner::{ExprPlanner, TypePlanner};
+use datafusion_expr::sqlparser::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
+use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+
+use crate::kernels::{Arithmetic, Kernel};
+use crate::types::Type;
+
+/// Functions whose results depend on the engine's version or on how the data lies in files.
+const LEFT_OUT: &[&str] = &[
+    "arrow_cast",
+    "arrow_field",
+    "arrow_metadata",
+    "arrow_try_cast",
+    "arrow_typeof",
+    "cast_to_type",
+    "current_time",
+    "file_row_index",
+    "input_file_name",
+    "try_cast_to_type",
+    "version",
+    "with_metadata",
+];
+
+/// Where a cast's target keeps a string's length, for which Arrow has no place.
+pub(super) const LENGTH: &str = "elt.length";
+
+pub struct Dialect {
+    pub options: Arc<ConfigOptions>,
+    pub(super) scalars: BTreeMap<String, Arc<ScalarUDF>>,
+    pub(super) aggregates: BTreeMap<String, Arc<AggregateUDF>>,
+    pub(super) windows: BTreeMap<String, Arc<WindowUDF>>,
+    pub(super) planners: Vec<Arc<dyn ExprPlanner>>,
+}
+
+pub fn dialect() -> &'static Dialect {
+    static DIALECT: LazyLock<Dialect> = LazyLock::new(Dialect::new);
+    &DIALECT
+}
+
+impl Dialect {
+    fn new() -> Dialect {
+        let mut options = ConfigOptions::new();
+        options.execution.time_zone = Some("UTC".to_owned());
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.map_string_types_to_utf8view = false;
+        options.sql_parser.collect_spans = true;
+        options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+
+        let mut scalars = datafusion_functions::all_default_functions();
+        scalars.extend(datafusion_functions_nested::all_default_nested_functions());
+        scalars.push(Arc::new(Kernel::Arithmetic(Arithmetic::Divide).into_function()));
+        scalars.retain(|function| !LEFT_OUT.contains(&function.name()));
+        let aggregates = datafusion_functions_aggregate::all_default_aggregate_functions();
+        let windows = datafusion_functions_window::all_default_window_functions();
+        Dialect {
+            options: Arc::new(options),
+            scalars: by_name(&scalars, |function| (function.name(), function.aliases())),
+            aggregates: by_name(&aggregates, |function| (function.name(), function.aliases())),
+            windows: by_name(&windows, |function| (function.name(), function.aliases())),
+            planners: vec![
+                Arc::new(datafusion_functions::core::planner::CoreFunctionPlanner::default()),
+                Arc::new(datafusion_functions_nested::planner::NestedFunctionPlanner),
+                Arc::new(datafusion_functions_nested::planner::FieldAccessPlanner),
+                Arc::new(datafusion_functions::datetime::planner::DatetimeFunctionPlanner),
+                Arc::new(datafusion_functions::unicode::planner::UnicodeFunctionPlanner),
+                Arc::new(datafusion_functions_aggregate::planner::AggregateFunctionPlanner),
+                Arc::new(datafusion_functions_window::planner::WindowFunctionPlanner),
+            ],
+        }
+    }
+
+    pub(super) fn has_function(&self, name: &str) -> bool {
+        let planned_specially = matches!(name, "unnest" | "make_map");
+        planned_specially
+            || self.scalars.contains_key(name)
+            || self.aggregates.contains_key(name)
+            || self.windows.contains_key(name)
+    }
+
+    pub(super) fn function_names(&self) -> Vec<&String> {
+        self.scalars.keys().chain(self.aggregates.keys()).chain(self.windows.keys()).collect()
+    }
+}
+
+fn by_name<F>(functions: &[Arc<F>], names: impl Fn(&F) -> (&str, &[String])) -> BTreeMap<String, Arc<F>> {
+    let mut map = BTreeMap::new();
+    for function in functions {
+        let (name, aliases) = names(function);
+        map.extend(aliases.iter().cloned().chain([name.to_owned()]).map(|name| (name, Arc::clone(function))));
+    }
+    map
+}
+
+/// The language's type that an SQL type names. `None` leaves the name to DataFusion.
+pub(super) fn language_type(sql_type: &ast::DataType) -> Option<Result<Type, String>> {
+    use ast::DataType as Sql;
+    let sized = |length: u64| Type::new("string", &[&length.to_string()]);
+    Some(Ok(match sql_type {
+        Sql::Int8(None) => Type::Int8,
+        Sql::Int16 => Type::Int16,
+        Sql::Int32 => Type::Int32,
+        Sql::Int64 => Type::Int64,
+        Sql::Float32 => Type::Float32,
+        Sql::Float64 | Sql::Float(ExactNumberInfo::None) => Type::Float64,
+        Sql::Binary(None) | Sql::Varbinary(None) => Type::Binary,
+        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => Type::Timestamptz,
+        Sql::Timestamp(..) | Sql::Datetime(_) => Type::Timestamp,
+        Sql::String(Some(length))
+        | Sql::Varchar(Some(CharacterLength::IntegerLength { length, .. }))
+        | Sql::Char(Some(CharacterLength::IntegerLength { length, .. })) => return Some(sized(*length)),
+        Sql::Decimal(ExactNumberInfo::Precision(digits)) | Sql::Numeric(ExactNumberInfo::Precision(digits)) => {
+            return Some(Type::new("decimal", &[&digits.to_string(), "0"]));
+        }
+        Sql::Decimal(ExactNumberInfo::PrecisionAndScale(digits, scale))
+        | Sql::Numeric(ExactNumberInfo::PrecisionAndScale(digits, scale)) => {
+            return Some(Type::new("decimal", &[&digits.to_string(), &scale.to_string()]));
+        }
+        _ => return None,
+    }))
+}
+
+#[derive(Debug)]
+pub(super) struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let field = |data_type: Type| match data_type {
+            Type::String(Some(length)) => Field::new("", DataType::Utf8, true)
+                .with_metadata(HashMap::from([(LENGTH.to_owned(), length.to_string())])),
+            _ => Field::new("", data_type.to_arrow(), true),
+        };
+        let data_type = language_type(sql_type).transpose().map_err(|cause| plan_datafusion_err!("{cause}"))?;
+        Ok(data_type.map(field).map(Arc::new))
+    }
+}

@@ -1,0 +1,126 @@
+//! DataFusion's errors, in words that are fit for users.
+
+use arrow::error::ArrowError;
+use datafusion_common::{DataFusionError, SchemaError};
+use elt_grammar::internal::Span;
+
+use super::text::{SqlText, lower_first};
+use crate::diagnostic::{Code, Problem};
+
+/// A problem that does not know its span yet.
+#[derive(Debug)]
+pub(super) struct Fault(pub(super) Problem);
+
+impl Fault {
+    pub(super) fn new(code: Code, message: impl Into<String>) -> Fault {
+        Fault(Problem::new(code, Span::default(), message))
+    }
+
+    pub(super) fn help(self, help: impl Into<String>) -> Fault {
+        Fault(self.0.help(help))
+    }
+
+    pub(super) fn at(self, span: Span) -> Problem {
+        Problem { span, ..self.0 }
+    }
+
+    pub(super) fn unknown_column<'a>(name: &str, columns: impl Iterator<Item = &'a str>) -> Fault {
+        let mut known: Vec<&str> = Vec::new();
+        for column in columns {
+            if !known.contains(&column) {
+                known.push(column);
+            }
+        }
+        Fault(Problem::unknown(Code::UnknownColumn, Span::default(), "column", name, &known))
+    }
+
+    pub(super) fn ambiguous_column(name: &str) -> Fault {
+        Fault::new(Code::AmbiguousColumn, format!("more than one table here has a column `{name}`"))
+            .help(format!("say which, as in `orders.{name}`"))
+    }
+}
+
+impl From<DataFusionError> for Fault {
+    fn from(error: DataFusionError) -> Fault {
+        Fault::from(&error)
+    }
+}
+
+impl From<&DataFusionError> for Fault {
+    fn from(error: &DataFusionError) -> Fault {
+        let duplicate = |name: &str| {
+            Fault::new(Code::Duplicate, format!("the result has two columns named `{name}`"))
+                .help("rename one with `as`")
+        };
+        let message = plain_message(error);
+        let quoted = |text: &str| Some(text.split('"').nth(1)?.rsplit(['.', ' ']).next()?.to_owned());
+        match error.find_root() {
+            DataFusionError::SchemaError(error, _) => match &**error {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    Fault::unknown_column(&field.name, valid_fields.iter().map(|column| column.name.as_str()))
+                }
+                SchemaError::AmbiguousReference { field } => Fault::ambiguous_column(&field.name),
+                SchemaError::DuplicateQualifiedField { name, .. } | SchemaError::DuplicateUnqualifiedField { name } => {
+                    duplicate(name)
+                }
+            },
+            DataFusionError::NotImplemented(_) => {
+                // What follows is a dump of the tree.
+                let what = message.split(" in sqltorel").next().unwrap_or_default().replace("ast node", "expression");
+                Fault::new(Code::Unsupported, format!("this SQL is not supported: {what}"))
+            }
+            _ if message.contains("must be in GROUP BY") => {
+                let column =
+                    message.split_once("column \"").and_then(|(_, rest)| rest.split('"').next()?.rsplit('.').next());
+                Fault::new(
+                    Code::InvalidSql,
+                    format!("`{}` is neither grouped nor aggregated", column.unwrap_or("a column")),
+                )
+                .help("add it to `group by`, or put it in an aggregate such as `max`")
+            }
+            _ if message.starts_with("projections require unique") => duplicate(&quoted(&message).unwrap_or_default()),
+            _ if message.contains("non-boolean predicate") => {
+                Fault::new(Code::TypeMismatch, "a condition must be a bool")
+            }
+            _ => Fault::new(Code::InvalidSql, message),
+        }
+    }
+}
+
+/// The problems in an error from planning a whole query.
+pub(super) fn problems(error: &DataFusionError, sql: &SqlText) -> Vec<Problem> {
+    let locate = |error: &DataFusionError| {
+        let fault = Fault::from(error);
+        let stated = error.diagnostic().and_then(|diagnostic| diagnostic.span).or_else(|| match error.find_root() {
+            DataFusionError::SchemaError(error, _) => match &**error {
+                SchemaError::FieldNotFound { field, .. } | SchemaError::AmbiguousReference { field } => {
+                    field.spans().first()
+                }
+                _ => None,
+            },
+            _ => None,
+        });
+        let likely = || match fault.0.code {
+            Code::TypeMismatch => sql.keyword(&["where", "having", "on", "qualify"]),
+            _ => fault.0.message.split('`').nth(1).and_then(|name| sql.last_mention(name)).unwrap_or(sql.start()),
+        };
+        let span = stated.map_or_else(likely, |span| sql.planned_bytes(span));
+        fault.at(span)
+    };
+    error.iter().map(locate).collect()
+}
+
+/// An error's cause, without DataFusion's prefixes and its advice to report a bug.
+pub fn plain_message(error: &DataFusionError) -> String {
+    let message = match error.find_root() {
+        DataFusionError::ArrowError(error, _) => match &**error {
+            ArrowError::DivideByZero => "division by zero; `nullif(divisor, 0)` gives null instead".to_owned(),
+            ArrowError::ArithmeticOverflow(_) => "arithmetic overflow; use fewer decimal places, or a float".to_owned(),
+            other => other.to_string(),
+        },
+        DataFusionError::External(error) => return error.to_string(),
+        root => root.message().into_owned(),
+    };
+    let line = message.lines().next().unwrap_or_default();
+    lower_first(line.split("This issue was likely").next().unwrap_or(line).trim_end_matches([' ', '.']))
+}

@@ -1,0 +1,312 @@
+//! Types and mends one expression at a time, as DataFusion plans it. Its operands are done already.
+
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeRewriter};
+use datafusion_common::{Column, DFSchema, ScalarValue};
+use datafusion_expr::expr::{InSubquery, SetComparison};
+use datafusion_expr::{Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, Subquery, TryCast, cast, lit};
+use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+
+use super::dialect::LENGTH;
+use super::errors::Fault;
+use super::prepare::{SharedColumns, not_row_wise};
+use super::unify::{COMBINE, COMPARE, common_type, is_time, review_operands, text_literal, unify};
+use super::{functions, relation};
+use crate::diagnostic::Code;
+use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
+use crate::suggest::nearest;
+use crate::text::{MICROSECONDS_PER_DAY, read_value};
+use crate::types::{Type, describe};
+
+/// The column that a name means. On a fault, it also gives the best stand-in to go on with.
+pub(super) fn resolve(column: Column, schema: &DFSchema, shared: &SharedColumns) -> (Expr, Option<Fault>) {
+    if schema.qualified_field_from_column(&column).is_ok() {
+        return (Expr::Column(column), None);
+    }
+    let in_scope = |candidate: &Column| match (&column.relation, &candidate.relation) {
+        (Some(wanted), own) => own.as_ref().is_some_and(|own| wanted.resolved_eq(own)),
+        (None, _) => true,
+    };
+    let (candidates, elsewhere): (Vec<Column>, Vec<Column>) = schema.columns().into_iter().partition(in_scope);
+    let same: Vec<Expr> = candidates.iter().filter(|own| own.name == column.name).cloned().map(Expr::Column).collect();
+    if let Some(first) = same.first().cloned() {
+        return match shared.natural || shared.names.contains(&column.name) {
+            // DataFusion would take the left side's, which is null for a row that only the right side has.
+            true if shared.keeps_right => (datafusion_functions::core::coalesce().call(same).alias(column.name), None),
+            true => (first, None),
+            false => (first, Some(Fault::ambiguous_column(&column.name))),
+        };
+    }
+    let names = || candidates.iter().map(|own| own.name.as_str());
+    let near = nearest(&column.name, names()).and_then(|near| candidates.iter().find(|own| own.name == near));
+    let fault = match &column.relation {
+        Some(table) if candidates.is_empty() => {
+            let mut tables: Vec<_> = elsewhere.iter().filter_map(|own| Some(own.relation.as_ref()?.table())).collect();
+            tables.dedup();
+            Fault(crate::diagnostic::Problem::unknown(
+                Code::UnknownTable,
+                Default::default(),
+                "table",
+                &table.to_string(),
+                &tables,
+            ))
+        }
+        _ => Fault::unknown_column(&column.name, names()),
+    };
+    (near.map_or_else(|| Expr::default().alias(&column.name), |near| Expr::Column(near.clone())), Some(fault))
+}
+
+pub(super) fn refuse_in_row_step(expression: &Expr) -> Result<(), Fault> {
+    let what = match expression {
+        Expr::AggregateFunction(_) => "an aggregate",
+        Expr::WindowFunction(_) => "a window function",
+        Expr::Unnest(_) => "`unnest`",
+        _ => return Ok(()),
+    };
+    Err(Fault(not_row_wise(Default::default(), what)))
+}
+
+pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    match &mut expression {
+        Expr::Unnest(_) | Expr::OuterReferenceColumn(..) => return Ok(expression),
+        Expr::Literal(value, _) => return Ok(lit(long_number(value)?)),
+        Expr::Cast(Cast { expr, field })
+            if matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)) =>
+        {
+            return at_time_zone(std::mem::take(expr), field.data_type(), schema);
+        }
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            let length = field.metadata().get(LENGTH).and_then(|length| length.parse().ok());
+            if let Some(to) =
+                length.map(|length| Type::String(Some(length))).or_else(|| Type::from_arrow(field.data_type()))
+            {
+                let operand = std::mem::take(&mut **expr);
+                return convert(
+                    operand,
+                    Convert { to, format: None, lenient: matches!(expression, Expr::TryCast(_)) },
+                    schema,
+                );
+            }
+        }
+        Expr::BinaryExpr(binary) => {
+            if let Some(mended) = binary_operator(binary, schema)? {
+                return Ok(mended);
+            }
+        }
+        Expr::Negative(operand) if operand.get_type(schema)?.is_integer() => {
+            return Ok(Kernel::Arithmetic(Arithmetic::Negate).call(vec![std::mem::take(operand)]));
+        }
+        Expr::Between(Between { expr, low, high, .. }) => drop(unify([&mut **expr, low, high], schema, COMPARE)?),
+        Expr::InList(list) => drop(unify(std::iter::once(&mut *list.expr).chain(&mut list.list), schema, COMPARE)?),
+        Expr::Case(case) => {
+            if let Some(operand) = &mut case.expr {
+                let whens = case.when_then_expr.iter_mut().map(|(when, _)| &mut **when);
+                unify(std::iter::once(&mut **operand).chain(whens), schema, COMPARE)?;
+            }
+            let thens = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);
+            unify(thens.chain(case.else_expr.as_deref_mut()), schema, COMBINE)?;
+        }
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+            match_subquery(expr, subquery, schema)?;
+        }
+        Expr::ScalarFunction(call) => {
+            if let Some(mended) = functions::scalar(call, schema)? {
+                return Ok(mended);
+            }
+        }
+        _ => {}
+    }
+    let typed = review_operands(coerce(expression, schema)?, schema)?;
+    storable(functions::checked_totals(typed, schema)?, schema)
+}
+
+/// DataFusion's own typing, applied now so that a fault belongs to this very expression.
+fn coerce(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let operands = operand_types(&expression, schema);
+    let mismatch = |subject: String, types: &[DataType]| {
+        let types: Vec<String> = types.iter().map(describe).collect();
+        let taken = if types.is_empty() { "no arguments".to_owned() } else { format!("({})", types.join(", ")) };
+        Fault::new(Code::TypeMismatch, format!("`{subject}` does not take {taken}"))
+            .help("check the arguments, and cast any that has another type")
+    };
+    let fault = match &expression {
+        Expr::BinaryExpr(binary) => Some(mismatch(binary.op.to_string().to_lowercase(), &operands)),
+        Expr::ScalarFunction(call) => Some(mismatch(call.name().to_owned(), &operands)),
+        Expr::AggregateFunction(call) => {
+            Some(mismatch(call.func.name().to_owned(), &operands[..call.params.args.len()]))
+        }
+        Expr::WindowFunction(call) => Some(mismatch(call.fun.name().to_owned(), &operands[..call.params.args.len()])),
+        Expr::Like(_) | Expr::SimilarTo(_) => Some(mismatch("like".to_owned(), &operands)),
+        Expr::Not(_) => Some(mismatch("not".to_owned(), &operands)),
+        Expr::Negative(_) => Some(mismatch("-".to_owned(), &operands)),
+        _ => None,
+    };
+    let typed = TypeCoercionRewriter::new(schema).f_up(expression).and_then(|typed| {
+        typed.data.get_type(schema)?;
+        Ok(typed.data)
+    });
+    typed.map_err(|error| match fault {
+        Some(fault) if !error.to_string().contains("frame") && !error.to_string().contains("RANGE") => fault,
+        _ => error.into(),
+    })
+}
+
+pub(super) fn operand_types(expression: &Expr, schema: &DFSchema) -> Vec<DataType> {
+    let mut types = Vec::new();
+    let _ = expression.apply_children(|operand| {
+        types.push(operand.get_type(schema).unwrap_or(DataType::Null));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    types
+}
+
+/// Keeps results to the language's types: signed integers, and times in microseconds of UTC.
+fn storable(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let data_type = expression.get_type(schema)?;
+    let expression = match Type::from_arrow(&data_type) {
+        Some(wanted) if (data_type.is_unsigned_integer() || is_time(&data_type)) && wanted.to_arrow() != data_type => {
+            Kernel::Convert(Convert::strict(wanted)).call(vec![expression])
+        }
+        _ => expression,
+    };
+    // DataFusion forgets that a subquery may find no row.
+    Ok(if matches!(expression, Expr::ScalarSubquery(_)) { Kernel::Nullable.call(vec![expression]) } else { expression })
+}
+
+/// A number with an exponent, or too long for int64.
+fn long_number(value: &ScalarValue) -> Result<ScalarValue, Fault> {
+    match value {
+        ScalarValue::UInt64(_) => Ok(value.cast_to(&DataType::Decimal128(20, 0))?),
+        ScalarValue::Decimal128(Some(digits), precision, scale @ ..0) => {
+            let places = scale.unsigned_abs();
+            match 10_i128.checked_pow(places.into()).and_then(|factor| digits.checked_mul(factor)) {
+                Some(whole) if precision + places <= 38 => {
+                    Ok(ScalarValue::Decimal128(Some(whole), precision + places, 0))
+                }
+                _ => Ok(value.cast_to(&DataType::Float64)?),
+            }
+        }
+        ScalarValue::Decimal256(..) => Ok(value.cast_to(&DataType::Float64)?),
+        _ => Ok(value.clone()),
+    }
+}
+
+pub(super) fn convert(mut operand: Expr, convert: Convert, schema: &DFSchema) -> Result<Expr, Fault> {
+    if let (Some(text), false, None) = (text_literal(&operand), convert.lenient, &convert.format) {
+        return read_value(text, &convert.to).map(lit).map_err(|cause| Fault::new(Code::InvalidValue, cause));
+    }
+    if convert.lenient {
+        operand = make_lenient(operand);
+    }
+    let (from, to) = (operand.get_type(schema)?, convert.to.to_arrow());
+    let counts_days =
+        convert.format.is_none() && (from.is_numeric() && is_time(&to) || is_time(&from) && to.is_numeric());
+    if counts_days || !from.is_string() && convert.format.is_none() && !arrow::compute::can_cast_types(&from, &to) {
+        let fault = Fault::new(Code::TypeMismatch, format!("cannot cast {} to {}", describe(&from), convert.to));
+        let help =
+            "go by way of string for digits such as 20240131, or use `to_timestamp` and `to_unixtime` for seconds";
+        return Err(if counts_days { fault.help(help) } else { fault });
+    }
+    let changes_nothing = from == to && !matches!(convert.to, Type::String(Some(_)));
+    Ok(if changes_nothing { operand } else { Kernel::Convert(convert).call(vec![operand]) })
+}
+
+/// Lets `try_cast(to_date(…) as date)` give null, as it says.
+fn make_lenient(mut operand: Expr) -> Expr {
+    if let Expr::ScalarFunction(call) = &mut operand {
+        if let Some(Kernel::Convert(inner)) = Kernel::of(&call.func) {
+            return Kernel::Convert(Convert { lenient: true, ..inner.clone() }).call(std::mem::take(&mut call.args));
+        }
+        if call.name() == "coalesce" {
+            call.args = std::mem::take(&mut call.args).into_iter().map(make_lenient).collect();
+        }
+    }
+    operand
+}
+
+/// As in standard SQL: an instant gives the local time there, and a local time gives its instant.
+fn at_time_zone(operand: Expr, target: &DataType, schema: &DFSchema) -> Result<Expr, Fault> {
+    let name = if let DataType::Timestamp(_, Some(name)) = target { name } else { "UTC" };
+    let zone = TimeZone::new(name).ok_or_else(|| {
+        let known: Vec<_> = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).collect();
+        Fault(crate::diagnostic::Problem::unknown(Code::UnknownName, Default::default(), "time zone", name, &known))
+    })?;
+    let operand = functions::as_timestamp(operand, "at time zone", schema)?;
+    let is_instant = matches!(operand.get_type(schema)?, DataType::Timestamp(_, Some(_)));
+    Ok(if is_instant { Kernel::ToLocal(zone) } else { Kernel::FromLocal(zone) }.call(vec![operand]))
+}
+
+fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<Expr>, Fault> {
+    use Operator::*;
+    let BinaryExpr { left, op, right } = binary;
+    if matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) {
+        unify([&mut **left, right], schema, COMPARE)?;
+    }
+    if !matches!(op, Plus | Minus | Multiply | Divide | Modulo) {
+        return Ok(None);
+    }
+    let (left_type, right_type) = (left.get_type(schema)?, right.get_type(schema)?);
+    let both = |test: fn(&DataType) -> bool| test(&left_type) && test(&right_type);
+    if both(DataType::is_integer) {
+        let operation = match op {
+            Plus => Arithmetic::Add,
+            Minus => Arithmetic::Subtract,
+            Multiply => Arithmetic::Multiply,
+            Divide => {
+                return Err(Fault::new(
+                    Code::IntegerDivision,
+                    "dividing an integer by an integer would drop the remainder",
+                )
+                .help("write a decimal, as in `x / 100.0` or `1.0 * x / y`, or `div(x, y)` for the whole part"));
+            }
+            _ => return Ok(None),
+        };
+        unify([&mut **left, right], schema, COMBINE)?;
+        return Ok(Some(Kernel::Arithmetic(operation).call(vec![std::mem::take(left), std::mem::take(right)])));
+    }
+    if both(is_time) || both(DataType::is_numeric) && (left_type.is_floating() || right_type.is_floating()) {
+        unify([&mut **left, right], schema, COMBINE)?;
+    } else if both(DataType::is_numeric) && *op == Divide {
+        widen_dividend(left, &left_type, &right_type);
+    } else if left_type == DataType::Date32 && has_time_of_day(right) {
+        **left = cast(std::mem::take(left), Type::Timestamp.to_arrow());
+    } else if right_type == DataType::Date32 && has_time_of_day(left) {
+        **right = cast(std::mem::take(right), Type::Timestamp.to_arrow());
+    }
+    Ok(None)
+}
+
+/// Arrow gives a quotient four more places than its dividend, which would cut `bytes / 1000000.0` short.
+fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor_type: &DataType) {
+    let digits = |data_type: &DataType| match data_type {
+        DataType::Decimal128(precision, scale) => (*precision, scale.unsigned_abs()),
+        DataType::Int64 => (20, 0),
+        _ => (10, 0),
+    };
+    let ((precision, scale), (divisor_precision, _)) = (digits(dividend_type), digits(divisor_type));
+    let extra = (scale + divisor_precision).min(12).saturating_sub(scale + 4);
+    if extra > 0 {
+        let wider = DataType::Decimal128((precision + extra).min(38), (scale + extra).cast_signed());
+        *dividend = cast(std::mem::take(dividend), wider);
+    }
+}
+
+/// Whether this is an interval that a date could not take without losing a part of it.
+fn has_time_of_day(interval: &Expr) -> bool {
+    let Expr::Literal(value, _) = interval else { return false };
+    let whole_days = |nanoseconds: i64| nanoseconds % (MICROSECONDS_PER_DAY * 1_000) == 0;
+    matches!(
+        value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)),
+        Ok(ScalarValue::IntervalMonthDayNano(Some(parts))) if !whole_days(parts.nanoseconds)
+    )
+}
+
+fn match_subquery(operand: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<(), Fault> {
+    let Some(field) = subquery.subquery.schema().fields().first().cloned() else { return Ok(()) };
+    let mut stand_in = lit(ScalarValue::try_new_null(field.data_type())?).alias(field.name());
+    unify([&mut *operand, &mut stand_in], schema, COMPARE)?;
+    let common = common_type(&operand.get_type(schema)?, field.data_type(), COMPARE)?;
+    subquery.subquery = relation::cast_columns(subquery.subquery.clone(), &[common])?;
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Mends calls of those DataFusion functions that would lose something.
+
+use arrow::datatypes::DataType;
+use datafusion_common::DFSchema;
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::{Expr, ExprSchemable, cast};
+
+use super::errors::Fault;
+use super::expression::convert;
+use super::unify::{COMBINE, COMPARE, is_time, text_literal, unify};
+use crate::diagnostic::{Code, Problem};
+use crate::kernels::{Convert, Kernel, Period, Side};
+use crate::text::check_time_format;
+use crate::types::{Type, describe};
+
+/// Gives the call's replacement, or `None` where DataFusion's own function will do.
+pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>, Fault> {
+    let ScalarFunction { func: function, args: arguments } = call;
+    let first = arguments.first().map(|first| first.get_type(schema)).transpose()?.unwrap_or(DataType::Null);
+    let trim = |side, arguments: &mut Vec<Expr>| Kernel::Trim(side).call(std::mem::take(arguments));
+    let from_epoch = |format: &str, operand: &mut Expr| {
+        let to_instant = Convert { format: Some(format.to_owned()), ..Convert::strict(Type::Timestamptz) };
+        convert(std::mem::take(operand), to_instant, schema)
+    };
+    Ok(Some(match (function.name(), arguments.as_mut_slice()) {
+        ("btrim", [_]) if first.is_string() => trim(Side::Both, arguments),
+        ("ltrim", [_]) if first.is_string() => trim(Side::Start, arguments),
+        ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
+        ("date_trunc", [unit, time]) => {
+            Kernel::Truncate(period(unit)?).call(vec![as_timestamp(std::mem::take(time), "date_trunc", schema)?])
+        }
+        ("to_date", [operand, formats @ ..]) => parse_time(std::mem::take(operand), formats, Type::Date, schema)?,
+        ("to_timestamp" | "to_timestamp_seconds" | "from_unixtime", [seconds]) if first.is_numeric() => {
+            from_epoch("epoch_s", seconds)?
+        }
+        ("to_timestamp_millis", [milliseconds]) if first.is_numeric() => from_epoch("epoch_ms", milliseconds)?,
+        ("to_timestamp" | "to_timestamp_micros", [operand, formats @ ..]) if !first.is_numeric() => {
+            parse_time(std::mem::take(operand), formats, Type::Timestamptz, schema)?
+        }
+        ("div", operands) => match operands.len() == 2 && unify(operands, schema, COMBINE)?.is_integer() {
+            true => function.call(std::mem::take(arguments)),
+            false => {
+                return Err(Fault::new(Code::TypeMismatch, "`div` takes two integers").help("use `/` for other numbers"));
+            }
+        },
+        ("coalesce" | "nvl" | "make_array", operands) | ("nvl2", [_, operands @ ..]) => {
+            return unify(operands, schema, COMBINE).map(|_| None);
+        }
+        ("nullif" | "greatest" | "least", operands) => return unify(operands, schema, COMPARE).map(|_| None),
+        _ => return Ok(None),
+    }))
+}
+
+pub(super) fn as_timestamp(operand: Expr, taker: &str, schema: &DFSchema) -> Result<Expr, Fault> {
+    match operand.get_type(schema)? {
+        DataType::Timestamp(_, Some(_)) => convert(operand, Convert::strict(Type::Timestamptz), schema),
+        other if is_time(&other) || other.is_null() || text_literal(&operand).is_some() => {
+            convert(operand, Convert::strict(Type::Timestamp), schema)
+        }
+        other => {
+            Err(Fault::new(Code::TypeMismatch, format!("`{taker}` takes a date or a time, not {}", describe(&other)))
+                .help("cast it, as in `cast(… as timestamp)`"))
+        }
+    }
+}
+
+fn period(unit: &Expr) -> Result<Period, Fault> {
+    let name = text_literal(unit)
+        .ok_or_else(|| Fault::new(Code::InvalidValue, "the unit must be a string such as 'month'"))?;
+    let found = Period::NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    found.map(|(_, period)| *period).ok_or_else(|| {
+        let known: Vec<_> = Period::NAMED.iter().map(|(known, _)| *known).collect();
+        Fault(Problem::unknown(Code::InvalidValue, Default::default(), "unit", name, &known))
+    })
+}
+
+/// Tries each format in turn. Only the last may fail.
+fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> Result<Expr, Fault> {
+    let mut attempts = Vec::new();
+    for (index, format) in formats.iter().enumerate() {
+        let format = check_time_format(text_literal(format).unwrap_or_default())
+            .map_err(|cause| Fault::new(Code::InvalidValue, format!("a format {cause}")))?;
+        let attempt = Convert { to: to.clone(), format: Some(format), lenient: index + 1 < formats.len() };
+        attempts.push(convert(operand.clone(), attempt, schema)?);
+    }
+    match attempts.len() {
+        0 => convert(operand, Convert::strict(to), schema),
+        1 => Ok(attempts.remove(0)),
+        _ => Ok(datafusion_functions::core::coalesce().call(attempts)),
+    }
+}
+
+/// DataFusion's totals wrap round. These add up in a type that cannot, and then must fit the result.
+pub(super) fn checked_totals(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let result = Type::from_arrow(&expression.get_type(schema)?);
+    let (name, arguments) = match &mut expression {
+        Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
+        Expr::WindowFunction(call) => (call.fun.name(), &mut call.params.args),
+        _ => return Ok(expression),
+    };
+    let ("sum" | "avg", [argument], Some(result)) = (name, arguments.as_mut_slice(), result) else {
+        return Ok(expression);
+    };
+    let wide = match argument.get_type(schema)? {
+        DataType::Int64 => DataType::Decimal128(20, 0),
+        DataType::Decimal128(precision @ 29.., scale) => DataType::Decimal256(precision, scale),
+        _ => return Ok(expression),
+    };
+    *argument = cast(std::mem::take(argument), wide);
+    Ok(Kernel::Convert(Convert::strict(result)).call(vec![expression]))
+}

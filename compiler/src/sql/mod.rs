@@ -1,0 +1,162 @@
+//! SQL text to a typed DataFusion plan, with every fault at its exact span.
+//!
+//! `prepare` marks each expression in the tree, and DataFusion's planner then hands each one to
+//! `planner`, with the columns in scope. There it is checked and mended, or else reported and
+//! replaced by a null, so that one pass finds all faults.
+
+mod dialect;
+mod errors;
+mod expression;
+mod functions;
+mod planner;
+mod prepare;
+mod relation;
+mod text;
+mod trial;
+mod unify;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_common::DFSchema;
+use datafusion_expr::sqlparser::ast::{Statement, Visit, VisitMut};
+use datafusion_expr::{Expr, LogicalPlan, TableSource};
+use datafusion_optimizer::Analyzer;
+use datafusion_sql::planner::{PlannerContext, SqlToRel};
+pub use dialect::dialect;
+pub use errors::plain_message;
+use planner::{Context, Found, Hooks};
+pub(crate) use prepare::tables;
+use relation::Place;
+pub(crate) use text::SqlText;
+
+use crate::diagnostic::Problem;
+use crate::plan::model::Param;
+use crate::types::Type;
+
+/// The tables that SQL may read: bare schemas for the checker, and real ones for the runtime.
+pub trait Catalog {
+    fn table(&self, name: &str) -> Option<CatalogTable>;
+
+    /// The table through which a recursive query reads its own last round.
+    fn work_table(&self, _name: &str, _schema: &SchemaRef) -> Option<Arc<dyn TableSource>> {
+        None
+    }
+}
+
+#[derive(Clone)]
+pub struct CatalogTable {
+    pub source: Arc<dyn TableSource>,
+    /// The last columns of `source`, which are not part of `*`.
+    pub hidden: &'static [(&'static str, Type)],
+}
+
+/// All that SQL may refer to.
+#[derive(Clone)]
+pub struct Scope<'a> {
+    pub catalog: &'a dyn Catalog,
+    pub params: Arc<BTreeMap<String, Param>>,
+    /// The run's logical time in microseconds. The checker has none.
+    pub now: Option<i64>,
+}
+
+/// What a piece of SQL depends on, beside tables.
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub(crate) params: BTreeSet<String>,
+    pub(crate) now: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A rule's query, whose result must be the same on each rebuild.
+    Rule,
+    /// A step's expression. `after_fault` says that some columns are nulls that stand in for broken ones.
+    Step {
+        after_fault: bool,
+    },
+    AdHoc,
+}
+
+pub(crate) fn plan_query(
+    text: &str,
+    scope: &Scope,
+    purpose: Purpose,
+    usage: &mut Usage,
+) -> Result<LogicalPlan, Vec<Problem>> {
+    let sql = SqlText::new(text).map_err(|problem| vec![problem])?;
+    plan(&sql, sql.query(), scope, purpose, usage, |query, planner, hooks| {
+        let plan = hooks.settle(planner.sql_statement_to_plan(Statement::Query(query))?)?;
+        if !hooks.findings().faults.is_empty() {
+            return Ok(plan);
+        }
+        let analysed = Analyzer::new().execute_and_check(plan, &dialect().options, |_, _| {})?;
+        // A rule that runs has passed this in the checker.
+        if scope.now.is_none() || purpose == Purpose::AdHoc {
+            let mut report = |place, fault| hooks.findings().faults.push((Found::Relation(place), fault));
+            relation::check_subqueries_are_gone(&trial::optimise(analysed.clone())?, &mut report)?;
+        }
+        Ok(analysed)
+    })
+}
+
+pub(crate) fn plan_expression(
+    text: &str,
+    schema: &DFSchema,
+    scope: &Scope,
+    purpose: Purpose,
+    usage: &mut Usage,
+) -> Result<Expr, Vec<Problem>> {
+    let sql = SqlText::new(text).map_err(|problem| vec![problem])?;
+    plan(&sql, sql.expression(), scope, purpose, usage, |expression, planner, _| {
+        planner.sql_to_expr(expression, schema, &mut PlannerContext::new())
+    })
+}
+
+fn plan<Tree: Visit + VisitMut, Planned>(
+    sql: &SqlText,
+    tree: Result<Tree, Problem>,
+    scope: &Scope,
+    purpose: Purpose,
+    usage: &mut Usage,
+    build: impl FnOnce(Tree, &SqlToRel<Context>, &Hooks) -> datafusion_common::Result<Planned>,
+) -> Result<Planned, Vec<Problem>> {
+    let row_wise = matches!(purpose, Purpose::Step { .. });
+    let mut tree = tree.map_err(|problem| vec![problem])?;
+    let prepared = prepare::prepare(&mut tree, sql, scope, row_wise).map_err(|problem| vec![problem])?;
+    let mut problems = prepared.problems;
+    let hooks = Arc::new(Hooks {
+        sites: prepared.sites,
+        shared: prepared.shared,
+        params: Arc::clone(&scope.params),
+        now: scope.now,
+        row_wise,
+        stored: purpose != Purpose::AdHoc,
+        has_stand_ins: !problems.is_empty() || purpose == Purpose::Step { after_fault: true },
+        findings: Default::default(),
+        handing_back: Default::default(),
+    });
+    let result = build(tree, &SqlToRel::new(&Context::new(scope, sql, &hooks)), &hooks);
+    let findings = std::mem::take(&mut *hooks.findings());
+    usage.params.extend(findings.params);
+    usage.now |= findings.uses_now;
+    for (found, fault) in findings.faults {
+        let problem = fault.at(match found {
+            Found::Expression(site) => sql.bytes(site.span, site.enclosed),
+            Found::Relation(Place::At(span)) => sql.planned_bytes(span),
+            Found::Relation(Place::Keyword(words)) => sql.keyword(words),
+        });
+        // A fault round an earlier one most likely follows from it.
+        let holds =
+            |earlier: &Problem| problem.span.start <= earlier.span.start && earlier.span.end <= problem.span.end;
+        if !problems.iter().any(holds) {
+            problems.push(problem);
+        }
+    }
+    match result {
+        _ if !problems.is_empty() => Err(problems),
+        Ok(planned) => Ok(planned),
+        Err(error) => Err(errors::problems(&error, sql)),
+    }
+}

@@ -1,0 +1,316 @@
+//! The hooks through which DataFusion's SQL planner calls us back for each expression and table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::tree_node::TreeNodeRecursion;
+use datafusion_common::{DFSchema, Result, ScalarValue, Spans, TableReference, plan_datafusion_err, plan_err};
+use datafusion_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion_expr::planner::{
+    ContextProvider, ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner,
+    RelationPlannerContext, RelationPlanning, TypePlanner,
+};
+use datafusion_expr::sqlparser::ast::{BinaryOperator, TableFactor};
+use datafusion_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF, lit,
+    logical_plan::builder::LogicalTableSource,
+};
+
+use super::dialect::{Types, dialect};
+use super::errors::Fault;
+use super::expression::{mend, operand_types, refuse_in_row_step, resolve};
+use super::prepare::{SharedColumns, Site};
+use super::relation::{Place, settle};
+use super::text::SqlText;
+use super::{Catalog, Scope};
+use crate::diagnostic::{Code, Problem};
+use crate::kernels::Kernel;
+use crate::plan::model::Param;
+use crate::text::{MICROSECONDS_PER_DAY, read_value};
+
+/// A `with` query is planned again wherever it is read, so a short text can make a vast plan.
+const LARGEST_PLAN: usize = 10_000;
+
+/// Where a fault was found.
+pub(super) enum Found {
+    Expression(Site),
+    Relation(Place),
+}
+
+/// What planning came across.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) faults: Vec<(Found, Fault)>,
+    pub(super) params: BTreeSet<String>,
+    pub(super) uses_now: bool,
+}
+
+pub(super) struct Hooks {
+    pub(super) sites: Vec<Site>,
+    pub(super) shared: SharedColumns,
+    pub(super) params: Arc<BTreeMap<String, Param>>,
+    pub(super) now: Option<i64>,
+    pub(super) row_wise: bool,
+    pub(super) stored: bool,
+    /// Whether an earlier fault has left nulls standing in for expressions.
+    pub(super) has_stand_ins: bool,
+    pub(super) findings: Mutex<Findings>,
+    /// Set while a relation is handed back to DataFusion, which would offer it to us again.
+    pub(super) handing_back: AtomicBool,
+}
+
+impl std::fmt::Debug for Hooks {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("Hooks")
+    }
+}
+
+impl Hooks {
+    pub(super) fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn settle(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mut size = 0;
+        plan.apply_with_subqueries(|_| {
+            size += 1;
+            if size > LARGEST_PLAN {
+                plan_err!("this query has more than 10,000 parts: split it into several rules")
+            } else {
+                Ok(TreeNodeRecursion::Continue)
+            }
+        })?;
+        settle(plan, &mut |place, fault| self.findings().faults.push((Found::Relation(place), fault)))
+    }
+
+    fn check(&self, mut expression: Expr, site: Site, schema: &DFSchema) -> Result<Expr, Fault> {
+        if self.row_wise {
+            refuse_in_row_step(&expression)?;
+        }
+        match &mut expression {
+            Expr::Placeholder(placeholder) => return self.param(placeholder.id.trim_start_matches('$')),
+            Expr::ScalarFunction(call) => match call.name() {
+                "now" if call.args.is_empty() => {
+                    return Ok(self.clock(|now| ScalarValue::TimestampMicrosecond(now, Some("UTC".into()))));
+                }
+                "current_date" if call.args.is_empty() => {
+                    return Ok(self
+                        .clock(|now| ScalarValue::Date32(now.map(|now| now.div_euclid(MICROSECONDS_PER_DAY) as i32))));
+                }
+                name @ ("random" | "uuid") if self.stored => {
+                    return Err(Fault::new(
+                        Code::NotRepeatable,
+                        format!("`{name}()` would give another table on each rebuild"),
+                    )
+                    .help("compute it from the row instead, for example with `md5`"));
+                }
+                _ => {}
+            },
+            Expr::ScalarSubquery(subquery)
+            | Expr::Exists(Exists { subquery, .. })
+            | Expr::InSubquery(InSubquery { subquery, .. })
+            | Expr::SetComparison(SetComparison { subquery, .. }) => {
+                subquery.subquery = Arc::new(self.settle((*subquery.subquery).clone())?);
+                subquery.spans =
+                    Spans(datafusion_common::Span::try_from_sqlparser_span(site.span).into_iter().collect());
+            }
+            _ => {}
+        }
+        mend(expression, schema)
+    }
+
+    fn param(&self, name: &str) -> Result<Expr, Fault> {
+        let Some(param) = self.params.get(name) else {
+            let known: Vec<_> = self.params.keys().collect();
+            return Err(Fault(Problem::unknown(Code::UnknownName, Default::default(), "param", name, &known)));
+        };
+        self.findings().params.insert(name.to_owned());
+        let value = match (&param.value, self.now) {
+            (Some(value), _) => {
+                read_value(value, &param.data_type).map_err(|cause| Fault::new(Code::InvalidValue, cause))?
+            }
+            (None, None) => ScalarValue::try_new_null(&param.data_type.to_arrow())?,
+            (None, Some(_)) => {
+                return Err(Fault::new(Code::Missing, format!("the param `{name}` has no value"))
+                    .help(format!("pass `--param {name}=VALUE`")));
+            }
+        };
+        Ok(Kernel::Bound.call(vec![lit(value)]))
+    }
+
+    fn clock(&self, value: impl Fn(Option<i64>) -> ScalarValue) -> Expr {
+        self.findings().uses_now = true;
+        Kernel::Bound.call(vec![lit(value(self.now))])
+    }
+}
+
+impl ExprPlanner for Hooks {
+    /// `prepare` has made each expression the left operand of an operator that is its site's number.
+    fn plan_binary_op(&self, marked: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let site = match &marked.op {
+            BinaryOperator::Custom(number) => number.parse().ok().and_then(|number: usize| self.sites.get(number)),
+            _ => None,
+        };
+        let Some(&site) = site else { return Ok(PlannerResult::Original(marked)) };
+        let (expression, fault) = match marked.left.unalias() {
+            Expr::Column(column) => resolve(column, schema, &self.shared),
+            expression => {
+                let after_fault = self.has_stand_ins || !self.findings().faults.is_empty();
+                let follows_from_it = after_fault && operand_types(&expression, schema).contains(&DataType::Null);
+                match self.check(expression, site, schema) {
+                    Ok(checked) => (checked, None),
+                    Err(fault) => (Expr::default(), Some(fault).filter(|_| !follows_from_it)),
+                }
+            }
+        };
+        self.findings().faults.extend(fault.map(|fault| (Found::Expression(site), fault)));
+        Ok(PlannerResult::Planned(expression))
+    }
+}
+
+impl RelationPlanner for Hooks {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if self.handing_back.swap(false, Ordering::Relaxed) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        let planned = match relation {
+            TableFactor::Table { name, alias, args: Some(call), .. } => {
+                PlannedRelation::new(series(&name.to_string().to_lowercase(), call.args, context)?, alias)
+            }
+            relation => {
+                self.handing_back.store(true, Ordering::Relaxed);
+                PlannedRelation::new(self.settle(context.plan(relation)?)?, None)
+            }
+        };
+        Ok(RelationPlanning::Planned(Box::new(planned)))
+    }
+}
+
+/// `from generate_series(…)`. DataFusion's table function is part of its engine, so this unnests the list.
+fn series(
+    name: &str,
+    arguments: Vec<datafusion_expr::sqlparser::ast::FunctionArg>,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    use datafusion_expr::sqlparser::ast::{FunctionArg, FunctionArgExpr};
+    let function = dialect().scalars.get(name).filter(|_| matches!(name, "generate_series" | "range"));
+    let function = function
+        .ok_or_else(|| plan_datafusion_err!("`{name}` is not a table function; `generate_series` and `range` are"))?;
+    let arguments = arguments.into_iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => context.sql_to_expr(argument, &DFSchema::empty()),
+        _ => plan_err!("`{name}` takes a start, an end and a step"),
+    });
+    let list = function.call(arguments.collect::<Result<_>>()?).alias("value");
+    LogicalPlanBuilder::empty(true).project([list])?.unnest_column("value")?.alias(name)?.build()
+}
+
+/// What DataFusion's SQL planner may look up.
+pub(super) struct Context<'a> {
+    catalog: &'a dyn Catalog,
+    sql: &'a SqlText<'a>,
+    expression_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: [Arc<dyn RelationPlanner>; 1],
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(scope: &Scope<'a>, sql: &'a SqlText, hooks: &Arc<Hooks>) -> Self {
+        let mut expression_planners = dialect().planners.clone();
+        expression_planners.insert(0, hooks.clone());
+        Context { catalog: scope.catalog, sql, expression_planners, relation_planners: [hooks.clone()] }
+    }
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        let table = self
+            .catalog
+            .table(&name.to_vec().join("."))
+            .ok_or_else(|| plan_datafusion_err!("unknown table `{name}`"))?;
+        let schema = table.source.schema();
+        let declared = schema.fields().len() - table.hidden.len();
+        let shown = (0..schema.fields().len())
+            .filter(|&index| index < declared || self.sql.mentions(schema.field(index).name()));
+        let shown: Vec<usize> = shown.collect();
+        if shown.len() == schema.fields().len() {
+            return Ok(table.source);
+        }
+        let plan = LogicalPlanBuilder::scan(name, table.source, Some(shown))?.build()?;
+        Ok(Arc::new(View(plan)))
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(self.catalog.work_table(name, &schema).unwrap_or_else(|| Arc::new(LogicalTableSource::new(schema))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.expression_planners
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Types))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        dialect().scalars.get(name).cloned()
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        dialect().aggregates.get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        dialect().windows.get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &dialect().options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        dialect().scalars.keys().cloned().collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        dialect().aggregates.keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        dialect().windows.keys().cloned().collect()
+    }
+}
+
+/// A table without the hidden columns that the SQL does not name. DataFusion puts its plan in place of it.
+struct View(LogicalPlan);
+
+impl TableSource for View {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.0.schema().inner())
+    }
+
+    fn get_logical_plan(&self) -> Option<std::borrow::Cow<'_, LogicalPlan>> {
+        Some(std::borrow::Cow::Borrowed(&self.0))
+    }
+}

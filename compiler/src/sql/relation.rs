@@ -1,0 +1,154 @@
+//! The checks and mends that need a whole relation: unions, joins by name, and subqueries.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, Result};
+use datafusion_expr::utils::split_conjunction;
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast};
+
+use super::errors::Fault;
+use super::unify::{common_type, review_cast};
+use crate::diagnostic::Code;
+
+/// A fault, and what is known of its place.
+pub(super) enum Place {
+    At(datafusion_common::Span),
+    Keyword(&'static [&'static str]),
+}
+
+type Report<'a> = &'a mut dyn FnMut(Place, Fault);
+
+const SET_OPERATORS: &[&str] = &["union", "intersect", "except", "using", "natural"];
+
+/// Gives a relation its final types, so that what reads it is checked against those.
+pub(super) fn settle(plan: LogicalPlan, report: Report) -> Result<LogicalPlan> {
+    let mut changed = false;
+    let settled = plan.transform_up(|plan| {
+        match &plan {
+            LogicalPlan::Union(union) => {
+                let types = united_types(union, report);
+                let inputs = union.inputs.iter().map(|input| cast_columns(Arc::clone(input), &types));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                if changed || inputs.iter().zip(&union.inputs).any(|(new, old)| !Arc::ptr_eq(new, old)) {
+                    changed = true;
+                    return Ok(Transformed::yes(LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?)));
+                }
+            }
+            LogicalPlan::Join(join) => {
+                for (left, right) in &join.on {
+                    let types = (left.get_type(join.left.schema())?, right.get_type(join.right.schema())?);
+                    if let Err(fault) = common_type(&types.0, &types.1, "match") {
+                        report(Place::Keyword(&SET_OPERATORS[1..]), fault);
+                    }
+                }
+            }
+            LogicalPlan::Values(values) => {
+                let casts = values.values.iter().flatten().filter(|value| matches!(value, Expr::Cast(_)));
+                if let Some(fault) =
+                    casts.filter_map(|value| review_cast(value.clone(), &DFSchema::empty()).err()).next()
+                {
+                    report(Place::Keyword(&["values"]), fault);
+                }
+            }
+            LogicalPlan::Filter(filter) => {
+                for condition in split_conjunction(&filter.predicate) {
+                    check_membership(condition, true, filter.input.schema(), report);
+                }
+            }
+            _ => {}
+        }
+        Ok(if changed { Transformed::yes(plan.recompute_schema()?) } else { Transformed::no(plan) })
+    });
+    Ok(settled?.data)
+}
+
+fn united_types(union: &Union, report: Report) -> Vec<DataType> {
+    let mut types = vec![DataType::Null; union.schema.fields().len()];
+    for input in &union.inputs {
+        for (index, (united, field)) in types.iter_mut().zip(input.schema().fields()).enumerate() {
+            match common_type(united, field.data_type(), "unite") {
+                Ok(common) => *united = common,
+                Err(mut fault) => {
+                    fault.0.message += &format!(" in the column `{}`", union.schema.field(index).name());
+                    report(result_place(input, index), fault);
+                }
+            }
+        }
+    }
+    types
+}
+
+fn result_place(plan: &LogicalPlan, index: usize) -> Place {
+    let LogicalPlan::Projection(projection) = plan else { return Place::Keyword(SET_OPERATORS) };
+    let spans = projection.expr[index].column_refs().into_iter().filter_map(|column| column.spans().first());
+    datafusion_common::Span::union_iter(spans).map_or(Place::Keyword(SET_OPERATORS), Place::At)
+}
+
+/// Casts a relation's first columns, keeping their names.
+pub(super) fn cast_columns(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result<Arc<LogicalPlan>> {
+    if plan.schema().fields().iter().zip(types).all(|(field, wanted)| field.data_type() == wanted) {
+        return Ok(plan);
+    }
+    let columns = plan.schema().columns().into_iter().enumerate().map(|(index, column)| match types.get(index) {
+        Some(wanted) => {
+            cast(Expr::Column(column.clone()), wanted.clone()).alias_qualified(column.relation, column.name)
+        }
+        None => Expr::Column(column),
+    });
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
+}
+
+/// DataFusion takes an unknown `in (select …)` for false, unless it is a whole condition of `where`.
+/// That does no harm under `and` and `or`, but does once it is negated.
+fn check_membership(condition: &Expr, whole: bool, schema: &DFSchema, report: Report) {
+    let mut refuse_within = |expression: &Expr| {
+        let _ = expression.apply(|inner| {
+            if let Expr::InSubquery(test) = inner
+                && inner.nullable(schema).unwrap_or(true)
+            {
+                let fault = Fault::new(
+                    Code::Unsupported,
+                    "`not in` over values that may be null is supported only as a whole condition",
+                )
+                .help("write `not exists (select … where …)`, which also says what a null means");
+                report(subquery_place(&test.subquery), fault);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    };
+    match condition {
+        Expr::InSubquery(test) if !test.negated || whole && test.subquery.outer_ref_columns.is_empty() => {}
+        Expr::Not(inner)
+            if whole && matches!(**inner, Expr::InSubquery(ref test) if test.subquery.outer_ref_columns.is_empty()) => {
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right }) => {
+            check_membership(left, false, schema, report);
+            check_membership(right, false, schema, report);
+        }
+        other => refuse_within(other),
+    }
+}
+
+fn subquery_place(subquery: &Subquery) -> Place {
+    subquery.spans.first().map_or(Place::Keyword(&["exists", "any", "all", "in"]), Place::At)
+}
+
+/// A subquery that the optimiser could not turn into a join would fail only when it ran.
+pub(super) fn check_subqueries_are_gone(optimised: &LogicalPlan, report: Report) -> Result<()> {
+    let mut check = |expression: &Expr| {
+        let subquery = match expression {
+            Expr::Exists(test) => &test.subquery,
+            Expr::InSubquery(test) => &test.subquery,
+            Expr::SetComparison(test) => &test.subquery,
+            Expr::ScalarSubquery(subquery) if !subquery.outer_ref_columns.is_empty() => subquery,
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        let fault = Fault::new(Code::Unsupported, "a subquery of this kind is not supported in this place")
+            .help("use `exists` and `in` in `where`; elsewhere, write a `left join` or `(select count(*) …) > 0`");
+        report(subquery_place(subquery), fault);
+        Ok(TreeNodeRecursion::Continue)
+    };
+    optimised.apply_with_subqueries(|plan| plan.apply_expressions(|expression| expression.apply(&mut check))).map(drop)
+}

@@ -1,0 +1,234 @@
+//! Turns text into typed values, for every format and for `cast`. A value fits exactly or not at all.
+
+mod number;
+mod time;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringBuilder};
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimestampMicrosecondType,
+};
+use datafusion_common::ScalarValue;
+use number::Notation;
+use serde::Serialize;
+use time::TimeFormat;
+pub(crate) use time::{MICROSECONDS_PER_DAY, check_time_format};
+
+use crate::types::{Column, Type};
+
+/// Why a value does not fit.
+type Misfit = &'static str;
+
+/// How a source writes its values.
+#[derive(Clone, Debug, Serialize)]
+pub struct Spelling {
+    pub nulls: Vec<String>,
+    /// Whether an empty field is its type's default.
+    pub type_defaults: bool,
+    pub decimal: char,
+    pub thousands: Option<char>,
+    pub date_format: Option<String>,
+    pub timestamp_format: Option<String>,
+}
+
+impl Default for Spelling {
+    fn default() -> Self {
+        Spelling {
+            nulls: Vec::new(),
+            type_defaults: false,
+            decimal: '.',
+            thousands: None,
+            date_format: None,
+            timestamp_format: None,
+        }
+    }
+}
+
+/// Reads one column's values.
+#[derive(Debug)]
+pub struct TextReader {
+    data_type: Type,
+    nullable: bool,
+    nulls: Vec<String>,
+    type_defaults: bool,
+    notation: Notation,
+    format: TimeFormat,
+}
+
+/// The row of each value that did not fit, and the reason.
+type Misfits = Vec<(usize, String)>;
+
+impl TextReader {
+    pub fn new(column: &Column, spelling: &Spelling) -> TextReader {
+        let fallback = if column.data_type == Type::Date { &spelling.date_format } else { &spelling.timestamp_format };
+        TextReader {
+            data_type: column.data_type.clone(),
+            nullable: column.nullable,
+            nulls: spelling.nulls.clone(),
+            type_defaults: spelling.type_defaults,
+            notation: Notation { decimal: spelling.decimal, thousands: spelling.thousands },
+            format: TimeFormat::new(column.format.as_deref().or(fallback.as_deref())),
+        }
+    }
+
+    /// A value that does not fit is null in the array.
+    pub fn read<'a>(&self, values: impl ExactSizeIterator<Item = Option<&'a str>>) -> (ArrayRef, Misfits) {
+        // What `type_defaults` gives for a date: 1900-01-01.
+        const DEFAULT_DAY: i32 = -25_567;
+        let (notation, format) = (self.notation, &self.format);
+        let mut misfits = Misfits::new();
+        let found = &mut misfits;
+        let array: ArrayRef = match self.data_type {
+            Type::Int8 => self.primitives::<Int8Type>(values, 0, found, |text| notation.integer(text)),
+            Type::Int16 => self.primitives::<Int16Type>(values, 0, found, |text| notation.integer(text)),
+            Type::Int32 => self.primitives::<Int32Type>(values, 0, found, |text| notation.integer(text)),
+            Type::Int64 => self.primitives::<Int64Type>(values, 0, found, |text| notation.integer(text)),
+            Type::Float32 => self.primitives::<Float32Type>(values, 0.0, found, |text| notation.float(text)),
+            Type::Float64 => self.primitives::<Float64Type>(values, 0.0, found, |text| notation.float(text)),
+            Type::Decimal(precision, scale) => {
+                let limit = 10_u128.pow(precision.into());
+                self.primitives::<Decimal128Type>(values, 0, found, |text| notation.decimal(text, limit, scale))
+            }
+            Type::Date => self.primitives::<Date32Type>(values, DEFAULT_DAY, found, |text| format.date(text)),
+            Type::Timestamp | Type::Timestamptz => {
+                let instant = self.data_type == Type::Timestamptz;
+                let default = i64::from(DEFAULT_DAY) * MICROSECONDS_PER_DAY;
+                self.primitives::<TimestampMicrosecondType>(values, default, found, |text| format.time(text, instant))
+            }
+            Type::Bool => {
+                let cells = values.enumerate().map(|(row, text)| self.cell(row, text, false, found, boolean));
+                Arc::new(cells.collect::<BooleanArray>())
+            }
+            Type::Binary => {
+                let cells = values.enumerate().map(|(row, text)| self.text_cell(row, text, None, found));
+                Arc::new(cells.collect::<BinaryArray>())
+            }
+            Type::String(length) => {
+                let mut strings = StringBuilder::with_capacity(values.len(), values.len() * 8);
+                for (row, text) in values.enumerate() {
+                    strings.append_option(self.text_cell(row, text, length, found));
+                }
+                Arc::new(strings.finish())
+            }
+        };
+        (array, misfits)
+    }
+
+    fn primitives<'a, T: ArrowPrimitiveType>(
+        &self,
+        values: impl ExactSizeIterator<Item = Option<&'a str>>,
+        default: T::Native,
+        misfits: &mut Misfits,
+        parse: impl Fn(&str) -> Result<T::Native, Misfit>,
+    ) -> ArrayRef {
+        let mut natives = Vec::with_capacity(values.len());
+        let mut nulls = NullBufferBuilder::new(values.len());
+        for (row, text) in values.enumerate() {
+            let value = self.cell(row, text, default, misfits, &parse);
+            nulls.append(value.is_some());
+            natives.push(value.unwrap_or_default());
+        }
+        Arc::new(PrimitiveArray::<T>::new(natives.into(), nulls.finish()).with_data_type(self.data_type.to_arrow()))
+    }
+
+    #[inline(always)]
+    fn cell<T>(
+        &self,
+        row: usize,
+        text: Option<&str>,
+        default: T,
+        misfits: &mut Misfits,
+        parse: impl Fn(&str) -> Result<T, Misfit>,
+    ) -> Option<T> {
+        let bare = |byte: &u8| byte.is_ascii_graphic();
+        let text = text?;
+        let bytes = text.as_bytes();
+        let trimmed =
+            if bytes.first().is_some_and(bare) && bytes.last().is_some_and(bare) { text } else { text.trim() };
+        if self.type_defaults && trimmed.is_empty() {
+            return Some(default);
+        }
+        if self.nulls.iter().any(|null| null == trimmed) {
+            self.null(row, text, misfits);
+            return None;
+        }
+        parse(trimmed).map_err(|cause| self.misfit(row, text, cause, misfits)).ok()
+    }
+
+    #[inline(always)]
+    fn text_cell<'a>(
+        &self,
+        row: usize,
+        text: Option<&'a str>,
+        length: Option<u32>,
+        misfits: &mut Misfits,
+    ) -> Option<&'a str> {
+        let text = text?;
+        if self.nulls.iter().any(|null| null == text) && !(self.type_defaults && text.is_empty()) {
+            self.null(row, text, misfits);
+            return None;
+        }
+        if length.is_some_and(|length| text.len() > length as usize && text.chars().count() > length as usize) {
+            self.misfit(row, text, "it has too many characters", misfits);
+            return None;
+        }
+        Some(text)
+    }
+
+    fn null(&self, row: usize, text: &str, misfits: &mut Misfits) {
+        if !self.nullable {
+            let data_type = &self.data_type;
+            misfits.push((row, format!("{} is null, and {data_type} may not be; `{data_type}?` may", excerpt(text))));
+        }
+    }
+
+    #[cold]
+    fn misfit(&self, row: usize, text: &str, cause: Misfit, misfits: &mut Misfits) {
+        let cause = if text.trim().is_empty() { "it is empty, and '' is not among the `nulls`" } else { cause };
+        misfits.push((row, format!("{} does not fit {}: {cause}", excerpt(text), self.data_type)));
+    }
+}
+
+fn boolean(text: &str) -> Result<bool, Misfit> {
+    let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if among(["true", "yes", "y", "t", "1"]) {
+        Ok(true)
+    } else if among(["false", "no", "n", "f", "0"]) {
+        Ok(false)
+    } else {
+        Err("it is none of true, yes, y, t, 1 and their opposites")
+    }
+}
+
+/// One value, as a param or a literal writes it.
+pub(crate) fn read_value(text: &str, data_type: &Type) -> Result<ScalarValue, String> {
+    let reader = TextReader::new(&Column::new("", data_type.clone(), true), &Spelling::default());
+    let (array, mut misfits) = reader.read([Some(text)].into_iter());
+    match misfits.pop() {
+        Some((_, reason)) => Err(without_settings(reason)),
+        None => ScalarValue::try_from_array(&array, 0).map_err(|error| error.to_string()),
+    }
+}
+
+/// A reason ends with the format's setting that would help, which is no help outside a file.
+pub(crate) fn without_settings(reason: String) -> String {
+    let end = reason.rfind("; set `").or_else(|| reason.rfind(", and '' is not")).unwrap_or(reason.len());
+    reason[..end].to_owned()
+}
+
+/// An instant in microseconds. Without a zone it is UTC.
+pub fn parse_instant(text: &str) -> Result<i64, &'static str> {
+    TimeFormat::new(None).time(text, true)
+}
+
+/// A value in quotes, short enough and safe to print in a message.
+pub fn excerpt(text: &str) -> String {
+    let printable = |character: char| match character {
+        _ if character.is_control() => character.escape_debug().to_string(),
+        _ => character.to_string(),
+    };
+    let shown: String = text.chars().take(60).map(printable).collect();
+    format!("'{shown}{}'", if text.chars().nth(60).is_some() { "…" } else { "" })
+}

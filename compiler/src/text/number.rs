@@ -1,0 +1,130 @@
+//! Numbers from text, without rounding.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use super::Misfit;
+
+const NOT_A_NUMBER: Misfit = "it is not a number";
+const SEPARATORS: Misfit = "its separators are not the expected ones; set `decimal` and `thousands`";
+const OUT_OF_RANGE: Misfit = "it is out of range";
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Notation {
+    pub(super) decimal: char,
+    pub(super) thousands: Option<char>,
+}
+
+impl Notation {
+    #[inline]
+    pub(super) fn integer<T: TryFrom<i128>>(self, text: &str) -> Result<T, Misfit> {
+        T::try_from(self.scaled(text, 0)?).map_err(|_| OUT_OF_RANGE)
+    }
+
+    #[inline]
+    pub(super) fn decimal(self, text: &str, limit: u128, scale: u8) -> Result<i128, Misfit> {
+        let value = self.scaled(text, scale)?;
+        if value.unsigned_abs() < limit { Ok(value) } else { Err(OUT_OF_RANGE) }
+    }
+
+    pub(super) fn float<T: FromStr + Into<f64> + Copy>(self, text: &str) -> Result<T, Misfit> {
+        let plain = self.plain(text)?;
+        let value: T = plain.parse().map_err(|_| not_a_number(text))?;
+        let has_digits =
+            || plain.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'));
+        let wide: f64 = value.into();
+        if (wide.is_infinite() || wide == 0.0) && has_digits() { Err(OUT_OF_RANGE) } else { Ok(value) }
+    }
+
+    /// The number times ten to the power `scale`.
+    #[inline]
+    fn scaled(self, text: &str, scale: u8) -> Result<i128, Misfit> {
+        match self.short(text.as_bytes(), scale) {
+            Some(value) => Ok(value),
+            None => match exact(&self.plain(text)?, scale) {
+                Some((value, true)) => Ok(value),
+                Some(_) if scale == 0 => Err("it is not a whole number"),
+                Some(_) => Err("it has too many decimal places"),
+                None if self.float::<f64>(text).is_ok_and(f64::is_finite) => Err(OUT_OF_RANGE),
+                None => Err(not_a_number(text)),
+            },
+        }
+    }
+
+    /// The usual case: a few digits, which cannot overflow.
+    #[inline]
+    fn short(self, bytes: &[u8], scale: u8) -> Option<i128> {
+        let (negative, digits) = bytes.strip_prefix(b"-").map_or((false, bytes), |digits| (true, digits));
+        if digits.is_empty() || digits.len() > 18 || scale > 18 {
+            return None;
+        }
+        let mut value = 0_i64;
+        let mut places = None;
+        for (index, &byte) in digits.iter().enumerate() {
+            if byte.is_ascii_digit() {
+                value = value * 10 + i64::from(byte - b'0');
+            } else if char::from(byte) == self.decimal && places.is_none() && index > 0 {
+                places = Some(digits.len() - index - 1);
+            } else {
+                return None;
+            }
+        }
+        let value = i128::from(if negative { -value } else { value });
+        match usize::from(scale).checked_sub(places.unwrap_or(0))? {
+            0 => Some(value),
+            missing => Some(value * i128::from(10_i64.pow(missing as u32))),
+        }
+    }
+
+    /// The text with a point for its decimal mark and no thousands separators.
+    fn plain(self, text: &str) -> Result<Cow<'_, str>, Misfit> {
+        if self.decimal == '.' && self.thousands.is_none() {
+            return Ok(Cow::Borrowed(text));
+        }
+        let (whole, fraction) = text.split_once(self.decimal).map_or((text, None), |(a, b)| (a, Some(b)));
+        // Spreadsheets write a no-break space where people see a space.
+        let separates = |character: char| match self.thousands {
+            Some(' ') => character.is_whitespace(),
+            thousands => thousands == Some(character),
+        };
+        let groups: Vec<&str> = whole.split(separates).collect();
+        if let [first, middle @ .., last] = groups.as_slice() {
+            let first = first.trim_start_matches(['+', '-']);
+            // Groups of two are the Indian way: 12,34,567.
+            let middle_fits = middle.iter().all(|group| matches!(group.len(), 2 | 3));
+            if !matches!(first.len(), 1..=3) || first.starts_with('0') || !middle_fits || last.len() != 3 {
+                return Err(not_a_number(text));
+            }
+        }
+        let whole = groups.concat();
+        if whole.contains('.') {
+            return Err(not_a_number(text));
+        }
+        Ok(Cow::Owned(fraction.map_or_else(|| whole.clone(), |fraction| format!("{whole}.{fraction}"))))
+    }
+}
+
+/// A plain number times ten to the power `scale`, and whether that took no cutting of digits.
+pub(super) fn exact(plain: &str, scale: u8) -> Option<(i128, bool)> {
+    let (mantissa, exponent) = plain.split_once(['e', 'E']).unwrap_or((plain, "0"));
+    let unsigned = mantissa.strip_prefix(['+', '-']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = [whole, fraction].concat();
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let shift = i64::from(exponent.parse::<i32>().ok()?) + i64::from(scale) - fraction.len() as i64;
+    let (kept, cut) = digits.split_at(digits.len().saturating_sub(usize::try_from(-shift).unwrap_or(0)));
+    let mut value: i128 = if kept.is_empty() { 0 } else { kept.parse().ok()? };
+    if shift > 0 && value != 0 {
+        value = value.checked_mul(10_i128.checked_pow(u32::try_from(shift).ok()?)?)?;
+    }
+    Some((if mantissa.starts_with('-') { -value } else { value }, cut.bytes().all(|byte| byte == b'0')))
+}
+
+fn not_a_number(text: &str) -> Misfit {
+    let separator = |character: char| matches!(character, '.' | ',' | '\'' | '’') || character.is_whitespace();
+    let digits = text.trim_start_matches(['+', '-']).replace(separator, "");
+    let only_digits = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    if only_digits && text.contains(separator) { SEPARATORS } else { NOT_A_NUMBER }
+}

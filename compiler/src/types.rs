@@ -1,0 +1,207 @@
+//! The language's types and columns, and their Arrow counterparts.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Type {
+    Bool,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    Decimal(u8, u8),
+    /// With the most characters that it may hold.
+    String(Option<u32>),
+    Binary,
+    Date,
+    Timestamp,
+    Timestamptz,
+}
+
+impl Type {
+    pub(crate) const NAMES: &[&str] = &[
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float32",
+        "float64",
+        "decimal",
+        "string",
+        "binary",
+        "date",
+        "timestamp",
+        "timestamptz",
+    ];
+
+    pub(crate) fn new(name: &str, arguments: &[&str]) -> Result<Type, String> {
+        Ok(match (name, arguments) {
+            ("bool", []) => Type::Bool,
+            ("int8", []) => Type::Int8,
+            ("int16", []) => Type::Int16,
+            ("int32", []) => Type::Int32,
+            ("int64", []) => Type::Int64,
+            ("float32", []) => Type::Float32,
+            ("float64", []) => Type::Float64,
+            ("binary", []) => Type::Binary,
+            ("date", []) => Type::Date,
+            ("timestamp", []) => Type::Timestamp,
+            ("timestamptz", []) => Type::Timestamptz,
+            ("string", []) => Type::String(None),
+            ("string", [length]) => match length.parse() {
+                Ok(length @ 1..) => Type::String(Some(length)),
+                _ => return Err("a string's length is a whole number from 1".to_owned()),
+            },
+            ("decimal", [precision, scale]) => match (precision.parse(), scale.parse()) {
+                (Ok(precision @ 1..=38), Ok(scale)) if scale <= precision => Type::Decimal(precision, scale),
+                _ => return Err("a decimal has 1 to 38 digits, and a scale from 0 to that many".to_owned()),
+            },
+            ("decimal", _) => return Err("a decimal needs its precision and scale, as in `decimal(12, 2)`".to_owned()),
+            _ => return Err(format!("`{name}({})` is not a type", arguments.join(", "))),
+        })
+    }
+
+    pub fn to_arrow(&self) -> DataType {
+        match self {
+            Type::Bool => DataType::Boolean,
+            Type::Int8 => DataType::Int8,
+            Type::Int16 => DataType::Int16,
+            Type::Int32 => DataType::Int32,
+            Type::Int64 => DataType::Int64,
+            Type::Float32 => DataType::Float32,
+            Type::Float64 => DataType::Float64,
+            Type::Decimal(precision, scale) => DataType::Decimal128(*precision, scale.cast_signed()),
+            Type::String(_) => DataType::Utf8,
+            Type::Binary => DataType::Binary,
+            Type::Date => DataType::Date32,
+            Type::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+            // Delta accepts no other spelling of the zone.
+            Type::Timestamptz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        }
+    }
+
+    /// The type that stores values of `data_type`, if any does.
+    pub fn from_arrow(data_type: &DataType) -> Option<Type> {
+        Some(match data_type {
+            DataType::Boolean => Type::Bool,
+            DataType::Int8 => Type::Int8,
+            DataType::Int16 | DataType::UInt8 => Type::Int16,
+            DataType::Int32 | DataType::UInt16 => Type::Int32,
+            DataType::Int64 | DataType::UInt32 | DataType::UInt64 => Type::Int64,
+            DataType::Float32 => Type::Float32,
+            DataType::Float64 => Type::Float64,
+            DataType::Decimal128(precision, scale) => Type::Decimal(*precision, u8::try_from(*scale).ok()?),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Type::String(None),
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => Type::Binary,
+            DataType::Date32 | DataType::Date64 => Type::Date,
+            DataType::Timestamp(_, None) => Type::Timestamp,
+            DataType::Timestamp(_, Some(_)) => Type::Timestamptz,
+            DataType::Dictionary(_, values) => Type::from_arrow(values)?,
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn is_time(&self) -> bool {
+        matches!(self, Type::Date | Type::Timestamp | Type::Timestamptz)
+    }
+}
+
+/// An Arrow type in the language's words.
+pub(crate) fn describe(data_type: &DataType) -> String {
+    match (Type::from_arrow(data_type), data_type) {
+        (Some(known), _) => known.to_string(),
+        (_, DataType::Interval(_) | DataType::Duration(_)) => "interval".to_owned(),
+        (_, DataType::Time32(_) | DataType::Time64(_)) => "time".to_owned(),
+        (_, DataType::List(element)) => format!("list<{}>", describe(element.data_type())),
+        (_, DataType::Struct(_)) => "struct".to_owned(),
+        (_, DataType::Map(..)) => "map".to_owned(),
+        _ => data_type.to_string().to_lowercase(),
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Type::Bool => "bool",
+            Type::Int8 => "int8",
+            Type::Int16 => "int16",
+            Type::Int32 => "int32",
+            Type::Int64 => "int64",
+            Type::Float32 => "float32",
+            Type::Float64 => "float64",
+            Type::Decimal(precision, scale) => return write!(formatter, "decimal({precision}, {scale})"),
+            Type::String(Some(length)) => return write!(formatter, "string({length})"),
+            Type::String(None) => "string",
+            Type::Binary => "binary",
+            Type::Date => "date",
+            Type::Timestamp => "timestamp",
+            Type::Timestamptz => "timestamptz",
+        })
+    }
+}
+
+impl From<Type> for String {
+    fn from(data_type: Type) -> String {
+        data_type.to_string()
+    }
+}
+
+impl TryFrom<String> for Type {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Type, String> {
+        let mut parts = text.split(['(', ',', ' ', ')']).filter(|part| !part.is_empty());
+        Type::new(parts.next().unwrap_or_default(), &parts.collect::<Vec<_>>())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: Type,
+    pub nullable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+    /// Whether a source may lack the field. This and the next two are for streams and externals.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Origin {
+    Name(String),
+    /// From 1.
+    Position(usize),
+}
+
+/// Columns that every stream has beside its declared ones. They are not part of `*`.
+pub const STREAM_COLUMNS: &[(&str, Type)] =
+    &[("_file", Type::String(None)), ("_batch", Type::Int64), ("_loaded_at", Type::Timestamptz)];
+pub const EXTERNAL_COLUMNS: &[(&str, Type)] = &[("_file", Type::String(None))];
+
+impl Column {
+    pub fn new(name: impl Into<String>, data_type: Type, nullable: bool) -> Column {
+        Column { name: name.into(), data_type, nullable, doc: None, optional: false, from: None, format: None }
+    }
+}
+
+/// The declared columns, then the hidden ones.
+pub fn arrow_schema(columns: &[Column], hidden: &[(&str, Type)]) -> SchemaRef {
+    let declared = columns.iter().map(|column| Field::new(&column.name, column.data_type.to_arrow(), column.nullable));
+    let hidden = hidden.iter().map(|(name, data_type)| Field::new(*name, data_type.to_arrow(), false));
+    Arc::new(Schema::new(declared.chain(hidden).collect::<Vec<_>>()))
+}

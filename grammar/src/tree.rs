@@ -1,0 +1,198 @@
+//! The syntax tree. Every part keeps its place in the text.
+
+/// A half-open range of bytes in one file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Spanned<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+/// A name or a string, with its quotes removed.
+pub type Name = Spanned<String>;
+
+#[derive(Debug, Default)]
+pub struct File {
+    pub declarations: Vec<Declaration>,
+    pub comments: Vec<Span>,
+    pub errors: Vec<SyntaxError>,
+}
+
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub span: Span,
+    pub message: String,
+    pub help: Option<String>,
+    pub too_deep: bool,
+}
+
+#[derive(Debug)]
+pub struct Declaration {
+    pub doc: Option<String>,
+    pub kind: DeclarationKind,
+}
+
+#[derive(Debug)]
+pub enum DeclarationKind {
+    Project {
+        name: Name,
+        body: Block,
+    },
+    Param {
+        name: Name,
+        data_type: DataType,
+        default: Option<Value>,
+    },
+    Env {
+        name: Name,
+        body: Block,
+    },
+    Zone {
+        name: Name,
+        tier: Name,
+        body: Block,
+    },
+    Source {
+        name: Name,
+        kind: Name,
+        body: Block,
+    },
+    Stream {
+        name: NodeName,
+        zone: Name,
+        body: Block,
+    },
+    External {
+        name: NodeName,
+        body: Block,
+    },
+    Rule {
+        level: Name,
+        name: NodeName,
+        body: Block,
+    },
+    /// It keeps its name, so that whatever refers to it stays quiet.
+    Broken {
+        unknown_keyword: Option<Name>,
+        name: Option<String>,
+    },
+}
+
+/// `zone.table` or `source.stream`.
+#[derive(Clone, Debug)]
+pub struct NodeName {
+    pub parent: Name,
+    pub name: Name,
+    pub span: Span,
+}
+
+impl NodeName {
+    pub fn full(&self) -> String {
+        format!("{}.{}", self.parent.value, self.name.value)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Block {
+    pub settings: Vec<Setting>,
+    pub statements: Vec<Statement>,
+}
+
+#[derive(Debug)]
+pub struct Setting {
+    pub name: Name,
+    pub value: Value,
+}
+
+pub type Value = Spanned<ValueKind>;
+
+#[derive(Debug)]
+pub enum ValueKind {
+    String(String),
+    Number(String),
+    Percentage(String),
+    Duration(String),
+    Word(String),
+    List(Vec<Value>),
+    Map(Block),
+    Call { function: Name, arguments: Vec<Value> },
+}
+
+#[derive(Debug)]
+pub struct Statement {
+    pub keyword: Name,
+    pub kind: StatementKind,
+}
+
+#[derive(Debug)]
+pub enum StatementKind {
+    /// `complete` is false when a column did not parse.
+    Columns {
+        columns: Vec<Column>,
+        complete: bool,
+    },
+    Format {
+        kind: Name,
+        options: Block,
+    },
+    Load {
+        kind: Name,
+        column: Option<Name>,
+        options: Block,
+    },
+    Rejects(Block),
+    Key(Vec<Name>),
+    From(Vec<NodeName>),
+    Sql(Sql),
+    Trim(Vec<Selector>),
+    Rename(Vec<(Name, Name)>),
+    RenameAll {
+        style: Name,
+    },
+    Select(Vec<Selector>),
+    Drop(Vec<Selector>),
+    Derive {
+        column: Name,
+        expression: Sql,
+    },
+    Filter(Sql),
+    /// Its keyword starts no statement.
+    Unknown,
+    /// It did not parse, and `File::errors` says why.
+    Broken,
+}
+
+/// SQL exactly as it was typed.
+pub type Sql = Spanned<String>;
+
+#[derive(Debug)]
+pub enum Selector {
+    Name(Name),
+    Pattern(Name),
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub doc: Option<String>,
+    pub name: Name,
+    pub data_type: DataType,
+    pub optional: Option<Span>,
+    pub from: Option<Value>,
+    pub format: Option<Name>,
+    pub labels: Vec<Name>,
+}
+
+#[derive(Debug)]
+pub struct DataType {
+    pub name: Name,
+    pub arguments: Vec<Name>,
+    pub element: Option<Box<DataType>>,
+    pub fields: Vec<Column>,
+    pub nullable: bool,
+    pub span: Span,
+}

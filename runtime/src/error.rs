@@ -1,0 +1,111 @@
+//! The one error type. Its message names the place, the cause and the way out.
+
+use datafusion::error::DataFusionError;
+use elt_compiler::internal::plain_message;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Failure,
+    Usage,
+    OutOfMemory,
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Error {
+        Error { message: message.into(), kind: Kind::Failure }
+    }
+
+    pub(crate) fn usage(message: impl ToString) -> Error {
+        Error { message: message.to_string(), kind: Kind::Usage }
+    }
+
+    /// Whether the call was wrong, and not the pipeline or its data.
+    pub fn is_usage(&self) -> bool {
+        self.kind == Kind::Usage
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.kind == Kind::OutOfMemory
+    }
+
+    pub(crate) fn map(self, change: impl FnOnce(&str) -> String) -> Error {
+        Error { message: change(&self.message), ..self }
+    }
+}
+
+/// Says what was being done when a library failed.
+pub(crate) trait Context<T> {
+    fn context(self, doing: impl std::fmt::Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
+    fn context(self, doing: impl std::fmt::Display) -> Result<T> {
+        self.map_err(|error| {
+            // Libraries wrap the system's error in layers that only repeat it.
+            let mut cause: &dyn std::error::Error = &error;
+            while let Some(inner) = cause.source().filter(|_| !cause.is::<std::io::Error>()) {
+                cause = inner;
+            }
+            let advice = match cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded) => {
+                    "; free some space and run again"
+                }
+                _ => "",
+            };
+            Error::new(format!("{doing}: {cause}{advice}"))
+        })
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Error {
+        match error.find_root() {
+            DataFusionError::ResourcesExhausted(_) => Error {
+                message: "the query needs more memory than it may use; raise `--memory`, or split the rule".to_owned(),
+                kind: Kind::OutOfMemory,
+            },
+            _ => Error::new(plain_message(&error)),
+        }
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Error {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Error {
+        Error::new(format!("internal error: {error}"))
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> DataFusionError {
+        DataFusionError::External(Box::new(error))
+    }
+}
+
+/// As in "1 row" and "1,200 rows".
+pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let digits = count.try_into().unwrap_or(u64::MAX).to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let plural = if digits == "1" {
+        ""
+    } else if noun.ends_with("ch") {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{} {noun}{plural}", groups.join(","))
+}

@@ -1,0 +1,232 @@
+//! Finds a file's header and delimiter, and binds the declared columns to its fields.
+
+use elt_compiler::internal::{Column, CsvOptions, Origin, excerpt, nearest};
+
+use super::blocks::after_lines;
+use super::records::{Flaw, Records, Syntax, count_lines};
+use super::unclosed_quote;
+use crate::error::counted;
+use crate::format::ReadError;
+
+pub(super) const HEADER_LINES: u64 = 100;
+const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) syntax: Syntax,
+    /// The number of fields in each record.
+    pub(super) width: usize,
+    /// For each column, its field. `None` for an optional one that the file lacks.
+    pub(super) bindings: Vec<Option<usize>>,
+    pub(super) undeclared: Vec<String>,
+    /// The offset at which the data starts.
+    pub(super) start: usize,
+    /// The lines above the header, if any of them holds text.
+    pub(super) skipped_lines: u64,
+}
+
+/// A record that may be the header, or the first row.
+struct Candidate {
+    syntax: Syntax,
+    fields: Vec<String>,
+    start: usize,
+    end: usize,
+    flaw: Option<Flaw>,
+}
+
+/// The start of a file, and what is wanted of it.
+pub(super) struct Search<'a> {
+    pub(super) text: &'a str,
+    /// The line on which `text` starts.
+    pub(super) line: u64,
+    pub(super) options: &'a CsvOptions,
+    pub(super) columns: &'a [Column],
+}
+
+impl Search<'_> {
+    pub(super) fn layout(&self) -> Result<Layout, ReadError> {
+        let names: Vec<(&Column, &str)> =
+            self.columns.iter().filter_map(|column| Some((column, self.field_name(column)?))).collect();
+        let first = if names.is_empty() { self.first_record()? } else { self.header(&names)? };
+        let line = self.line_at(first.start);
+        if let Some(Flaw::UnclosedQuote(_)) = first.flaw {
+            return Err(unclosed_quote(line));
+        }
+        let bind =
+            |(index, column)| self.bind(index, column, &first.fields).map_err(|cause| ReadError::new(line, cause));
+        let bindings: Vec<_> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
+        let mut taken = vec![false; first.fields.len()];
+        bindings.iter().flatten().for_each(|&field| taken[field] = true);
+        let name = |(index, field): (usize, &String)| {
+            if self.options.header { field.trim().to_owned() } else { format!("field {}", index + 1) }
+        };
+        let undeclared = first.fields.iter().enumerate().filter(|(index, _)| !taken[*index]).map(name);
+        Ok(Layout {
+            width: first.fields.len(),
+            undeclared: undeclared.filter(|name| !name.is_empty()).collect(),
+            start: if self.options.header { first.end } else { 0 },
+            skipped_lines: if self.text[..first.start].contains(char::is_alphanumeric) { line - self.line } else { 0 },
+            bindings,
+            syntax: first.syntax,
+        })
+    }
+
+    /// The name by which a column finds its field, unless it goes by position.
+    fn field_name<'c>(&self, column: &'c Column) -> Option<&'c str> {
+        match &column.from {
+            Some(Origin::Name(name)) => Some(name),
+            Some(Origin::Position(_)) => None,
+            None => self.options.header.then_some(&column.name),
+        }
+    }
+
+    fn position(index: usize, column: &Column) -> usize {
+        if let Some(Origin::Position(position)) = column.from { position } else { index + 1 }
+    }
+
+    fn line_at(&self, offset: usize) -> u64 {
+        self.line + count_lines(&self.text.as_bytes()[..offset])
+    }
+
+    fn syntax(&self, delimiter: &str) -> Syntax {
+        Syntax { delimiter: delimiter.into(), quote: self.options.quote, escape: self.options.escape }
+    }
+
+    fn delimiters(&self) -> Vec<&str> {
+        self.options.delimiter.as_deref().map_or(DELIMITERS.to_vec(), |stated| vec![stated])
+    }
+
+    fn candidate(&self, offset: usize, delimiter: &str) -> Option<Candidate> {
+        let syntax = self.syntax(delimiter);
+        let mut records = Records::new(&self.text[offset..], &syntax);
+        let record = records.next()?;
+        let fields = records.texts(&record).map(str::to_owned).collect();
+        let (start, end) = (offset + record.bytes.start, offset + records.position);
+        Some(Candidate { fields, start, end, flaw: record.flaw, syntax })
+    }
+
+    /// The first line that holds the declared names. Each line is tried afresh, since a title may hold a stray quote.
+    fn header(&self, names: &[(&Column, &str)]) -> Result<Candidate, ReadError> {
+        let mut closest: Option<(usize, Candidate)> = None;
+        let mut offset = 0;
+        for _ in 0..HEADER_LINES {
+            for candidate in self.delimiters().into_iter().filter_map(|delimiter| self.candidate(offset, delimiter)) {
+                let fields: std::collections::HashSet<String> =
+                    candidate.fields.iter().map(|field| fold(field)).collect();
+                let held = names.iter().filter(|(_, name)| fields.contains(&fold(name))).count();
+                if held > 0 && names.iter().all(|(column, name)| column.optional || fields.contains(&fold(name))) {
+                    return Ok(candidate);
+                }
+                if closest.as_ref().is_none_or(|(most, other)| {
+                    held > *most || held == *most && other.fields.len() == 1 && candidate.fields.len() > 1
+                }) {
+                    closest = Some((held, candidate));
+                }
+            }
+            offset += after_lines(&self.text.as_bytes()[offset..], 1);
+        }
+        match closest {
+            // Binding will name what this one lacks.
+            Some((held, candidate))
+                if held > 0 || names.iter().any(|(_, name)| near(name, &candidate.fields).is_some()) =>
+            {
+                Ok(candidate)
+            }
+            _ => {
+                let wanted: Vec<String> = names.iter().take(5).map(|(_, name)| format!("`{name}`")).collect();
+                let advice = match self.text.contains('\0') {
+                    true => "it is not UTF-8 text; set `encoding`, such as 'utf-16le'".to_owned(),
+                    false => format!(
+                        "it starts with {}; check `delimiter`, `skip` and `header`",
+                        excerpt(self.text.trim_start().lines().next().unwrap_or_default())
+                    ),
+                };
+                Err(ReadError::new(
+                    None,
+                    format!("none of the first {HEADER_LINES} lines is a header with {}: {advice}", wanted.join(", ")),
+                ))
+            }
+        }
+    }
+
+    /// With no names to go by, the delimiter is the one that gives enough fields, and as many in each row.
+    fn first_record(&self) -> Result<Candidate, ReadError> {
+        let positions = self.columns.iter().enumerate().filter(|(_, column)| !column.optional);
+        let needed = positions.map(|(index, column)| Self::position(index, column)).max().unwrap_or(1);
+        let all = self.delimiters();
+        let mut fitting: Vec<Candidate> = all.iter().filter_map(|delimiter| self.candidate(0, delimiter)).collect();
+        fitting.retain(|candidate| needed > 1 && candidate.fields.len() >= needed);
+        if fitting.len() > 1 {
+            let is_decimal_mark =
+                |syntax: &Syntax| syntax.delimiter == self.options.spelling.decimal.to_string().as_bytes();
+            let is_steady = |first: &Candidate| {
+                Records::new(self.text, &first.syntax)
+                    .take(20)
+                    .all(|record| record.flaw.is_none() && record.fields.len() == first.fields.len())
+            };
+            fitting.retain(|candidate| !is_decimal_mark(&candidate.syntax) && is_steady(candidate));
+            if fitting.len() != 1 {
+                return Err(ReadError::new(
+                    self.line,
+                    "more than one character could be the delimiter here; set `delimiter`",
+                ));
+            }
+        }
+        fitting
+            .pop()
+            .or_else(|| self.candidate(0, all[0]))
+            .ok_or_else(|| ReadError::new(self.line, "the file starts with too many blank lines; set `skip`"))
+    }
+
+    fn bind(&self, index: usize, column: &Column, fields: &[String]) -> Result<Option<usize>, String> {
+        let Some(name) = self.field_name(column) else {
+            return match Self::position(index, column) {
+                position if (1..=fields.len()).contains(&position) => Ok(Some(position - 1)),
+                _ if column.optional => Ok(None),
+                position => Err(format!(
+                    "`{}` is field {position}, and this row has {}; check `delimiter` and `skip`, or declare it `optional`",
+                    column.name,
+                    counted(fields.len(), "field")
+                )),
+            };
+        };
+        let wanted = fold(name);
+        let mut matches: Vec<usize> = (0..fields.len()).filter(|&field| fold(&fields[field]) == wanted).collect();
+        if matches.len() > 1 && matches.iter().any(|&field| fields[field].trim() == name) {
+            matches.retain(|&field| fields[field].trim() == name);
+        }
+        match matches.as_slice() {
+            [only] => Ok(Some(*only)),
+            [] if column.optional => Ok(None),
+            [] => Err(match near(name, fields) {
+                Some(near) => format!(
+                    "the header has no field `{name}`; the nearest is `{near}`, which `from '{near}'` would read"
+                ),
+                None => format!(
+                    "the header has no field `{name}`, only {}; add `from '…'`, or declare it `optional`",
+                    excerpt(&fields.join(", "))
+                ),
+            }),
+            [first, ..] => Err(format!(
+                "the header has more than one field `{name}`; choose by position, as in `from {}`",
+                first + 1
+            )),
+        }
+    }
+}
+
+fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+/// A misspelling of `name`, or else a field that extends or shortens it.
+fn near<'f>(name: &str, fields: &'f [String]) -> Option<&'f str> {
+    let fields = || fields.iter().map(|field| field.trim());
+    let overlaps = |field: &&str| {
+        let (field, name) = (fold(field), fold(name));
+        field.len().min(name.len()) > 2
+            && field.len().abs_diff(name.len()) < 12
+            && (field.contains(&name) || name.contains(&field))
+    };
+    nearest(name, fields()).or_else(|| fields().filter(|field| !field.contains([',', ';', '\t', '|'])).find(overlaps))
+}

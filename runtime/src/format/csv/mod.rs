@@ -1,0 +1,161 @@
+//! CSV. One pass cuts the file into blocks of whole records, and each block is typed straight into Arrow.
+
+mod blocks;
+mod layout;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, new_null_array};
+use arrow::datatypes::SchemaRef;
+use blocks::{Block, Blocks};
+use elt_compiler::internal::{Column, CsvOptions, TextReader, arrow_schema};
+use layout::{HEADER_LINES, Layout, Search};
+use records::{Flaw, Records, count_lines};
+
+use super::decode::{decode, decompress};
+use super::{Chunk, Format, Opened, Piece, ReadError, Reject};
+use crate::error::counted;
+
+/// Small enough for a block and its fields to stay in a core's cache.
+const BLOCK_SIZE: usize = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Csv {
+    options: CsvOptions,
+    typing: Arc<Typing>,
+    block_size: usize,
+}
+
+#[derive(Debug)]
+struct Typing {
+    columns: Vec<Column>,
+    readers: Vec<TextReader>,
+    schema: SchemaRef,
+}
+
+impl Csv {
+    pub(super) fn new(options: CsvOptions, columns: &[Column]) -> Csv {
+        let readers = columns.iter().map(|column| TextReader::new(column, &options.spelling)).collect();
+        let typing = Typing { columns: columns.to_vec(), readers, schema: arrow_schema(columns, &[]) };
+        Csv { options, typing: Arc::new(typing), block_size: BLOCK_SIZE }
+    }
+}
+
+impl Format for Csv {
+    fn open(&self, name: &str, bytes: Box<dyn Read + Send>) -> Result<Option<Opened>, ReadError> {
+        let options = &self.options;
+        let text = decompress(name, bytes, options.compression).and_then(|bytes| decode(bytes, options.encoding));
+        let mut blocks = Blocks::new(text.map_err(|error| ReadError::new(None, error))?, self.block_size);
+        blocks.skip_lines(options.skip)?;
+        // A header may hold line breaks, so look some way past the last line that it may start on.
+        let lines = HEADER_LINES * 10;
+        while blocks.peek_lines(lines)?.trim_start().is_empty() {
+            if blocks.peek_lines(1)?.is_empty() {
+                return Ok(None);
+            }
+            blocks.skip_lines(lines)?;
+        }
+        let line = blocks.line;
+        let mut layout =
+            Search { text: blocks.peek_lines(lines)?, line, options, columns: &self.typing.columns }.layout()?;
+        blocks.skip_bytes(layout.start);
+
+        let note = (layout.skipped_lines > 0)
+            .then(|| format!("skipped {} above the header", counted(layout.skipped_lines, "line")));
+        let undeclared = std::mem::take(&mut layout.undeclared);
+        let (layout, typing) = (Arc::new(layout), Arc::clone(&self.typing));
+        let pieces = std::iter::from_fn(move || {
+            let (layout, typing) = (Arc::clone(&layout), Arc::clone(&typing));
+            let block = blocks.next(&layout.syntax).transpose()?;
+            Some(block.map(|block| Box::new(move || typing.type_block(&block, &layout)) as Piece))
+        });
+        Ok(Some(Opened { undeclared, note, pieces: Box::new(pieces) }))
+    }
+}
+
+/// A bad record, before its line is known.
+struct Bad {
+    bytes: Range<usize>,
+    column: Option<String>,
+    reason: String,
+}
+
+impl Typing {
+    fn type_block(&self, block: &Block, layout: &Layout) -> Result<Chunk, ReadError> {
+        let text = block.text()?;
+        let mut records = Records::new(text, &layout.syntax);
+        records.fields.reserve(text.len() / 6);
+        // The text of each record that has the right number of fields.
+        let mut rows = Vec::new();
+        let mut bad = BTreeMap::new();
+        while let Some(record) = records.next() {
+            let reason = match record.flaw {
+                None if record.fields.len() == layout.width => {
+                    rows.push(record.bytes);
+                    continue;
+                }
+                Some(Flaw::UnclosedQuote(at)) => {
+                    return Err(unclosed_quote(block.line + count_lines(&text.as_bytes()[..at])));
+                }
+                Some(Flaw::TextAfterQuote) => {
+                    "text follows a closing quote: a quote is unclosed or not doubled; see `quote` and `escape`"
+                        .to_owned()
+                }
+                None => format!("the row has {}, not {}", counted(record.fields.len(), "field"), layout.width),
+            };
+            records.fields.truncate(record.fields.start);
+            bad.insert(record.bytes.start, Bad { bytes: record.bytes, column: None, reason });
+        }
+
+        let malformed: Vec<usize> = bad.keys().copied().collect();
+        let mut arrays = Vec::new();
+        for ((column, reader), binding) in self.columns.iter().zip(&self.readers).zip(&layout.bindings) {
+            let Some(field) = *binding else {
+                arrays.push(new_null_array(&column.data_type.to_arrow(), rows.len()));
+                continue;
+            };
+            let (array, misfits) =
+                reader.read((0..rows.len()).map(|row| Some(records.field(row * layout.width + field))));
+            arrays.push(array);
+            for (row, reason) in misfits {
+                bad.entry(rows[row].start).or_insert_with(|| Bad {
+                    bytes: rows[row].clone(),
+                    column: Some(column.name.clone()),
+                    reason,
+                });
+            }
+        }
+
+        let internal = |error| ReadError::new(block.line, error);
+        if bad.len() > malformed.len() {
+            let good = BooleanArray::from_iter(rows.iter().map(|row| Some(!bad.contains_key(&row.start))));
+            arrays = arrays
+                .iter()
+                .map(|array| arrow::compute::filter(array, &good))
+                .collect::<Result<_, _>>()
+                .map_err(internal)?;
+        }
+        let (mut line, mut counted_to) = (block.line, 0);
+        let rejects = bad.into_values().map(|Bad { bytes, column, reason }| {
+            line += count_lines(&text.as_bytes()[counted_to..bytes.start]);
+            counted_to = bytes.start;
+            let position = rows.partition_point(|row| row.start < bytes.start)
+                + malformed.partition_point(|&start| start < bytes.start);
+            Reject { position, line, column, reason, record: text[bytes].to_owned() }
+        });
+        Ok(Chunk {
+            rejects: rejects.collect(),
+            rows: RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(internal)?,
+        })
+    }
+}
+
+fn unclosed_quote(line: u64) -> ReadError {
+    ReadError::new(line, "a quote opens here and is never closed; mend the file, or set `quote` or `escape`")
+}

@@ -1,0 +1,71 @@
+//! File formats. Each turns a file's bytes into typed rows and rejects.
+
+mod csv;
+mod decode;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use elt_compiler::internal::{Column, FormatOptions};
+
+use crate::error::Error;
+
+pub(crate) trait Format: Send + Sync + std::fmt::Debug {
+    /// Reads as far as is needed to know the file's fields. `None` for a file with nothing in it.
+    fn open(&self, name: &str, bytes: Box<dyn Read + Send>) -> Result<Option<Opened>, ReadError>;
+}
+
+pub(crate) fn format(options: FormatOptions, columns: &[Column]) -> Arc<dyn Format> {
+    match options {
+        FormatOptions::Csv(options) => Arc::new(csv::Csv::new(options, columns)),
+    }
+}
+
+pub(crate) struct Opened {
+    /// The file's fields that no column takes.
+    pub(crate) undeclared: Vec<String>,
+    /// What was passed over, for the user to see.
+    pub(crate) note: Option<String>,
+    /// The file in pieces, in order. Cutting is sequential and cheap, and the pieces can be typed side by side.
+    pub(crate) pieces: Box<dyn Iterator<Item = Result<Piece, ReadError>> + Send>,
+}
+
+pub(crate) type Piece = Box<dyn FnOnce() -> Result<Chunk, ReadError> + Send>;
+
+pub(crate) struct Chunk {
+    pub(crate) rows: RecordBatch,
+    /// In file order.
+    pub(crate) rejects: Vec<Reject>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Reject {
+    /// Its place among the chunk's records, good and bad, from 0.
+    pub(crate) position: usize,
+    /// The line on which the record starts, from 1.
+    pub(crate) line: u64,
+    pub(crate) column: Option<String>,
+    pub(crate) reason: String,
+    pub(crate) record: String,
+}
+
+/// A fault after which a file cannot be read on.
+#[derive(Debug)]
+pub(crate) struct ReadError {
+    line: Option<u64>,
+    cause: String,
+}
+
+impl ReadError {
+    fn new(line: impl Into<Option<u64>>, cause: impl ToString) -> ReadError {
+        ReadError { line: line.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn in_file(self, name: &str) -> Error {
+        Error::new(match self.line {
+            Some(line) => format!("{name}, line {line}: {}", self.cause),
+            None => format!("{name}: {}", self.cause),
+        })
+    }
+}

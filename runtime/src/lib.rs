@@ -1,0 +1,22 @@
+//! Runs a compiled plan: lands sources in the raw zone, builds Delta tables and keeps the ledger.
+//! It parses no `.elt` text and prints nothing.
+
+mod engine;
+mod error;
+mod format;
+mod ledger;
+mod query;
+mod raw;
+mod read;
+mod run;
+mod source;
+mod store;
+mod table;
+mod value;
+mod workspace;
+
+pub use error::Error;
+pub use query::{QueryOutput, query};
+pub use run::{Action, Counts, Event, NodeReport, Report, RunOptions, State, run};
+pub use value::Value;
+pub use workspace::Environment;

@@ -1,0 +1,117 @@
+//! Read-only SQL over tables, streams, externals and the ledger.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::datasource::MemTable;
+use datafusion::physical_plan::execute_stream;
+use elt_compiler::Plan;
+use elt_compiler::internal::{lower_query, query_inputs};
+use futures::TryStreamExt;
+
+use crate::engine::{Mode, Tables};
+use crate::error::{Error, Result, counted};
+use crate::ledger::all_instances;
+use crate::read::{Input, Progress, Scan, all_rejects};
+use crate::value::{Value, values};
+use crate::workspace::{Environment, Workspace};
+
+const INSTANCES: &str = "elt.instances";
+const REJECTS: &str = "elt.rejects";
+
+/// Takes a query's result as it comes.
+pub trait QueryOutput: Send {
+    /// Called once, before any row. The names differ from each other.
+    fn columns(&mut self, names: &[String]);
+
+    /// `Break` ends the query early.
+    fn row(&mut self, values: &[Value]) -> ControlFlow<()>;
+
+    /// Something about the rows that is not in them, such as how many were rejected.
+    fn note(&mut self, _note: &str) {}
+}
+
+/// Runs one `select`. It blocks, so an async caller needs a thread for it.
+pub fn query(plan: &Plan, environment: &Environment, sql: &str, output: &mut dyn QueryOutput) -> Result<()> {
+    let workspace = Workspace::new(plan, environment)?;
+    workspace.block_on(async {
+        let known: Vec<&str> =
+            workspace.pipeline.nodes.iter().map(|node| node.name.as_str()).chain([INSTANCES, REJECTS]).collect();
+        let names: HashSet<String> = query_inputs(sql, &known).map_err(Error::new)?.into_iter().collect();
+        let mut started = false;
+        match answer(&workspace, sql, &names, false, output, &mut started).await {
+            Err(error) if error.is_out_of_memory() && !started => {
+                answer(&workspace, sql, &names, true, output, &mut started).await
+            }
+            answered => answered,
+        }
+    })
+}
+
+async fn answer(
+    workspace: &Workspace,
+    sql: &str,
+    names: &HashSet<String>,
+    frugal: bool,
+    output: &mut dyn QueryOutput,
+    started: &mut bool,
+) -> Result<()> {
+    let (mut tables, mut scans, mut size) = (Tables::default(), Vec::new(), 0);
+    for name in names {
+        match name.as_str() {
+            INSTANCES => {
+                let rows = all_instances(workspace)?;
+                tables.add(name, Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), &[]);
+            }
+            REJECTS => tables.add(name, Arc::new(all_rejects(workspace).await?), &[]),
+            _ => {
+                let input = Input::open(workspace, workspace.node(name)?).await?;
+                size += input.size(0);
+                match input {
+                    Input::Table(table) => tables.add(name, Arc::new(table.stored()?), &[]),
+                    Input::Files(files) => {
+                        let scan = Scan::new(Arc::clone(&files), 0, 1, None, Progress::unseen());
+                        tables.add(name, Arc::new(scan.clone()), files.node.hidden_columns());
+                        scans.push((name, scan));
+                    }
+                }
+            }
+        }
+    }
+    let logical = lower_query(sql, &workspace.scope(&tables)).map_err(Error::new)?;
+    let session = workspace.engine.session(Mode { frugal, ..Mode::for_size(size) });
+    let mut stream = execute_stream(session.create_physical_plan(&logical).await?, session.task_ctx())?;
+
+    // A query that fails at once shows nothing.
+    let mut next = stream.try_next().await?;
+    *started = true;
+    output.columns(&distinct(logical.schema().fields().iter().map(|field| field.name())));
+    while let Some(rows) = next {
+        let mut columns: Vec<_> =
+            rows.columns().iter().map(|column| Ok(values(column)?.into_iter())).collect::<Result<_>>()?;
+        for _ in 0..rows.num_rows() {
+            if output.row(&columns.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()).is_break() {
+                return Ok(());
+            }
+        }
+        next = stream.try_next().await?;
+    }
+    for (name, account) in scans.iter().filter_map(|(name, scan)| Some((name, scan.account()?))) {
+        let rejected = (account.rejected > 0)
+            .then(|| format!("`{name}` has {}, left out here", counted(account.rejected, "reject")));
+        account.notes.iter().chain(&rejected).for_each(|note| output.note(&workspace.scrub(note)));
+    }
+    Ok(())
+}
+
+/// Numbers a repeated name: `id`, `id_2`.
+fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let free = |name: &String| {
+        std::iter::once(name.clone())
+            .chain((2..).map(|number| format!("{name}_{number}")))
+            .find(|name| taken.insert(name.clone()))
+    };
+    names.filter_map(free).collect()
+}

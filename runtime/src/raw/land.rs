@@ -1,0 +1,188 @@
+//! Copies what is new in a source into the raw zone.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use elt_compiler::internal::{Load, Node, Stream};
+use object_store::ObjectStoreExt;
+use tokio::io::AsyncWriteExt;
+
+use super::log::{LandedFile, Log, Manifest};
+use crate::error::{Context, Error, Result};
+use crate::format::{Format, format};
+use crate::ledger::Ledger;
+use crate::read::{Progress, format_options};
+use crate::source::{self, SourceFile};
+use crate::store::{File, PART_SIZE};
+use crate::workspace::Workspace;
+
+/// One stream's source, beside what the stream has landed so far.
+pub(crate) struct Landing<'a> {
+    pub(crate) log: Log,
+    node: &'a Node,
+    /// It remembers the hashes of files that were touched and not changed.
+    ledger: Option<&'a Ledger>,
+    format: Arc<dyn Format>,
+    now: DateTime<Utc>,
+}
+
+impl<'a> Landing<'a> {
+    /// Also gives the source's files, grouped as the batches that they would be.
+    pub(crate) async fn open(
+        workspace: &Workspace,
+        node: &'a Node,
+        stream: &Stream,
+        ledger: Option<&'a Ledger>,
+    ) -> Result<(Self, Vec<Vec<SourceFile>>)> {
+        let log = Log::read(workspace, node, stream).await?;
+        let source = source::open(workspace, node, &stream.dataset)?;
+        let groups = match stream.load {
+            Load::Full => vec![source.list_some().await?],
+            Load::Files { .. } => source.list().await?.into_iter().map(|file| vec![file]).collect(),
+        };
+        let format = format(format_options(workspace, node, &stream.dataset)?, &node.columns);
+        let now = DateTime::from_timestamp_micros(workspace.now).unwrap_or_default();
+        Ok((Landing { log, node, ledger, format, now }, groups))
+    }
+
+    pub(crate) fn next_batch(&self) -> u64 {
+        self.log.next_batch()
+    }
+
+    /// Whether raw lacks these files' content.
+    pub(crate) async fn is_new(&self, files: &[SourceFile]) -> Result<bool> {
+        let Some(landed) = files.first().and_then(|file| self.log.predecessor(&file.name)) else { return Ok(true) };
+        if !landed.files.iter().map(|file| file.size).eq(files.iter().map(|file| file.size)) {
+            return Ok(true);
+        }
+        for (file, landed) in files.iter().zip(&landed.files) {
+            let untouched = file.name == landed.name && file.version == landed.version;
+            if !untouched && self.hash(file).await? != landed.blake3 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn hash(&self, file: &SourceFile) -> Result<String> {
+        if let Some(known) = self.ledger.and_then(|ledger| ledger.known_hash(&self.node.name, file)) {
+            return Ok(known);
+        }
+        let (_, bytes) = file.file.open().await?;
+        let hash = tokio::task::spawn_blocking(move || {
+            blake3::Hasher::new().update_reader(bytes).map(|hasher| hasher.finalize())
+        });
+        let hash = hash.await?.context(format_args!("cannot read {}", file.file))?.to_string();
+        self.ledger.inspect(|ledger| ledger.remember_hash(&self.node.name, file, &hash));
+        Ok(hash)
+    }
+
+    /// Notes in this copy of the log what landing the files would do.
+    pub(crate) fn pretend(&mut self, files: &[SourceFile]) {
+        let unread = |file: &SourceFile| LandedFile {
+            name: file.name.clone(),
+            path: String::new(),
+            size: file.size,
+            blake3: String::new(),
+            version: String::new(),
+        };
+        self.log.push(self.log.draft(files.iter().map(unread).collect(), self.now));
+    }
+
+    /// Lands the files as the next batch. `None` if another run was first.
+    pub(crate) async fn land(&mut self, files: &[SourceFile], progress: &Progress) -> Result<Option<Manifest>> {
+        let mut landed = Vec::new();
+        for file in files {
+            match self.copy(file, progress).await {
+                Ok(copy) => landed.push(copy),
+                Err(error) => return self.discard(&landed).await.and(Err(error)),
+            }
+        }
+        // The listing may be older than another run's batch.
+        let hashes = |files: &[LandedFile]| files.iter().map(|file| file.blake3.clone()).collect::<Vec<_>>();
+        let earlier = files.first().and_then(|file| self.log.predecessor(&file.name));
+        let is_there = earlier.is_some_and(|earlier| hashes(&earlier.files) == hashes(&landed));
+        let manifest = self.log.draft(landed, self.now);
+        if !is_there && self.log.commit(&manifest).await? {
+            return Ok(Some(manifest));
+        }
+        self.discard(&manifest.files).await.map(|()| None)
+    }
+
+    async fn discard(&self, files: &[LandedFile]) -> Result<()> {
+        for file in files {
+            self.log.folder.file(&file.path)?.discard().await;
+        }
+        Ok(())
+    }
+
+    async fn copy(&self, source: &SourceFile, progress: &Progress) -> Result<LandedFile> {
+        let path =
+            format!("{}/{}-{}", self.now.format("%Y/%m/%d"), uuid::Uuid::now_v7().simple(), safe_name(&source.name));
+        let target = self.log.folder.file(&path)?;
+        let (before, bytes) = source.file.open().await?;
+        let (from, to, progress) = (source.file.clone(), target.clone(), progress.clone());
+        let (size, blake3) =
+            tokio::task::spawn_blocking(move || copy_and_hash(bytes, before.size, &from, &to, &progress)).await??;
+        let after = source.file.store.head(&source.file.path).await.ok();
+        let version = source::version(&before);
+        if size != before.size || after.is_some_and(|after| source::version(&after) != version) {
+            target.discard().await;
+            return Err(Error::new(format!(
+                "{} changed while it was being read; run again once it is complete",
+                source.file
+            )));
+        }
+        Ok(LandedFile { name: source.name.clone(), path, size, blake3, version })
+    }
+
+    /// The undeclared fields of the newest batch. `None` if there is none that can be read.
+    pub(crate) async fn undeclared_fields(&self) -> Option<Vec<String>> {
+        let mut fields = Vec::new();
+        for landed in &self.log.last()?.files {
+            let (_, bytes) = self.log.folder.file(&landed.path).ok()?.open().await.ok()?;
+            let (format, name) = (Arc::clone(&self.format), landed.name.clone());
+            let opened = tokio::task::spawn_blocking(move || format.open(&name, bytes)).await.ok()?.ok()??;
+            fields.extend(opened.undeclared);
+        }
+        fields.sort();
+        fields.dedup();
+        Some(fields)
+    }
+
+    pub(crate) async fn finish(&self) -> Result<()> {
+        self.log.summarise().await
+    }
+}
+
+fn copy_and_hash(
+    mut bytes: impl Read,
+    expected_size: u64,
+    from: &File,
+    to: &File,
+    progress: &Progress,
+) -> Result<(u64, String)> {
+    let runtime = tokio::runtime::Handle::current();
+    let (mut writer, mut hasher) = (to.writer(), blake3::Hasher::new());
+    loop {
+        let mut part = Vec::with_capacity(expected_size.min(PART_SIZE as u64) as usize);
+        let length =
+            (&mut bytes).take(PART_SIZE as u64).read_to_end(&mut part).context(format_args!("cannot read {from}"))?;
+        hasher.update(&part);
+        runtime.block_on(writer.put(part.into())).context(format_args!("cannot write {to}"))?;
+        progress.advance(length as u64);
+        if length < PART_SIZE {
+            runtime.block_on(writer.shutdown()).context(format_args!("cannot write {to}"))?;
+            return Ok((hasher.count(), hasher.finalize().to_string()));
+        }
+    }
+}
+
+/// The end of a file's name, in characters that every store and disk takes.
+fn safe_name(name: &str) -> String {
+    let name = name.rsplit('/').next().unwrap_or(name);
+    let safe =
+        name.replace(|character: char| !character.is_ascii_alphanumeric() && !matches!(character, '.' | '-'), "_");
+    safe[safe.len().saturating_sub(100)..].to_owned()
+}

@@ -1,0 +1,142 @@
+//! Counts each batch's rows and rejects, keeps the rejects, and judges the limit.
+
+use std::sync::{Arc, OnceLock};
+
+use elt_compiler::internal::Rejects;
+
+use super::rejects::RejectWriter;
+use super::{FileInput, RejectStore};
+use crate::error::{Error, Result, counted};
+use crate::format::Chunk;
+
+/// A batch that is over its limit is read on for this many more rejects, so that one run shows them all.
+const REJECTS_PAST_LIMIT: u64 = 10_000;
+const EXAMPLES: usize = 5;
+
+/// What one reading of an input came to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Account {
+    /// Good and bad.
+    pub(crate) rows: u64,
+    pub(crate) rejected: u64,
+    pub(crate) notes: Vec<String>,
+    pub(super) failure: Option<Error>,
+}
+
+pub(super) struct Accountant {
+    input: Arc<FileInput>,
+    writer: Option<RejectWriter>,
+    account: Account,
+    published: Arc<OnceLock<Account>>,
+    batch: BatchCount,
+}
+
+#[derive(Default)]
+struct BatchCount {
+    rows: u64,
+    rejected: u64,
+    examples: Vec<String>,
+}
+
+impl Accountant {
+    pub(super) fn new(
+        input: Arc<FileInput>,
+        store: Option<RejectStore>,
+        published: Arc<OnceLock<Account>>,
+    ) -> Accountant {
+        Accountant {
+            input,
+            writer: store.map(RejectWriter::new),
+            account: Account::default(),
+            published,
+            batch: BatchCount::default(),
+        }
+    }
+
+    pub(super) fn note(&mut self, note: String) {
+        self.account.notes.push(note);
+    }
+
+    pub(super) async fn count(&mut self, batch: usize, file: usize, chunk: &Chunk) -> Result<()> {
+        let name = &self.input.batches[batch].files[file].0;
+        if let Some(writer) = &mut self.writer {
+            writer.write(&self.input.node.name, name, &chunk.rejects).await?;
+        }
+        for reject in chunk.rejects.iter().take(EXAMPLES - self.batch.examples.len()) {
+            let column = reject.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
+            self.batch.examples.push(format!("{name}, line {}{column}: {}", reject.line, reject.reason));
+        }
+        let (rows_before, rejected_before) = (self.batch.rows, self.batch.rejected);
+        let (rejected, rows) = (chunk.rejects.len() as u64, (chunk.rows.num_rows() + chunk.rejects.len()) as u64);
+        self.batch.rows += rows;
+        self.batch.rejected += rejected;
+        self.account.rows += rows;
+        self.account.rejected += rejected;
+        match self.input.dataset.rejects {
+            Rejects::Count { limit } if self.batch.rejected > limit.saturating_add(REJECTS_PAST_LIMIT) => {
+                Err(self.over_limit(batch, self.batch.rejected, self.batch.rows, "the first "))
+            }
+            Rejects::Share { sample: Some(sample @ 1..), .. } => {
+                let mut marks = (rows_before / sample + 1..=self.batch.rows / sample).map(|count| count * sample);
+                marks.try_for_each(|mark| {
+                    let so_far = rejected_before
+                        + chunk.rejects.partition_point(|reject| rows_before + (reject.position as u64) < mark) as u64;
+                    if self.is_over(so_far, mark) {
+                        Err(self.over_limit(batch, so_far, mark, "the first "))
+                    } else {
+                        Ok(())
+                    }
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn end_batch(&mut self, batch: usize) -> Result<()> {
+        if self.is_over(self.batch.rejected, self.batch.rows) {
+            return Err(self.over_limit(batch, self.batch.rejected, self.batch.rows, ""));
+        }
+        self.batch = BatchCount::default();
+        Ok(())
+    }
+
+    /// Publishes the account and the rejects, unless another reading has.
+    pub(super) async fn close(&mut self, failure: Option<&Error>) -> Result<()> {
+        if self.published.get().is_some() {
+            return Ok(());
+        }
+        if let Some(writer) = self.writer.take() {
+            writer.close().await?;
+        }
+        let _ = self.published.set(Account { failure: failure.cloned(), ..std::mem::take(&mut self.account) });
+        Ok(())
+    }
+
+    fn is_over(&self, rejected: u64, rows: u64) -> bool {
+        match self.input.dataset.rejects {
+            Rejects::Count { limit } => rejected > limit,
+            // In whole numbers, so that 7 in 100 is not over 7%.
+            Rejects::Share { percent, .. } => {
+                u128::from(rejected) * 100_000_000_000 > u128::from(rows) * (percent * 1e9).round() as u128
+            }
+        }
+    }
+
+    fn over_limit(&self, batch: usize, rejected: u64, rows: u64, first: &str) -> Error {
+        let name = &self.input.node.name;
+        let limit = match self.input.dataset.rejects {
+            Rejects::Count { limit } => limit.to_string(),
+            Rejects::Share { percent, .. } => format!("{percent}%"),
+        };
+        let place = self.input.batches[batch]
+            .number
+            .map_or_else(|| format!("`{name}`"), |number| format!("batch {number} of `{name}`"));
+        let kept = if self.writer.is_some() { " (`elt.rejects` has them all)" } else { "" };
+        Error::new(format!(
+            "{place} has {} in {first}{}, and its limit is {limit}{kept}:\n  {}\nmend the file or the declaration, or allow more with `rejects {{ limit = … }}` in `{name}`",
+            counted(rejected, "reject"),
+            counted(rows, "row"),
+            self.batch.examples.join("\n  "),
+        ))
+    }
+}

@@ -1,0 +1,188 @@
+//! A node's rows, as they are now, for a rule or a query to read.
+
+mod account;
+mod rejects;
+mod scan;
+
+use std::sync::Arc;
+
+use elt_compiler::internal::{Column, Dataset, FormatOptions, Load, Node, NodeKind, arrow_schema, fingerprint};
+pub(crate) use rejects::{RejectStore, all_rejects};
+pub(crate) use scan::Scan;
+
+use crate::error::{Error, Result};
+use crate::format::{Format, format};
+use crate::raw::{Log, Manifest};
+use crate::source;
+use crate::store::File;
+use crate::table::{ParquetFiles, Position, Snapshot, Table};
+use crate::workspace::Workspace;
+
+/// Takes the number of bytes that have just been read.
+#[derive(Clone)]
+pub(crate) struct Progress(pub(crate) Arc<dyn Fn(u64) + Send + Sync>);
+
+impl Progress {
+    pub(crate) fn unseen() -> Progress {
+        Progress(Arc::new(|_| {}))
+    }
+
+    pub(crate) fn advance(&self, bytes: u64) {
+        (self.0)(bytes);
+    }
+}
+
+pub(crate) enum Input {
+    Files(Arc<FileInput>),
+    Table(Box<TableInput>),
+}
+
+/// A stream's batches, or an external's files as one batch.
+#[derive(Debug)]
+pub(crate) struct FileInput {
+    pub(crate) node: Node,
+    dataset: Dataset,
+    format: Arc<dyn Format>,
+    /// A hash of all that decides how bytes become rows.
+    settings: String,
+    pub(crate) batches: Vec<Batch>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Batch {
+    /// An external's has none.
+    pub(crate) number: Option<u64>,
+    loaded_at: i64,
+    /// Each file's name in its source, and where its bytes are.
+    files: Vec<(String, File)>,
+    pub(crate) size: u64,
+    /// A hash that differs whenever the rows may.
+    identity: String,
+}
+
+pub(crate) struct TableInput {
+    table: Table,
+    pub(crate) snapshot: Snapshot,
+}
+
+impl Input {
+    pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Input> {
+        match &node.kind {
+            NodeKind::Stream(stream) => Input::from_log(workspace, node, &Log::read(workspace, node, stream).await?),
+            NodeKind::External(dataset) => {
+                let files = source::open(workspace, node, dataset)?.list_some().await?;
+                let identity =
+                    fingerprint(&files.iter().map(|file| (&file.name, file.size, &file.version)).collect::<Vec<_>>());
+                let size = files.iter().map(|file| file.size).sum();
+                let files = files.into_iter().map(|file| (file.name, file.file)).collect();
+                Input::files(
+                    workspace,
+                    node,
+                    dataset,
+                    vec![Batch { number: None, loaded_at: 0, files, size, identity }],
+                )
+            }
+            NodeKind::L1(_) | NodeKind::L2(_) => {
+                let mut table = Table::open(workspace, node).await?;
+                let snapshot = table.current.take().ok_or_else(|| not_there(node, "has not been built"))?;
+                Ok(Input::Table(Box::new(TableInput { table, snapshot })))
+            }
+        }
+    }
+
+    pub(crate) fn from_log(workspace: &Workspace, node: &Node, log: &Log) -> Result<Input> {
+        let NodeKind::Stream(stream) = &node.kind else {
+            return Err(Error::new(format!("`{}` is not a stream", node.name)));
+        };
+        let batch = |manifest: &Manifest| {
+            let files = manifest.files.iter().map(|file| Ok((file.name.clone(), log.folder.file(&file.path)?)));
+            let contents: Vec<_> = manifest.files.iter().map(|file| (&file.name, &file.blake3)).collect();
+            let loaded_at = manifest.loaded_at.timestamp_micros();
+            Ok(Batch {
+                number: Some(manifest.batch),
+                loaded_at,
+                files: files.collect::<Result<_>>()?,
+                size: manifest.files.iter().map(|file| file.size).sum(),
+                identity: fingerprint(&(manifest.batch, loaded_at, contents)),
+            })
+        };
+        let batches: Vec<Batch> = log.active().into_iter().map(batch).collect::<Result<_>>()?;
+        if batches.is_empty() && stream.load == Load::Full {
+            return Err(not_there(node, "has landed nothing"));
+        }
+        Input::files(workspace, node, &stream.dataset, batches)
+    }
+
+    fn files(workspace: &Workspace, node: &Node, dataset: &Dataset, batches: Vec<Batch>) -> Result<Input> {
+        let options = format_options(workspace, node, dataset)?;
+        let columns: Vec<_> = node.columns.iter().map(|column| Column { doc: None, ..column.clone() }).collect();
+        let settings = fingerprint(&(&options, columns, dataset.extra_columns, dataset.rejects));
+        let format = format(options, &node.columns);
+        Ok(Input::Files(Arc::new(FileInput {
+            node: node.clone(),
+            dataset: dataset.clone(),
+            format,
+            settings,
+            batches,
+        })))
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        match self {
+            Input::Table(input) => input.snapshot.position(),
+            Input::Files(input) => {
+                let (digest, settings) = (input.digest(input.batches.len()), input.settings.clone());
+                match input.node.kind {
+                    NodeKind::Stream(_) => Position::Stream { batches: input.batches.len(), digest, settings },
+                    _ => Position::External { digest, settings },
+                }
+            }
+        }
+    }
+
+    /// Its bytes, less those of the first `skipped` batches.
+    pub(crate) fn size(&self, skipped: usize) -> u64 {
+        match self {
+            Input::Files(input) => input.batches.iter().skip(skipped).map(|batch| batch.size).sum(),
+            Input::Table(input) => input.snapshot.files.iter().map(|file| file.size).sum(),
+        }
+    }
+}
+
+impl FileInput {
+    /// A hash of the first `count` batches in their order.
+    pub(crate) fn digest(&self, count: usize) -> String {
+        fingerprint(&self.batches.iter().take(count).map(|batch| &batch.identity).collect::<Vec<_>>())
+    }
+}
+
+impl TableInput {
+    /// The table as it is stored.
+    pub(crate) fn stored(&self) -> Result<ParquetFiles> {
+        ParquetFiles::new(arrow_schema(&self.snapshot.columns, &[]), &self.table.folder, &self.snapshot.files)
+    }
+
+    /// The table with the columns that its readers were compiled against.
+    pub(crate) fn as_planned(&self, node: &Node) -> Result<ParquetFiles> {
+        let is_stored = |planned: &Column| {
+            let fits = |stored: &Column| {
+                stored.data_type.to_arrow() == planned.data_type.to_arrow() && (planned.nullable || !stored.nullable)
+            };
+            self.snapshot.columns.iter().any(|stored| stored.name == planned.name && fits(stored))
+        };
+        match node.columns.iter().find(|column| !is_stored(column)) {
+            Some(column) => Err(not_there(node, &format!("has not been rebuilt with its column `{}`", column.name))),
+            None => Ok(ParquetFiles { schema: arrow_schema(&node.columns, &[]), ..self.stored()? }),
+        }
+    }
+}
+
+pub(crate) fn format_options(workspace: &Workspace, node: &Node, dataset: &Dataset) -> Result<FormatOptions> {
+    let options = workspace.with_bindings(|bindings| dataset.format.resolve(bindings));
+    options.map_err(|cause| Error::new(format!("in the format of `{}`, {cause}", node.name)))
+}
+
+fn not_there(node: &Node, state: &str) -> Error {
+    let first = if node.schedule.enabled { "" } else { "remove its `enabled = false` and " };
+    Error::new(format!("`{0}` {state} yet; {first}run it with `elt run -s +{0}`", node.name))
+}

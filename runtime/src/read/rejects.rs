@@ -1,0 +1,98 @@
+//! Rejects in the lake: Parquet files in `_elt/rejects` under the zone of the rule that read them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
+use datafusion::datasource::listing::PartitionedFile;
+use elt_compiler::internal::{Column, Node, Tier, Type, arrow_schema};
+
+use crate::error::Result;
+use crate::format::Reject;
+use crate::store::Folder;
+use crate::table::{ParquetFiles, ParquetWriter};
+use crate::workspace::Workspace;
+
+const FOLDER: &str = "_elt/rejects";
+
+fn schema() -> SchemaRef {
+    let text = |name, nullable| Column::new(name, Type::String(None), nullable);
+    let number = |name, nullable| Column::new(name, Type::Int64, nullable);
+    let columns = [
+        number("instance_id", false),
+        text("node", false),
+        text("file", true),
+        number("line", true),
+        text("column_name", true),
+        text("reason", false),
+        text("record", true),
+    ];
+    arrow_schema(&columns, &[])
+}
+
+/// Where one attempt at a rule keeps its rejects.
+#[derive(Clone)]
+pub(crate) struct RejectStore {
+    workspace: Arc<Workspace>,
+    folder: Folder,
+    instance: i64,
+}
+
+impl RejectStore {
+    pub(crate) fn new(workspace: &Arc<Workspace>, rule: &Node, instance: i64) -> Result<RejectStore> {
+        Ok(RejectStore {
+            workspace: Arc::clone(workspace),
+            folder: workspace.zone(rule.name_parts().0)?.folder(FOLDER)?,
+            instance,
+        })
+    }
+}
+
+pub(super) struct RejectWriter {
+    store: RejectStore,
+    file: Option<ParquetWriter>,
+}
+
+impl RejectWriter {
+    pub(super) fn new(store: RejectStore) -> RejectWriter {
+        RejectWriter { store, file: None }
+    }
+
+    pub(super) async fn write(&mut self, node: &str, file: &str, rejects: &[Reject]) -> Result<()> {
+        if rejects.is_empty() {
+            return Ok(());
+        }
+        let file = self.store.workspace.scrub(file);
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(Int64Array::from_value(self.store.instance, rejects.len())),
+            Arc::new(StringArray::new_repeated(node, rejects.len())),
+            Arc::new(StringArray::new_repeated(file, rejects.len())),
+            Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.line.cast_signed()))),
+            Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.column.as_deref()))),
+            Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
+            Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.record))),
+        ];
+        let writer = self.file.take().map_or_else(|| ParquetWriter::new(&self.store.folder, &schema()), Ok)?;
+        self.file.insert(writer).write(&RecordBatch::try_new(schema(), columns)?).await
+    }
+
+    pub(super) async fn close(self) -> Result<()> {
+        match self.file {
+            Some(file) => file.close().await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The table `elt.rejects`.
+pub(crate) async fn all_rejects(workspace: &Workspace) -> Result<ParquetFiles> {
+    // Zones may share a folder.
+    let mut files = BTreeMap::new();
+    for (name, _) in workspace.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw) {
+        let listed = workspace.zone(name)?.folder(FOLDER)?.files().await?;
+        let listed = listed.into_iter().filter(|meta| meta.location.extension() == Some("parquet"));
+        files.extend(listed.map(|meta| (meta.location.clone(), PartitionedFile::new_from_meta(meta))));
+    }
+    Ok(ParquetFiles { schema: schema(), rows: files.len() as u64, files: files.into_values().collect() })
+}

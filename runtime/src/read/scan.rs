@@ -1,0 +1,261 @@
+//! A stream's or an external's files as a table that is read while it streams.
+
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::datasource::TableType;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use elt_compiler::internal::{ExtraColumns, Load, NodeKind, arrow_schema};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Mutex, mpsc};
+
+use super::account::{Account, Accountant};
+use super::{FileInput, Progress, RejectStore};
+use crate::engine::cores;
+use crate::error::{Error, Result};
+use crate::format::{Chunk, Piece};
+
+type Rows = BoxStream<'static, Result<RecordBatch>>;
+
+#[derive(Clone)]
+pub(crate) struct Scan {
+    input: Arc<FileInput>,
+    /// The batches before this one are left out.
+    first_batch: usize,
+    /// More than one only for a plan that reads each partition exactly once.
+    partitions: usize,
+    rejects: Option<RejectStore>,
+    progress: Progress,
+    /// A query may read a table twice, or only in part. The first reading keeps the account.
+    claimed: Arc<AtomicBool>,
+    account: Arc<OnceLock<Account>>,
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "Scan({})", self.input.node.name)
+    }
+}
+
+/// What reading comes to, in file order. `T` is a piece of a file, before or after it is typed.
+enum Step<T> {
+    Piece { batch: usize, file: usize, piece: T },
+    Note(String),
+    EndOfBatch(usize),
+}
+
+impl Scan {
+    pub(crate) fn new(
+        input: Arc<FileInput>,
+        first_batch: usize,
+        partitions: usize,
+        rejects: Option<RejectStore>,
+        progress: Progress,
+    ) -> Scan {
+        Scan { input, first_batch, partitions, rejects, progress, claimed: Arc::default(), account: Arc::default() }
+    }
+
+    /// What was read, if the reading came to an end, good or bad.
+    pub(crate) fn account(&self) -> Option<&Account> {
+        self.account.get()
+    }
+
+    /// Reads to the end if the plan did not, so that every row is counted and every limit judged.
+    pub(crate) async fn complete(&self) -> Result<()> {
+        if self.account().is_none() {
+            self.read(Vec::new(), true).try_for_each(|_| async { Ok(()) }).await?;
+        }
+        self.account().and_then(|account| account.failure.clone()).map_or(Ok(()), Err)
+    }
+
+    fn read(&self, projection: Vec<usize>, keeps_account: bool) -> Rows {
+        let (sender, mut receiver) = mpsc::channel(2);
+        let progress = if keeps_account { self.progress.clone() } else { Progress::unseen() };
+        let scan = Scan { progress, ..self.clone() };
+        let cutter = tokio::task::spawn_blocking(move || {
+            if let Err(error) = scan.cut(&sender) {
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+        // Were the cutter to die, its channel would look like the end of the data.
+        let ending = stream::once(cutter).filter_map(|ended| async { ended.err().map(|error| Err(error.into())) });
+        let (scan, projection) = (self.clone(), Arc::new(projection));
+        let typed = stream::poll_fn(move |context| receiver.poll_recv(context)).chain(ending).map(move |step| {
+            let (scan, projection) = (scan.clone(), Arc::clone(&projection));
+            let task = tokio::spawn(async move { scan.type_step(step?, &projection) });
+            async { task.await? }
+        });
+        let accountant = keeps_account
+            .then(|| Accountant::new(Arc::clone(&self.input), self.rejects.clone(), Arc::clone(&self.account)));
+        let steps = typed.buffered(cores() + 1).boxed();
+        stream::try_unfold((steps, accountant), |(mut steps, mut accountant)| async move {
+            let outcome = next_rows(&mut steps, accountant.as_mut()).await;
+            if let (Ok(None) | Err(_), Some(accountant)) = (&outcome, accountant.as_mut()) {
+                accountant.close(outcome.as_ref().err()).await?;
+            }
+            Ok(outcome?.map(|rows| (rows, (steps, accountant))))
+        })
+        .boxed()
+    }
+
+    /// The sequential part: opens each file in turn and cuts it into pieces. It stops when nobody listens.
+    fn cut(&self, sender: &mpsc::Sender<Result<Step<Piece>>>) -> Result<()> {
+        let input = &self.input;
+        let send = |step| sender.blocking_send(Ok(step)).map_err(|_| Error::new("the reading was given up"));
+        for (batch, files) in input.batches.iter().map(|batch| &batch.files).enumerate().skip(self.first_batch) {
+            for (file, (name, stored)) in files.iter().enumerate() {
+                let (_, bytes) = tokio::runtime::Handle::current().block_on(stored.open())?;
+                let opened = input.format.open(name, Box::new(Watched(bytes, self.progress.clone())));
+                let Some(opened) = opened.map_err(|error| error.in_file(name))? else {
+                    // One empty file among a feed's is a quiet day. An empty extract is a failed export.
+                    if !matches!(&input.node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
+                        && files.len() == 1
+                    {
+                        return Err(Error::new(format!("{name}: the file is empty; replace it with a whole one")));
+                    }
+                    send(Step::Note(format!("{name}: the file is empty")))?;
+                    continue;
+                };
+                if input.dataset.extra_columns == ExtraColumns::Fail && !opened.undeclared.is_empty() {
+                    return Err(Error::new(format!(
+                        "{name}: `{}` does not declare `{}`, and has `extra_columns = fail`; declare each, or remove that setting",
+                        input.node.name,
+                        opened.undeclared.join("`, `")
+                    )));
+                }
+                opened.note.map_or(Ok(()), |note| send(Step::Note(format!("{name}: {note}"))))?;
+                for piece in opened.pieces {
+                    send(Step::Piece { batch, file, piece: piece.map_err(|error| error.in_file(name))? })?;
+                }
+            }
+            send(Step::EndOfBatch(batch))?;
+        }
+        Ok(())
+    }
+
+    /// Every declared column is typed, whichever are wanted, so that each reader sees the same rows.
+    fn type_step(&self, step: Step<Piece>, projection: &[usize]) -> Result<Step<Chunk>> {
+        let (batch, file, piece) = match step {
+            Step::Piece { batch, file, piece } => (batch, file, piece),
+            Step::Note(note) => return Ok(Step::Note(note)),
+            Step::EndOfBatch(batch) => return Ok(Step::EndOfBatch(batch)),
+        };
+        let source = &self.input.batches[batch];
+        let name = &source.files[file].0;
+        let Chunk { rows, rejects } = piece().map_err(|error| error.in_file(name))?;
+        // In the order of `STREAM_COLUMNS`.
+        let hidden = [
+            ScalarValue::from(name.as_str()),
+            ScalarValue::Int64(source.number.map(u64::cast_signed)),
+            ScalarValue::TimestampMicrosecond(Some(source.loaded_at), Some("UTC".into())),
+        ];
+        let column = |&index: &usize| match index.checked_sub(rows.num_columns()) {
+            Some(index) => hidden[index].to_array_of_size(rows.num_rows()),
+            None => Ok(Arc::clone(rows.column(index))),
+        };
+        let columns = projection.iter().map(column).collect::<Result<Vec<ArrayRef>, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        let rows = RecordBatch::try_new_with_options(Arc::new(self.schema().project(projection)?), columns, &options)?;
+        Ok(Step::Piece { batch, file, piece: Chunk { rows, rejects } })
+    }
+}
+
+async fn next_rows(
+    steps: &mut BoxStream<'static, Result<Step<Chunk>>>,
+    mut accountant: Option<&mut Accountant>,
+) -> Result<Option<RecordBatch>> {
+    while let Some(step) = steps.try_next().await? {
+        match (step, accountant.as_mut()) {
+            (Step::Piece { batch, file, piece }, accountant) => {
+                if let Some(accountant) = accountant {
+                    accountant.count(batch, file, &piece).await?;
+                }
+                return Ok(Some(piece.rows));
+            }
+            (Step::Note(note), Some(accountant)) => accountant.note(note),
+            (Step::EndOfBatch(batch), Some(accountant)) => accountant.end_batch(batch)?,
+            (_, None) => {}
+        }
+    }
+    Ok(None)
+}
+
+#[async_trait]
+impl TableProvider for Scan {
+    fn schema(&self) -> SchemaRef {
+        arrow_schema(&self.input.node.columns, self.input.node.hidden_columns())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
+        let schema = Arc::new(self.schema().project(&projection)?);
+        let part: Arc<dyn PartitionStream> =
+            Arc::new(Part { scan: self.clone(), projection, schema: Arc::clone(&schema), shared: OnceLock::new() });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![part; self.partitions], None, [], false, None)?))
+    }
+}
+
+/// All partitions draw from one reading, each as fast as it can, so none waits and none piles up.
+struct Part {
+    scan: Scan,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+    shared: OnceLock<Arc<Mutex<Rows>>>,
+}
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.scan.fmt(formatter)
+    }
+}
+
+impl PartitionStream for Part {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let start = || self.scan.read(self.projection.clone(), !self.scan.claimed.swap(true, Ordering::Relaxed));
+        let rows = match self.scan.partitions {
+            1 => start(),
+            _ => {
+                let shared = Arc::clone(self.shared.get_or_init(|| Arc::new(Mutex::new(start().fuse().boxed()))));
+                let draw = |shared: Arc<Mutex<Rows>>| async move {
+                    let rows = shared.lock().await.next().await;
+                    rows.map(|rows| (rows, shared))
+                };
+                stream::unfold(shared, draw).boxed()
+            }
+        };
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), rows.map_err(Into::into)))
+    }
+}
+
+struct Watched<R>(R, Progress);
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read(buffer).inspect(|&length| self.1.advance(length as u64))
+    }
+}

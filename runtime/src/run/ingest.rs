@@ -1,0 +1,91 @@
+//! A stream's turn: land each batch that raw lacks.
+
+use std::sync::Arc;
+
+use elt_compiler::internal::Stream;
+
+use super::job::Job;
+use super::{Action, Forecast, State};
+use crate::error::{Result, counted};
+use crate::raw::Landing;
+use crate::read::Progress;
+use crate::source::SourceFile;
+
+impl Job {
+    pub(super) async fn ingest(&mut self, stream: &Stream) -> Result<()> {
+        let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
+        let (mut landing, groups) = Landing::open(&run.workspace, &node, stream, run.ledger.as_ref()).await?;
+        let nothing = if groups.is_empty() { "no file matches its `path`" } else { "its source has nothing new" };
+        let mut pending = Vec::new();
+        for files in groups {
+            if landing.is_new(&files).await? {
+                pending.push(files);
+            }
+        }
+        self.conclude(State::Fresh, Action::Skip, nothing.to_owned());
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let reason = format!("its source has {}", counted(pending.iter().flatten().count(), "new or changed file"));
+        let bytes = pending.iter().flatten().map(|file| file.size).sum();
+        if self.is_dry() {
+            pending.iter().for_each(|files| landing.pretend(files));
+            (self.report.batches, self.report.bytes) = (pending.len() as u64, bytes);
+            self.forecast(Forecast::Stream(landing.log));
+            self.conclude(State::Stale, Action::Land, reason);
+            return Ok(());
+        }
+
+        self.report.action = Action::Land;
+        let progress = self.announce(bytes);
+        let mut known_fields = landing.undeclared_fields().await;
+        for files in &pending {
+            self.land(&mut landing, files, &progress).await?;
+            let Some(fields) = landing.undeclared_fields().await else { continue };
+            let new: Vec<&str> = fields
+                .iter()
+                .filter(|field| known_fields.as_ref().is_some_and(|known| !known.contains(field)))
+                .map(String::as_str)
+                .collect();
+            if let (false, Some(file)) = (new.is_empty(), files.first()) {
+                self.report.notes.push(format!(
+                    "{}: new and not declared, so kept in raw only: `{}`",
+                    file.name,
+                    new.join("`, `")
+                ));
+            }
+            known_fields = Some(fields);
+        }
+        self.report.notes.extend(landing.finish().await.err().map(|error| error.to_string()));
+        match self.report.batches {
+            0 => self.conclude(State::Fresh, Action::Skip, "another run landed its files".to_owned()),
+            _ => self.conclude(State::Succeeded, Action::Land, reason),
+        }
+        Ok(())
+    }
+
+    /// Each lost race means that another run landed a batch, so this ends.
+    async fn land(&mut self, landing: &mut Landing<'_>, files: &[SourceFile], progress: &Progress) -> Result<()> {
+        let mut attempt = 0;
+        while landing.is_new(files).await? {
+            attempt += 1;
+            self.begin(attempt)?;
+            self.entry.inputs = serde_json::to_string(&files.iter().map(|file| &file.name).collect::<Vec<_>>()).ok();
+            let number = landing.next_batch();
+            let Some(manifest) = landing.land(files, progress).await? else {
+                self.give_way();
+                if landing.next_batch() == number {
+                    break;
+                }
+                continue;
+            };
+            self.report.batches += 1;
+            self.report.bytes += manifest.files.iter().map(|file| file.size).sum::<u64>();
+            self.entry.batch = Some(manifest.batch);
+            self.entry.output = Some(landing.log.folder.to_string());
+            self.end("succeeded");
+            break;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Brings the selected nodes up to date, each as soon as its inputs are.
+
+mod decide;
+mod ingest;
+mod job;
+mod key;
+mod report;
+mod rule;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use elt_compiler::Plan;
+use elt_compiler::internal::{Node, NodeKind, fingerprint};
+use job::Job;
+pub use report::{Action, Counts, Event, NodeReport, Report, State};
+use tokio::task::JoinSet;
+
+use crate::engine::cores;
+use crate::error::{Error, Result};
+use crate::ledger::{Ledger, RunIdentity};
+use crate::raw::Log;
+use crate::workspace::{Environment, Workspace};
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// As `Plan::select` takes them. With none, every node that is not manual is selected.
+    pub selectors: Vec<String>,
+    /// Say what would be done, and write nothing.
+    pub dry_run: bool,
+    /// Rebuild the selected tables even if they are up to date.
+    pub rebuild: bool,
+    /// For the ledger.
+    pub git_commit: Option<String>,
+}
+
+/// What the nodes of one run share.
+struct Run {
+    workspace: Arc<Workspace>,
+    /// A dry run has none.
+    ledger: Option<Ledger>,
+    rebuild: bool,
+    observe: Box<dyn Fn(Event) + Send + Sync>,
+    forecasts: Mutex<HashMap<String, Forecast>>,
+}
+
+/// In a dry run, how a node would change.
+#[derive(Clone)]
+enum Forecast {
+    Stream(Log),
+    Table,
+}
+
+/// Runs a plan. A node's failure is in the report; an `Err` means that the run could not start.
+/// It blocks, so an async caller needs a thread for it.
+pub fn run(
+    plan: &Plan,
+    environment: &Environment,
+    options: &RunOptions,
+    observe: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Report> {
+    let selections = options.selectors.iter().map(|selector| plan.select(selector).map_err(Error::usage));
+    let selected: BTreeSet<&str> = selections.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let pipeline = plan.pipeline();
+    if let Some((name, _)) = pipeline.params.iter().find(|(_, param)| param.value.is_none()) {
+        let variable = name.to_uppercase();
+        return Err(Error::usage(format!(
+            "the param `{name}` has no value; pass `--param {name}=VALUE` or set ELT_PARAM_{variable}"
+        )));
+    }
+    let is_selected = |node: &&Node| selected.is_empty() || selected.contains(node.name.as_str());
+    let nodes: Vec<&Node> =
+        pipeline.nodes.iter().filter(|node| !matches!(node.kind, NodeKind::External(_))).filter(is_selected).collect();
+
+    let workspace = Workspace::new(plan, environment)?;
+    workspace.block_on(async {
+        let run_id = uuid::Uuid::now_v7().to_string();
+        let identity = RunIdentity {
+            run_id: run_id.clone(),
+            user_name: ["USER", "USERNAME", "LOGNAME"]
+                .iter()
+                .find_map(|name| environment.variables.get(*name).cloned()),
+            git_commit: options.git_commit.clone(),
+            plan_hash: fingerprint(pipeline),
+        };
+        let ledger = (!options.dry_run).then(|| Ledger::open(&workspace, identity)).transpose()?;
+        let run = Run {
+            workspace: Arc::clone(&workspace),
+            ledger,
+            rebuild: options.rebuild,
+            observe: Box::new(observe),
+            forecasts: Mutex::default(),
+        };
+        Ok(Report { run_id, nodes: schedule(Arc::new(run), &nodes, !selected.is_empty()).await })
+    })
+}
+
+async fn schedule(run: Arc<Run>, nodes: &[&Node], by_name: bool) -> Vec<NodeReport> {
+    let indices: HashMap<&str, usize> =
+        nodes.iter().enumerate().map(|(index, node)| (node.name.as_str(), index)).collect();
+    let inputs = |index: usize| nodes[index].inputs().iter().filter_map(|input| indices.get(input.as_str()).copied());
+    let mut readers = vec![Vec::new(); nodes.len()];
+    (0..nodes.len()).for_each(|reader| inputs(reader).for_each(|input| readers[input].push(reader)));
+    let mut waiting_for: Vec<usize> = (0..nodes.len()).map(|index| inputs(index).count()).collect();
+    let mut ready: BTreeSet<usize> = (0..nodes.len()).filter(|&index| waiting_for[index] == 0).collect();
+
+    let mut reports: Vec<Option<NodeReport>> = vec![None; nodes.len()];
+    let (mut running, mut task_nodes) = (JoinSet::new(), HashMap::new());
+    loop {
+        // Each node uses all cores when it can, so more at once would only take more memory.
+        while running.len() < cores().clamp(4, 16)
+            && let Some(index) = ready.pop_first()
+        {
+            let node = nodes[index];
+            let held_back = held_back(node, by_name, inputs(index).filter_map(|input| reports[input].as_ref()));
+            let (run, node) = (Arc::clone(&run), node.clone());
+            let task = running.spawn(async move {
+                match held_back {
+                    Some(report) => report,
+                    None => Job::new(run, node).perform().await,
+                }
+            });
+            task_nodes.insert(task.id(), index);
+        }
+        let (index, report) = match running.join_next_with_id().await {
+            None => return reports.into_iter().flatten().collect(),
+            Some(Ok((task, report))) => (task_nodes[&task], report),
+            Some(Err(error)) => {
+                let index = task_nodes[&error.id()];
+                (index, NodeReport::new(&nodes[index].name, State::Failed, Error::from(error).to_string()))
+            }
+        };
+        (run.observe)(Event::Finished(&report));
+        reports[index] = Some(report);
+        for &reader in &readers[index] {
+            waiting_for[reader] -= 1;
+            ready.extend((waiting_for[reader] == 0).then_some(reader));
+        }
+    }
+}
+
+/// The report of a node that is not to run.
+fn held_back<'a>(node: &Node, by_name: bool, mut inputs: impl Iterator<Item = &'a NodeReport>) -> Option<NodeReport> {
+    let (state, reason) = if !node.schedule.enabled {
+        (State::Skipped, "it has `enabled = false`".to_owned())
+    } else if node.schedule.manual && !by_name {
+        (State::Skipped, "it is manual, and was not selected".to_owned())
+    } else {
+        match inputs.find(|input| matches!(input.state, State::Failed | State::Blocked))? {
+            NodeReport { state: State::Failed, name, .. } => (State::Blocked, format!("`{name}` failed")),
+            blocked => (State::Blocked, blocked.reason.clone()),
+        }
+    };
+    Some(NodeReport::new(&node.name, state, reason))
+}

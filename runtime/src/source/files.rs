@@ -1,0 +1,88 @@
+//! The files under a folder that match a glob.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use elt_compiler::internal::path_glob;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use super::{Source, SourceFile, version};
+use crate::error::{Context, Error, Result};
+use crate::store::{File, Folder};
+
+pub(super) struct Files {
+    pub(super) folder: Folder,
+    /// The glob, split at each `/`.
+    pub(super) pattern: Vec<String>,
+}
+
+#[async_trait]
+impl Source for Files {
+    /// Walks a segment at a time, so that it enters only folders which can hold a match.
+    async fn list(&self) -> Result<Vec<SourceFile>> {
+        let mut found = BTreeMap::new();
+        let mut pending = vec![(self.folder.clone(), self.pattern.as_slice())];
+        while let Some((folder, pattern)) = pending.pop() {
+            let Some((segment, rest)) = pattern.split_first() else { continue };
+            if !segment.contains(['*', '?', '[', '{']) {
+                match rest {
+                    [] => found.extend(head(&folder.file(segment)?).await?.map(|meta| self.entry(meta))),
+                    _ => pending.push((folder.folder(segment)?, rest)),
+                }
+                continue;
+            }
+            let glob = path_glob(segment).map_err(Error::new)?;
+            // As in a shell, a wildcard passes over hidden files, such as an editor's or an upload's.
+            let matches = |path: &Path| {
+                path.filename().is_some_and(|name| {
+                    name == segment || glob.is_match(name) && (segment.starts_with('.') || !name.starts_with('.'))
+                })
+            };
+            let listing = folder
+                .store
+                .list_with_delimiter(Some(&folder.path))
+                .await
+                .context(format_args!("cannot list {folder}"))?;
+            if rest.is_empty() {
+                found.extend(
+                    listing.objects.into_iter().filter(|meta| matches(&meta.location)).map(|meta| self.entry(meta)),
+                );
+            }
+            let below = if segment == "**" { pattern } else { rest };
+            pending.extend(
+                listing
+                    .common_prefixes
+                    .into_iter()
+                    .filter(matches)
+                    .map(|path| (Folder { path, ..folder.clone() }, below)),
+            );
+            if segment == "**" {
+                pending.push((folder, rest));
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    fn describe(&self) -> String {
+        format!("`{}` in {}", self.pattern.join("/"), self.folder)
+    }
+}
+
+impl Files {
+    fn entry(&self, meta: ObjectMeta) -> (String, SourceFile) {
+        let name = meta.location.as_ref()[self.folder.path.as_ref().len()..].trim_start_matches('/').to_owned();
+        let (size, version) = (meta.size, version(&meta));
+        (
+            name.clone(),
+            SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version },
+        )
+    }
+}
+
+async fn head(file: &File) -> Result<Option<ObjectMeta>> {
+    match file.store.head(&file.path).await {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        found => found.map(Some).context(format_args!("cannot read {file}")),
+    }
+}

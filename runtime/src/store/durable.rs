@@ -1,0 +1,169 @@
+//! The local disk as an object store whose writes survive a power cut. `LocalFileSystem` never syncs.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+};
+use tempfile::TempPath;
+
+#[derive(Debug, Default)]
+pub(super) struct DurableDisk(LocalFileSystem);
+
+impl std::fmt::Display for DurableDisk {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the local disk")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for DurableDisk {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        if matches!(options.mode, PutMode::Update(_)) {
+            return self.0.put_opts(location, payload, options).await;
+        }
+        let target = self.0.path_to_filesystem(location)?;
+        blocking(move || {
+            let draft = Draft::new(target)?;
+            draft.write_at(0, &payload)?;
+            draft.publish(options.mode == PutMode::Overwrite)
+        })
+        .await
+        .map_err(|error| match error {
+            Error::Generic { source, .. }
+                if source
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == io::ErrorKind::AlreadyExists) =>
+            {
+                Error::AlreadyExists { path: location.to_string(), source }
+            }
+            other => other,
+        })
+    }
+
+    async fn put_multipart_opts(&self, location: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let target = self.0.path_to_filesystem(location)?;
+        Ok(Box::new(Upload { draft: Arc::new(blocking(move || Draft::new(target)).await?), length: 0 }))
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.0.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.0.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list(prefix)
+    }
+
+    fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.0.copy_opts(from, to, options).await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?.map_err(|error| Error::Generic { store: "local", source: Box::new(error) })
+}
+
+/// A file that gets its name only once it is whole and on disk. If dropped before that, it is removed.
+#[derive(Debug)]
+struct Draft {
+    file: File,
+    target: PathBuf,
+    /// Its lock also keeps a seek together with its write.
+    name: Mutex<Option<TempPath>>,
+}
+
+impl Draft {
+    fn new(target: PathBuf) -> io::Result<Draft> {
+        let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        create_folder(folder)?;
+        // `LocalFileSystem` leaves a name that ends in `#` and digits out of its listings.
+        let (file, name) =
+            tempfile::Builder::new().suffix("#1").make_in(folder, |path| File::create_new(path))?.into_parts();
+        Ok(Draft { file, target, name: Mutex::new(Some(name)) })
+    }
+
+    fn write_at(&self, offset: u64, payload: &PutPayload) -> io::Result<()> {
+        {
+            let _turn = self.name.lock().unwrap_or_else(PoisonError::into_inner);
+            (&self.file).seek(SeekFrom::Start(offset))?;
+            payload.iter().try_for_each(|bytes| (&self.file).write_all(bytes))?;
+        }
+        // Syncing each part lets the disk work while the next is being made.
+        self.file.sync_data()
+    }
+
+    fn publish(&self, overwrite: bool) -> io::Result<PutResult> {
+        let name = self.name.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or(io::ErrorKind::NotFound)?;
+        if overwrite { name.persist(&self.target) } else { name.persist_noclobber(&self.target) }?;
+        sync_parent(&self.target)?;
+        Ok(PutResult { e_tag: None, version: None })
+    }
+}
+
+fn create_folder(folder: &std::path::Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    folder.parent().map_or(Ok(()), create_folder)?;
+    match std::fs::create_dir(folder) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        Err(_) if !folder.is_dir() => Err(io::Error::other(format!("{} is not a folder", folder.display()))),
+        _ => sync_parent(folder),
+    }
+}
+
+fn sync_parent(path: &std::path::Path) -> io::Result<()> {
+    // Windows cannot open a folder as a file, and its journal covers the entry.
+    path.parent().filter(|_| cfg!(unix)).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+#[derive(Debug)]
+struct Upload {
+    draft: Arc<Draft>,
+    length: u64,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, payload: PutPayload) -> UploadPart {
+        let (draft, offset) = (Arc::clone(&self.draft), self.length);
+        self.length += payload.content_length() as u64;
+        Box::pin(blocking(move || draft.write_at(offset, &payload)))
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        let draft = Arc::clone(&self.draft);
+        blocking(move || draft.publish(true)).await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.draft.name.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Folders and files in an object store.
+
+mod durable;
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Component, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::error::{Context, Error, Result};
+
+/// The size of the parts in which a large file is written.
+pub(crate) const PART_SIZE: usize = 8 << 20;
+
+pub(crate) fn local_store() -> Arc<dyn ObjectStore> {
+    static STORE: LazyLock<Arc<durable::DurableDisk>> = LazyLock::new(Arc::default);
+    STORE.clone()
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Folder {
+    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) path: Path,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct File {
+    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) path: Path,
+}
+
+impl Folder {
+    pub(crate) fn local(absolute: &std::path::Path) -> Result<Folder> {
+        let mut tidy = PathBuf::new();
+        for component in absolute.components() {
+            match component {
+                Component::ParentDir => drop(tidy.pop()),
+                other => tidy.push(other),
+            }
+        }
+        Ok(Folder {
+            store: local_store(),
+            path: Path::from_absolute_path(&tidy).context(format_args!("cannot use {}", tidy.display()))?,
+        })
+    }
+
+    pub(crate) fn folder(&self, relative: &str) -> Result<Folder> {
+        // `Path::join` would percent-encode the name on disk.
+        let path =
+            Path::parse(format!("{}/{relative}", self.path)).context(format_args!("cannot use {self}/{relative}"))?;
+        Ok(Folder { store: Arc::clone(&self.store), path })
+    }
+
+    pub(crate) fn file(&self, relative: &str) -> Result<File> {
+        self.folder(relative).map(|Folder { store, path }| File { store, path })
+    }
+
+    pub(crate) fn url(&self) -> Result<Url> {
+        let mut url = Url::parse("file:///").context("cannot make a URL")?;
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().extend(self.path.parts()).push("");
+        }
+        Ok(url)
+    }
+
+    /// The files directly in this folder.
+    pub(crate) async fn files(&self) -> Result<Vec<ObjectMeta>> {
+        Ok(self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?.objects)
+    }
+}
+
+impl File {
+    /// Reads one of our JSON documents, unless a later release wrote it in a format that this one does not know.
+    pub(crate) async fn read_document<T: DeserializeOwned>(&self, newest_version: u32) -> Result<Option<T>> {
+        #[derive(Deserialize)]
+        struct Header {
+            format_version: u32,
+        }
+        let bytes = match self.store.get(&self.path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => async { found?.bytes().await }.await.context(format_args!("cannot read {self}"))?,
+        };
+        let damaged = format!("{self} is damaged and must be restored from a copy");
+        let Header { format_version } = serde_json::from_slice(&bytes).context(&damaged)?;
+        if format_version > newest_version {
+            return Err(Error::new(format!(
+                "{self} has format version {format_version}, and this elt reads up to {newest_version}: upgrade elt"
+            )));
+        }
+        serde_json::from_slice(&bytes).context(damaged)
+    }
+
+    /// False if `mode` is `Create` and the file was there already.
+    pub(crate) async fn write_document(&self, document: &impl Serialize, mode: PutMode) -> Result<bool> {
+        let json = serde_json::to_vec(document).context("cannot write JSON")?;
+        match self.store.put_opts(&self.path, json.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            written => written.map(|_| true).context(format_args!("cannot write {self}")),
+        }
+    }
+
+    /// The file appears, whole, when the writer is shut down.
+    pub(crate) fn writer(&self) -> BufWriter {
+        BufWriter::with_capacity(Arc::clone(&self.store), self.path.clone(), PART_SIZE).with_max_concurrency(4)
+    }
+
+    /// The reader blocks, so it belongs on a blocking thread.
+    pub(crate) async fn open(&self) -> Result<(ObjectMeta, Box<dyn Read + Send>)> {
+        let found = self.store.get(&self.path).await.context(format_args!("cannot read {self}"))?;
+        let reader: Box<dyn Read + Send> = match found.payload {
+            GetResultPayload::File(file, _) => Box::new(file),
+            GetResultPayload::Stream(stream) => {
+                Box::new(StreamReader { stream, rest: Bytes::new(), runtime: tokio::runtime::Handle::current() })
+            }
+        };
+        Ok((found.meta, reader))
+    }
+
+    /// Removes a file that nothing names. If that fails, it only takes up room.
+    pub(crate) async fn discard(&self) {
+        let _ = self.store.delete(&self.path).await;
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "/{}", self.path)
+    }
+}
+
+impl fmt::Display for File {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "/{}", self.path)
+    }
+}
+
+struct StreamReader {
+    stream: BoxStream<'static, object_store::Result<Bytes>>,
+    rest: Bytes,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Read for StreamReader {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        while self.rest.is_empty() {
+            match self.runtime.block_on(self.stream.next()) {
+                Some(bytes) => self.rest = bytes?,
+                None => return Ok(0),
+            }
+        }
+        (&mut self.rest).reader().read(buffer)
+    }
+}

@@ -1,0 +1,115 @@
+//! A rule's Delta table, and the state that says what it was built from.
+
+mod commit;
+mod scan;
+mod state;
+mod statistics;
+mod writer;
+
+use std::sync::Arc;
+
+pub(crate) use commit::Change;
+use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use deltalake_core::table::state::DeltaTableState;
+use deltalake_core::{DeltaTable, DeltaTableError};
+use elt_compiler::internal::{Column, Node, Type};
+use object_store::prefix::PrefixStore;
+pub(crate) use scan::ParquetFiles;
+pub(crate) use state::{Position, TableState};
+pub(crate) use writer::{DataFile, ParquetWriter, write_all};
+
+use crate::error::{Context, Error, Result};
+use crate::store::Folder;
+use crate::workspace::Workspace;
+
+/// The table property that names the state. Unlike commit metadata, it survives checkpoints.
+const STATE_PROPERTY: &str = "elt.state";
+
+pub(crate) struct Table {
+    pub(crate) folder: Folder,
+    log: LogStoreRef,
+    /// Absent until the first commit.
+    pub(crate) current: Option<Snapshot>,
+}
+
+pub(crate) struct Snapshot {
+    delta: DeltaTableState,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) files: Vec<DataFile>,
+    state_hash: String,
+}
+
+impl Table {
+    pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Table> {
+        let (zone, name) = node.name_parts();
+        Table::at(workspace.zone(zone)?.folder(name)?).await
+    }
+
+    async fn at(folder: Folder) -> Result<Table> {
+        let inside = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.path.clone()));
+        let log = default_logstore(inside, Arc::clone(&folder.store), &folder.url()?, &StorageConfig::default());
+        let mut table = DeltaTable::new(Arc::clone(&log));
+        let current = match table.load().await {
+            Err(DeltaTableError::NotATable(_) | DeltaTableError::InvalidTableLocation(_)) => None,
+            loaded => {
+                loaded.context(format_args!("cannot open the table at {folder}"))?;
+                table.state.map(|delta| Snapshot::new(delta, &folder)).transpose()?
+            }
+        };
+        Ok(Table { folder, log, current })
+    }
+
+    pub(crate) async fn state(&self) -> Result<Option<TableState>> {
+        match &self.current {
+            Some(current) => TableState::read(&self.folder, &current.state_hash).await,
+            None => Ok(None),
+        }
+    }
+}
+
+impl Snapshot {
+    fn new(delta: DeltaTableState, folder: &Folder) -> Result<Snapshot> {
+        let foreign = |cause: &str| {
+            Error::new(format!("the Delta table at {folder} {cause}; move it away, or give the rule another name"))
+        };
+        let state_hash =
+            delta.metadata().configuration().get(STATE_PROPERTY).ok_or_else(|| foreign("was not written by elt"))?;
+        if !commit::is_supported(delta.protocol()) || !delta.metadata().partition_columns().is_empty() {
+            return Err(foreign("uses features that this version cannot keep up"));
+        }
+        let schema = delta.snapshot().arrow_schema();
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| Some(Column::new(field.name(), Type::from_arrow(field.data_type())?, field.is_nullable())));
+        let columns = columns
+            .collect::<Option<_>>()
+            .ok_or_else(|| foreign("has a column of a type that this version cannot read"))?;
+        let files = delta.log_data().into_iter().map(|file| DataFile {
+            path: file.path().into_owned(),
+            size: file.size().unsigned_abs(),
+            rows: file.num_records().unwrap_or(0) as u64,
+            statistics: None,
+        });
+        let mut files: Vec<DataFile> = files.collect();
+        // Names start with their time, so this is the order in which the rows came.
+        files.sort_by(|left, right| left.path.cmp(&right.path));
+        Ok(Snapshot { columns, files, state_hash: state_hash.clone(), delta })
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.delta.version()
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        Position::Table {
+            id: self.delta.metadata().id().to_owned(),
+            version: self.version(),
+            state: self.state_hash.clone(),
+        }
+    }
+}

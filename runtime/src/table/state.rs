@@ -1,0 +1,78 @@
+//! What a table was built from. It lies beside the data, so the ledger is never needed to decide anything.
+
+use std::collections::BTreeMap;
+
+use elt_compiler::internal::fingerprint;
+use object_store::PutMode;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::store::{File, Folder};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TableState {
+    format_version: u32,
+    /// Makes each commit's state unlike any other's.
+    commit: String,
+    /// The rule's, from the plan.
+    pub(crate) fingerprint: String,
+    /// A hash of the value of each param that the rule uses.
+    pub(crate) params: BTreeMap<String, String>,
+    pub(crate) inputs: BTreeMap<String, Position>,
+}
+
+/// How far a table has read one input. `settings` is a hash of how the input's files are read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Position {
+    /// The number of batches that count, and a hash of them in their order.
+    Stream {
+        batches: usize,
+        digest: String,
+        settings: String,
+    },
+    /// A hash of the files' names, sizes and versions.
+    External {
+        digest: String,
+        settings: String,
+    },
+    Table {
+        id: String,
+        version: u64,
+        state: String,
+    },
+}
+
+impl TableState {
+    pub(crate) fn new(
+        fingerprint: String,
+        params: BTreeMap<String, String>,
+        inputs: BTreeMap<String, Position>,
+    ) -> TableState {
+        TableState {
+            format_version: FORMAT_VERSION,
+            commit: uuid::Uuid::new_v4().to_string(),
+            fingerprint,
+            params,
+            inputs,
+        }
+    }
+
+    /// `None` if the file is gone, which only costs a rebuild.
+    pub(super) async fn read(table: &Folder, hash: &str) -> Result<Option<TableState>> {
+        file(table, hash)?.read_document(FORMAT_VERSION).await
+    }
+
+    pub(super) async fn write(&self, table: &Folder) -> Result<(String, File)> {
+        let hash = fingerprint(self);
+        let file = file(table, &hash)?;
+        file.write_document(self, PutMode::Create).await?;
+        Ok((hash, file))
+    }
+}
+
+fn file(table: &Folder, hash: &str) -> Result<File> {
+    table.file(&format!("_elt/{hash}.json"))
+}

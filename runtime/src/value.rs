@@ -1,0 +1,52 @@
+//! A query's values, in a form that needs no Arrow to show.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::error::Result;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Value {
+    Null,
+    Bool(bool),
+    /// With all its digits, and valid as a JSON number.
+    Number(String),
+    Text(String),
+    /// What JSON has no form for: a date or time in ISO 8601, bytes in hex, `NaN`, `Infinity` or `-Infinity`.
+    Other(String),
+    List(Vec<Value>),
+    Struct(Vec<(String, Value)>),
+}
+
+pub(crate) fn values(array: &ArrayRef) -> Result<Vec<Value>> {
+    let present: Vec<Value> = match array.data_type() {
+        DataType::Boolean => array.as_boolean().values().iter().map(Value::Bool).collect(),
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            (0..list.len()).map(|row| values(&list.value(row)).map(Value::List)).collect::<Result<_>>()?
+        }
+        DataType::Struct(fields) => {
+            let columns = array.as_struct().columns().iter().map(values).collect::<Result<Vec<_>>>()?;
+            let row = |row: usize| {
+                fields.iter().zip(&columns).map(|(field, column)| (field.name().clone(), column[row].clone())).collect()
+            };
+            (0..array.len()).map(|index| Value::Struct(row(index))).collect()
+        }
+        data_type => {
+            let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+            let value = |text: String| match text.as_str() {
+                _ if data_type.is_string() => Value::Text(text),
+                "inf" => Value::Other("Infinity".to_owned()),
+                "-inf" => Value::Other("-Infinity".to_owned()),
+                _ if data_type.is_numeric() && text != "NaN" => Value::Number(text),
+                _ => Value::Other(text),
+            };
+            (0..array.len()).map(|row| Ok(value(formatter.value(row).try_to_string()?))).collect::<Result<_>>()?
+        }
+    };
+    let nulls = array.logical_nulls();
+    let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+    Ok(present.into_iter().enumerate().map(|(row, value)| if is_null(row) { Value::Null } else { value }).collect())
+}

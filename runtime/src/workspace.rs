@@ -1,0 +1,146 @@
+//! A plan together with the machine that it runs on: its folder, its clock and its secrets.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use elt_compiler::Plan;
+use elt_compiler::internal::{Bindings, Catalog, Node, Param, Pipeline, Scope, Text, local_path, parse_instant};
+
+use crate::engine::Engine;
+use crate::error::{Context, Error, Result};
+use crate::store::Folder;
+
+/// What a plan needs from outside.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Environment {
+    /// Where relative paths start.
+    pub directory: PathBuf,
+    /// The environment variables that `secret(…)` reads.
+    pub variables: BTreeMap<String, String>,
+    /// The logical time, in ISO 8601. By default it is the clock's.
+    pub now: Option<String>,
+    /// The bytes that queries may hold before they spill to disk. By default, half of the machine's.
+    pub memory: Option<usize>,
+}
+
+impl Environment {
+    pub fn new(directory: impl Into<PathBuf>) -> Environment {
+        Environment { directory: directory.into(), variables: BTreeMap::new(), now: None, memory: None }
+    }
+}
+
+pub(crate) struct Workspace {
+    pub(crate) pipeline: Pipeline,
+    /// Microseconds from 1970.
+    pub(crate) now: i64,
+    pub(crate) engine: Engine,
+    params: Arc<BTreeMap<String, Param>>,
+    positions: HashMap<String, usize>,
+    directory: PathBuf,
+    variables: BTreeMap<String, String>,
+    /// The values that have been read as secrets.
+    secrets: Mutex<BTreeSet<String>>,
+}
+
+impl Workspace {
+    pub(crate) fn new(plan: &Plan, environment: &Environment) -> Result<Arc<Workspace>> {
+        let pipeline = plan.pipeline().clone();
+        let now = match &environment.now {
+            Some(text) => parse_instant(text)
+                .map_err(|_| Error::usage(format!("`{text}` is not a time such as 2025-03-09T10:00:00Z")))?,
+            None => clock(),
+        };
+        let directory = &environment.directory;
+        Ok(Arc::new(Workspace {
+            now,
+            engine: Engine::new(environment.memory)?,
+            params: Arc::new(pipeline.params.clone()),
+            positions: pipeline.nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect(),
+            directory: directory.canonicalize().context(format_args!("cannot open {}", directory.display()))?,
+            variables: environment.variables.clone(),
+            secrets: Mutex::default(),
+            pipeline,
+        }))
+    }
+
+    pub(crate) fn node(&self, name: &str) -> Result<&Node> {
+        let position = self.positions.get(name).ok_or_else(|| Error::new(format!("the plan has no node `{name}`")))?;
+        Ok(&self.pipeline.nodes[*position])
+    }
+
+    pub(crate) fn scope<'a>(&self, catalog: &'a dyn Catalog) -> Scope<'a> {
+        Scope { catalog, params: Arc::clone(&self.params), now: Some(self.now) }
+    }
+
+    pub(crate) fn with_bindings<T>(&self, resolve: impl FnOnce(Bindings) -> T) -> T {
+        let secret = |name: &str| {
+            let value = self.variables.get(name)?.clone();
+            self.secrets.lock().unwrap_or_else(PoisonError::into_inner).insert(value.clone());
+            Some(value)
+        };
+        resolve(Bindings { params: &self.params, secret: &secret })
+    }
+
+    /// A setting's value, passed through `check`. `setting` names it in an error.
+    pub(crate) fn setting<T>(
+        &self,
+        setting: &str,
+        text: &Text,
+        check: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T> {
+        let value = self.with_bindings(|bindings| text.resolve(bindings));
+        value.and_then(|value| check(&value)).map_err(|cause| Error::new(format!("{setting} {cause}")))
+    }
+
+    pub(crate) fn path(&self, setting: &str, text: &Text) -> Result<PathBuf> {
+        self.setting(setting, text, |path| Ok(self.directory.join(local_path(path)?)))
+    }
+
+    pub(crate) fn zone(&self, name: &str) -> Result<Folder> {
+        let zone = self.pipeline.zones.get(name).ok_or_else(|| Error::new(format!("the plan has no zone `{name}`")))?;
+        Folder::local(&self.path(&format!("the location of `{name}`"), &zone.location)?)
+    }
+
+    /// Makes a text fit to be shown or stored: without secrets, and with paths as the project spells them.
+    pub(crate) fn scrub(&self, text: &str) -> String {
+        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        // A secret that is a path shows up again in its tidied form.
+        let forms = secrets
+            .iter()
+            .flat_map(|secret| [secret.as_str(), secret.trim_start_matches(['.', '/']).trim_end_matches('/')]);
+        let mut forms: Vec<&str> = forms.filter(|form| form.len() > 1).collect();
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+        let hidden = forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "***"));
+        match self.directory.parent() {
+            Some(_) => hidden.replace(&format!("{}{}", self.directory.display(), std::path::MAIN_SEPARATOR), ""),
+            None => hidden,
+        }
+    }
+
+    /// Runs `work` to its end on threads with room for deep plans.
+    pub(crate) fn block_on<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder
+            .enable_all()
+            .thread_stack_size(elt_compiler::STACK_SIZE / 4)
+            .build()
+            .context("cannot start threads")?;
+        let result = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new()
+                .stack_size(elt_compiler::STACK_SIZE)
+                .spawn_scoped(scope, || runtime.block_on(work));
+            thread.context("cannot start a thread")?.join().unwrap_or_else(|_| Err(Error::new("internal error")))
+        });
+        // Waiting lets cancelled writers remove their unfinished files.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+        result.map_err(|error| error.map(|message| self.scrub(message)))
+    }
+}
+
+/// The wall clock in microseconds from 1970.
+pub(crate) fn clock() -> i64 {
+    chrono::DateTime::<chrono::Utc>::from(SystemTime::now()).timestamp_micros()
+}

@@ -1,0 +1,130 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// Compiles and runs typed data pipelines
+#[derive(Parser)]
+#[command(name = "elt", version)]
+pub(super) struct Arguments {
+    /// The project's folder, from which all relative paths start
+    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", display_order = 100)]
+    pub(super) directory: PathBuf,
+
+    /// Set a param; wins over ELT_PARAM_NAME and --env
+    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = assignment, display_order = 101)]
+    pub(super) params: Vec<(String, String)>,
+
+    /// Take params from this `env` declaration
+    #[arg(long, global = true, value_name = "NAME", display_order = 102)]
+    pub(super) env: Option<String>,
+
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Create a small project that runs as it is
+    Init {
+        /// Where to create it [default: the project's folder]
+        #[arg(id = "target", value_name = "DIR")]
+        target: Option<PathBuf>,
+    },
+    /// Report every error, with no data or secrets
+    Check {
+        #[arg(long, value_enum, default_value = "human")]
+        format: ReportFormat,
+    },
+    /// Print the plan as JSON
+    Compile {
+        /// Write it to this file instead
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Bring tables up to date
+    #[cfg(feature = "runtime")]
+    Run(RunArguments),
+    /// Run read-only SQL over tables, streams, externals, elt.instances and elt.rejects
+    #[cfg(feature = "runtime")]
+    Query {
+        #[arg(allow_hyphen_values = true)]
+        sql: String,
+        #[arg(long, value_enum, default_value = "table")]
+        format: QueryFormat,
+    },
+    /// Show which node reads which
+    Lineage {
+        /// Show only what is upstream and downstream of this node
+        node: Option<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: LineageFormat,
+    },
+}
+
+#[cfg(feature = "runtime")]
+#[derive(clap::Args)]
+pub(super) struct RunArguments {
+    /// Run only these: a node, a glob (silver.*), tag:NAME, +node (with upstream) or node+ (with downstream)
+    #[arg(short, long = "select", value_name = "SELECTOR")]
+    pub(super) selectors: Vec<String>,
+    /// Run a plan that `elt compile` wrote, in place of the project's files
+    #[arg(long, value_name = "FILE")]
+    pub(super) plan: Option<PathBuf>,
+    /// Say what would run and why, and write nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// Rebuild the selected tables even if they are up to date
+    #[arg(long)]
+    pub(super) rebuild: bool,
+    /// The logical time, for now() and for load times, such as 2025-03-09T10:00:00Z
+    #[arg(long, value_name = "TIME")]
+    pub(super) now: Option<String>,
+    /// What queries may hold before they spill to disk, such as 2GiB [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(super) memory: Option<usize>,
+    #[arg(long, value_enum, default_value = "human")]
+    pub(super) format: ReportFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum ReportFormat {
+    Human,
+    Json,
+}
+
+#[cfg(feature = "runtime")]
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum QueryFormat {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LineageFormat {
+    Text,
+    Json,
+    Dot,
+    Mermaid,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+#[cfg(feature = "runtime")]
+fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_lowercase();
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|prefix| ["", "b", "ib"].iter().any(|rest| unit == format!("{prefix}{rest}")));
+    let base: f64 = if unit.len() == 2 { 1000.0 } else { 1024.0 };
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    bytes
+        .filter(|&bytes| bytes >= 1e6)
+        .map(|bytes| bytes as usize)
+        .ok_or("write a size of 1MB or more, such as 512MiB or 2GiB")
+}

@@ -1,0 +1,117 @@
+//! Reads the command line, calls the libraries and shows what they return. No pipeline logic lives here.
+
+mod arguments;
+mod diagnostics;
+#[cfg(feature = "runtime")]
+mod grid;
+mod init;
+mod lineage;
+#[cfg(feature = "runtime")]
+mod progress;
+mod project;
+#[cfg(feature = "runtime")]
+mod query;
+#[cfg(feature = "runtime")]
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command, ReportFormat};
+use clap::Parser;
+use project::Project;
+
+enum Failure {
+    /// The pipeline is wrong, or a node failed.
+    Pipeline(String),
+    /// As `Pipeline`, with the cause shown already.
+    Reported,
+    /// The call is wrong.
+    Usage(String),
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+#[cfg(feature = "runtime")]
+impl From<elt::Error> for Failure {
+    fn from(error: elt::Error) -> Failure {
+        if error.is_usage() { Failure::Usage(error.to_string()) } else { Failure::Pipeline(error.to_string()) }
+    }
+}
+
+pub(crate) fn main() -> ExitCode {
+    let (message, status) = match perform(Arguments::parse()) {
+        Ok(()) => (None, 0),
+        Err(Failure::Reported) => (None, 1),
+        Err(Failure::Pipeline(message)) => (Some(message), 1),
+        Err(Failure::Usage(message)) => (Some(message), 2),
+    };
+    if let Some(message) = message {
+        tell(&format!("error: {message}"));
+    }
+    ExitCode::from(status)
+}
+
+fn perform(arguments: Arguments) -> Outcome {
+    let project = Project::new(arguments.directory, arguments.env, arguments.params);
+    match arguments.command {
+        Command::Init { target } => init::init(&project.directory, target.as_deref()),
+        Command::Check { format: ReportFormat::Human } => {
+            let nodes = project.plan()?.lineage(None).map_or(0, |lineage| lineage.nodes.len());
+            print(&format!("No errors in {nodes} {}.\n", if nodes == 1 { "node" } else { "nodes" }))
+        }
+        Command::Check { format: ReportFormat::Json } => {
+            let compilation = elt::compile(&project.files()?);
+            let plan = compilation.plan.map(|plan| project.bind(plan)).transpose()?;
+            print_json(&serde_json::json!({ "diagnostics": compilation.diagnostics }))?;
+            plan.map(drop).ok_or(Failure::Reported)
+        }
+        Command::Compile { output: None } => print(&project.plan()?.to_json()),
+        Command::Compile { output: Some(file) } => {
+            std::fs::write(project.directory.join(&file), project.plan()?.to_json())
+                .map_err(|error| Failure::Pipeline(format!("cannot write {}: {error}", file.display())))
+        }
+        #[cfg(feature = "runtime")]
+        Command::Run(arguments) => run::run(&project, arguments),
+        #[cfg(feature = "runtime")]
+        Command::Query { sql, format } => query::query(&project, &sql, format),
+        Command::Lineage { node, format } => {
+            let lineage =
+                project.plan()?.lineage(node.as_deref()).map_err(|error| Failure::Usage(error.to_string()))?;
+            lineage::show(&lineage, format)
+        }
+    }
+}
+
+/// A result, on standard output.
+fn print(text: &str) -> Outcome {
+    written(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
+}
+
+fn print_json(value: &impl serde::Serialize) -> Outcome {
+    print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"))
+}
+
+/// A reader such as `head` may leave early, and that is no failure.
+fn written(result: io::Result<()>) -> Outcome {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::Pipeline(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A line of progress or an error, on standard error.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", line.split('\n').map(printable).collect::<Vec<_>>().join("\n"));
+}
+
+/// Text from data must not steer the terminal.
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() { safe.extend(character.escape_debug()) } else { safe.push(character) }
+    }
+    safe
+}

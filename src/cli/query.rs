@@ -1,0 +1,137 @@
+//! `elt query`.
+
+use std::io::{self, BufWriter, Stdout, Write};
+use std::ops::ControlFlow;
+
+use elt::{QueryOutput, Value};
+
+use super::arguments::QueryFormat;
+use super::grid::Grid;
+use super::project::Project;
+use super::{Outcome, printable, tell, written};
+
+/// A table's columns are as wide as this many rows need. Later rows stream.
+const MEASURED_ROWS: usize = 1_000;
+
+pub(super) fn query(project: &Project, sql: &str, format: QueryFormat) -> Outcome {
+    let out = BufWriter::new(io::stdout());
+    let mut printer = Printer { format, out, result: Ok(()), names: Vec::new(), rows: 0, held: Vec::new(), grid: None };
+    elt::query(&project.compile(false)?, &project.environment(), sql, &mut printer)?;
+    let ending = match format {
+        QueryFormat::Table => printer.release(),
+        QueryFormat::Csv => String::new(),
+        QueryFormat::Json => if printer.rows == 0 { "[]\n" } else { "\n]\n" }.to_owned(),
+    };
+    printer.write(&ending);
+    written(printer.result.and_then(|()| printer.out.flush()))
+}
+
+struct Printer {
+    format: QueryFormat,
+    out: BufWriter<Stdout>,
+    result: io::Result<()>,
+    names: Vec<String>,
+    rows: usize,
+    /// A table's first rows, until its grid is known.
+    held: Vec<Vec<Value>>,
+    grid: Option<Grid>,
+}
+
+impl QueryOutput for Printer {
+    fn columns(&mut self, names: &[String]) {
+        self.names = names.to_vec();
+        if let QueryFormat::Csv = self.format {
+            self.write(&csv_line(&names.iter().cloned().map(Value::Text).collect::<Vec<_>>()));
+        }
+    }
+
+    fn row(&mut self, values: &[Value]) -> ControlFlow<()> {
+        self.rows += 1;
+        let text = match (self.format, &self.grid) {
+            (QueryFormat::Csv, _) => csv_line(values),
+            (QueryFormat::Json, _) => {
+                format!("{}\n  {}", if self.rows == 1 { "[" } else { "," }, json_object(self.names.iter().zip(values)))
+            }
+            (QueryFormat::Table, Some(grid)) => grid.line(&cells(values)),
+            (QueryFormat::Table, None) => {
+                self.held.push(values.to_vec());
+                if self.rows == MEASURED_ROWS { self.release() } else { String::new() }
+            }
+        };
+        self.write(&text);
+        if self.result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn note(&mut self, note: &str) {
+        tell(&format!("note: {note}"));
+    }
+}
+
+impl Printer {
+    fn write(&mut self, text: &str) {
+        if self.result.is_ok() {
+            self.result = self.out.write_all(text.as_bytes());
+        }
+    }
+
+    /// Settles the table's grid, and gives the rows that were held back for it.
+    fn release(&mut self) -> String {
+        if self.grid.is_some() {
+            return String::new();
+        }
+        let held = std::mem::take(&mut self.held);
+        let numeric = (0..self.names.len())
+            .map(|column| held.iter().any(|row| matches!(row[column], Value::Number(_))))
+            .collect();
+        let heading = self.names.iter().map(|name| printable(name)).collect();
+        let rows: Vec<Vec<String>> = std::iter::once(heading).chain(held.iter().map(|row| cells(row))).collect();
+        self.grid.insert(Grid::fitting(&rows, numeric)).with_heading(&rows)
+    }
+}
+
+fn cells(values: &[Value]) -> Vec<String> {
+    values.iter().map(|value| printable(&plain(value))).collect()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Text(text) | Value::Other(text) => text.clone(),
+        other => json(other),
+    }
+}
+
+fn json(value: &Value) -> String {
+    match value {
+        Value::Bool(flag) => flag.to_string(),
+        Value::Number(digits) => digits.clone(),
+        Value::Text(text) | Value::Other(text) => serde_json::Value::from(text.as_str()).to_string(),
+        Value::List(items) => format!("[{}]", items.iter().map(json).collect::<Vec<_>>().join(", ")),
+        Value::Struct(fields) => json_object(fields.iter().map(|(name, value)| (name, value))),
+        _ => "null".to_owned(),
+    }
+}
+
+fn json_object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
+    let fields = fields.map(|(name, value)| format!("{}: {}", serde_json::Value::from(name.as_str()), json(value)));
+    format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+}
+
+/// Null is an empty field, and an empty string is `""`.
+fn csv_line(values: &[Value]) -> String {
+    let field = |value: &Value| {
+        let text = match value {
+            Value::Null => return String::new(),
+            // A spreadsheet would run such text as a formula.
+            Value::Text(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err() => {
+                format!("'{text}")
+            }
+            other => plain(other),
+        };
+        if text.is_empty() || text.contains([',', ';', '"', '\n', '\r', '\t']) {
+            format!("\"{}\"", text.replace('"', "\"\""))
+        } else {
+            text
+        }
+    };
+    values.iter().map(field).collect::<Vec<_>>().join(",") + "\n"
+}

@@ -1,0 +1,128 @@
+//! `elt run`, and the summary that ends it.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use elt::{Action, Counts, NodeReport, Plan, Report, RunOptions, State};
+use indicatif::{HumanBytes, HumanCount};
+
+use super::arguments::{ReportFormat, RunArguments};
+use super::grid::Grid;
+use super::progress::Progress;
+use super::project::Project;
+use super::{Failure, Outcome, print, print_json, printable, tell};
+
+pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
+    let start = Instant::now();
+    let plan = match &arguments.plan {
+        Some(file) => project.bind(read_plan(&project.directory.join(file))?)?,
+        None => project.plan()?,
+    };
+    let mut environment = project.environment();
+    (environment.now, environment.memory) = (arguments.now, arguments.memory);
+    let mut options = RunOptions::default();
+    (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
+    options.git_commit = git_commit(&project.directory);
+
+    let progress = Progress::default();
+    let report = elt::run(&plan, &environment, &options, move |event| progress.observe(event))?;
+    match arguments.format {
+        ReportFormat::Json => print_json(&report)?,
+        ReportFormat::Human if arguments.dry_run => print(&forecast(&report))?,
+        ReportFormat::Human => print(&summary(&report, start.elapsed().as_millis() as u64))?,
+    }
+    for node in report.nodes.iter().filter(|node| node.state == State::Failed) {
+        tell(&format!("\nerror: {} failed: {}", node.name, node.reason));
+    }
+    if report.succeeded() { Ok(()) } else { Err(Failure::Reported) }
+}
+
+fn read_plan(path: &Path) -> Outcome<Plan> {
+    let json = std::fs::read_to_string(path)
+        .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?;
+    Plan::from_json(&json).map_err(|error| Failure::Pipeline(format!("{}: {error}", path.display())))
+}
+
+fn git_commit(directory: &Path) -> Option<String> {
+    let output =
+        Command::new("git").args(["rev-parse", "HEAD"]).current_dir(directory).stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+pub(super) fn outcome(node: &NodeReport) -> String {
+    match (node.state, node.action) {
+        (State::Succeeded, Action::Land) => {
+            format!(
+                "landed {} {} ({})",
+                HumanCount(node.batches),
+                if node.batches == 1 { "batch" } else { "batches" },
+                HumanBytes(node.bytes)
+            )
+        }
+        (State::Succeeded, Action::Append) => "appended".to_owned(),
+        (State::Succeeded, _) => "built".to_owned(),
+        (State::Fresh, _) => "up to date".to_owned(),
+        (state, _) => format!("{state:?}").to_lowercase(),
+    }
+}
+
+pub(super) fn seconds(milliseconds: u64) -> String {
+    format!("{:.2}s", milliseconds as f64 / 1000.0)
+}
+
+fn forecast(report: &Report) -> String {
+    let mut rows = vec![["node", "action", "why"].map(str::to_owned).to_vec()];
+    rows.extend(report.nodes.iter().map(|node| match node.state {
+        State::Failed => vec![node.name.clone(), "fail".to_owned(), "see below".to_owned()],
+        _ => vec![node.name.clone(), format!("{:?}", node.action).to_lowercase(), node.reason.clone()],
+    }));
+    Grid::fitting(&rows, vec![false; 3]).with_heading(&rows)
+}
+
+fn summary(report: &Report, milliseconds: u64) -> String {
+    let mut rows =
+        vec![["node", "result", "read", "rejected", "filtered", "written", "time"].map(str::to_owned).to_vec()];
+    for node in &report.nodes {
+        let count =
+            |pick: fn(Counts) -> u64| node.rows.map(|rows| HumanCount(pick(rows)).to_string()).unwrap_or_default();
+        let time = if matches!(node.state, State::Succeeded | State::Failed) {
+            seconds(node.duration_ms)
+        } else {
+            String::new()
+        };
+        let (read, rejected, filtered) =
+            (count(|rows| rows.read), count(|rows| rows.rejected), count(|rows| rows.filtered));
+        rows.push(vec![
+            node.name.clone(),
+            outcome(node),
+            read,
+            rejected,
+            filtered,
+            count(|rows| rows.inserted + rows.updated),
+            time,
+        ]);
+    }
+    let mut text = Grid::fitting(&rows, vec![false, false, true, true, true, true, true]).with_heading(&rows) + "\n";
+    for node in &report.nodes {
+        let held_back = matches!(node.state, State::Blocked | State::Skipped).then_some(&node.reason);
+        text.extend(
+            held_back.into_iter().chain(&node.notes).map(|note| format!("{}: {}\n", node.name, printable(note))),
+        );
+    }
+    let states = [
+        (State::Succeeded, "succeeded"),
+        (State::Fresh, "up to date"),
+        (State::Skipped, "skipped"),
+        (State::Failed, "failed"),
+        (State::Blocked, "blocked"),
+    ];
+    let totals = states.map(|(state, word)| (report.nodes.iter().filter(|node| node.state == state).count(), word));
+    let totals: Vec<String> =
+        totals.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
+    text + &format!(
+        "{} in {}.\n",
+        if totals.is_empty() { "Nothing to run".to_owned() } else { totals.join(", ") },
+        seconds(milliseconds)
+    )
+}

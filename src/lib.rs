@@ -1,0 +1,18 @@
+//! Compiles and runs typed data pipelines.
+//!
+//! ```
+//! let text = "zone gold: curated { location = 'lake' }\nl2 gold.one { sql { select 1 as one } }";
+//! let compilation = elt::compile(&[elt::SourceFile::new("main.elt", text)]);
+//! let plan = compilation.plan.expect("there are no errors");
+//! assert_eq!(plan.lineage(None)?.nodes[0].name, "gold.one");
+//! # Ok::<(), elt::PlanError>(())
+//! ```
+
+pub use elt_compiler::{
+    Compilation, Diagnostic, Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError, Severity, SourceFile,
+    compile,
+};
+#[cfg(feature = "runtime")]
+pub use elt_runtime::{
+    Action, Counts, Environment, Error, Event, NodeReport, QueryOutput, Report, RunOptions, State, Value, query, run,
+};
