@@ -25,6 +25,9 @@ pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
     options.git_commit = git_commit(&project.directory);
 
+    // Caught, a limit on file size is an error that names the file. Otherwise it kills the process.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let progress = Progress::default();
     let report = elt::run(&plan, &environment, &options, move |event| progress.observe(event))?;
     match arguments.format {

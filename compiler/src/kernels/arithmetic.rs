@@ -4,8 +4,14 @@ use arrow::array::ArrayRef;
 use arrow::compute::kernels::numeric;
 use arrow::error::ArrowError;
 use datafusion_common::{Result, exec_datafusion_err, internal_err};
+use datafusion_expr::Expr;
 
+use super::Kernel;
 use crate::types::describe;
+
+/// DataFusion's time to plan nested calls grows with the cube of their depth. Past this depth a chain
+/// is one call; up to it, `group by a + b` can still be found in `a + b + c`.
+const DEEPEST_CHAIN: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {
@@ -13,26 +19,44 @@ pub(crate) enum Arithmetic {
     Subtract,
     Multiply,
     Divide,
-    Negate,
 }
 
 impl Arithmetic {
-    pub(super) fn apply(self, left: &ArrayRef, right: Option<&ArrayRef>) -> Result<ArrayRef> {
-        let result = match (self, right) {
-            (Arithmetic::Add, Some(right)) => numeric::add(left, right),
-            (Arithmetic::Subtract, Some(right)) => numeric::sub(left, right),
-            (Arithmetic::Multiply, Some(right)) => numeric::mul(left, right),
-            (Arithmetic::Divide, Some(right)) => numeric::div(left, right),
-            (Arithmetic::Negate, _) => numeric::neg(left),
-            (_, None) => return internal_err!("{self:?} needs two operands"),
-        };
+    /// The operands have one type.
+    pub(crate) fn call(self, left: Expr, right: Expr) -> Expr {
+        let is_deep =
+            std::iter::successors(parts(&left), |(_, operands)| parts(operands.first()?)).nth(DEEPEST_CHAIN).is_some();
+        match parts(&left).filter(|_| is_deep) {
+            Some((operations, operands)) => {
+                Kernel::Arithmetic([operations, &[self]].concat()).call([operands, &[right]].concat())
+            }
+            None => Kernel::Arithmetic(vec![self]).call(vec![left, right]),
+        }
+    }
+
+    /// Applies the operations from left to right, each with the next operand.
+    pub(super) fn apply(operations: &[Arithmetic], operands: &[ArrayRef]) -> Result<ArrayRef> {
+        let [first, others @ ..] = operands else { return internal_err!("arithmetic needs operands") };
+        let result =
+            operations.iter().zip(others).try_fold(first.clone(), |left, (operation, right)| match operation {
+                Arithmetic::Add => numeric::add(&left, right),
+                Arithmetic::Subtract => numeric::sub(&left, right),
+                Arithmetic::Multiply => numeric::mul(&left, right),
+                Arithmetic::Divide => numeric::div(&left, right),
+            });
         result.map_err(|error| match error {
             ArrowError::ArithmeticOverflow(detail) => exec_datafusion_err!(
                 "{} overflow in {}; cast an operand to a wider type, such as decimal(38, 0)",
-                describe(left.data_type()),
+                describe(first.data_type()),
                 detail.trim_start_matches("Overflow happened on: ")
             ),
             other => other.into(),
         })
     }
+}
+
+fn parts(expression: &Expr) -> Option<(&[Arithmetic], &[Expr])> {
+    let Expr::ScalarFunction(call) = expression else { return None };
+    let Kernel::Arithmetic(operations) = Kernel::of(&call.func)? else { return None };
+    Some((operations, &call.args))
 }

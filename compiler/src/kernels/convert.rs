@@ -1,7 +1,8 @@
 //! `cast`. Text must fit exactly, by the same code that reads files.
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::array::{ArrayRef, AsArray, Int8Array, Scalar};
+use arrow::compute::kernels::{cmp, numeric};
+use arrow::compute::{CastOptions, cast, cast_with_options, nullif};
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
@@ -26,6 +27,35 @@ impl Convert {
         if array.data_type().is_string() || self.format.is_some() || matches!(self.to, Type::String(Some(_))) {
             return self.read_text(&cast(array, &DataType::Utf8)?);
         }
+        let target = self.to.to_arrow();
+        if target.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
+            return self.whole_numbers(array);
+        }
+        self.cast(array)
+    }
+
+    /// Some engines round a fraction away and others cut it, so neither is assumed.
+    fn whole_numbers(&self, numbers: &ArrayRef) -> Result<ArrayRef> {
+        let whole = self.cast(numbers)?;
+        if matches!(numbers.data_type(), DataType::Decimal128(_, 0)) {
+            return Ok(whole);
+        }
+        // Floats compare by their bits, and adding zero turns -0 into 0.
+        let zero = Scalar::new(cast(&Int8Array::from(vec![0]), numbers.data_type())?);
+        let numbers = if numbers.data_type().is_floating() { numeric::add(numbers, &zero)? } else { numbers.clone() };
+        let has_fraction = cmp::neq(&cast(&whole, numbers.data_type())?, &numbers)?;
+        match has_fraction.iter().position(|has| has == Some(true)) {
+            None => Ok(whole),
+            Some(_) if self.lenient => Ok(nullif(&whole, &has_fraction)?),
+            Some(row) => exec_err!(
+                "{} does not fit {}: it is not a whole number; say what is meant with `round`, `floor` or `trunc`",
+                array_value_to_string(&numbers, row)?,
+                self.to
+            ),
+        }
+    }
+
+    fn cast(&self, array: &ArrayRef) -> Result<ArrayRef> {
         let target = self.to.to_arrow();
         cast_with_options(array, &target, &CastOptions { safe: self.lenient, ..CastOptions::default() }).map_err(
             |error| {

@@ -24,7 +24,7 @@ use crate::types::Type;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
-    Arithmetic(Arithmetic),
+    Arithmetic(Vec<Arithmetic>),
     Convert(Convert),
     Trim(Side),
     Truncate(Period),
@@ -45,7 +45,7 @@ impl Kernel {
     pub(crate) fn into_function(self) -> ScalarUDF {
         // DataFusion tells expressions apart by name, so a name holds all of the kernel's settings.
         let name = match &self {
-            Kernel::Arithmetic(Arithmetic::Divide) => "div".to_owned(),
+            Kernel::Arithmetic(operations) if *operations == [Arithmetic::Divide] => "div".to_owned(),
             kernel => format!("{kernel:?}"),
         };
         ScalarUDF::new_from_impl(Function {
@@ -102,7 +102,7 @@ impl ScalarUDFImpl for Function {
         let arrays = ColumnarValue::values_to_arrays(&call.args)?;
         let first = arrays.first().ok_or_else(|| internal_datafusion_err!("{} has no argument", self.name))?;
         let result = match &self.kernel {
-            Kernel::Arithmetic(operation) => operation.apply(first, arrays.get(1))?,
+            Kernel::Arithmetic(operations) => Arithmetic::apply(operations, &arrays)?,
             Kernel::Convert(convert) => convert.apply(first)?,
             Kernel::Trim(side) => side.apply(first)?,
             Kernel::Truncate(period) => period.apply(first)?,

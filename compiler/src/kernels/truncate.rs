@@ -1,4 +1,4 @@
-//! `date_trunc` in microseconds. DataFusion's goes through nanoseconds, and fails after 2262.
+//! `date_trunc` and `date_bin` in microseconds. DataFusion's go through nanoseconds, and fail after 2262.
 
 use std::sync::Arc;
 
@@ -10,9 +10,10 @@ use crate::text::MICROSECONDS_PER_DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Period {
-    Microseconds(i64),
-    Week,
-    Months(u32),
+    /// In microseconds. One period starts at `origin`.
+    Fixed { length: i64, origin: i64 },
+    /// Counted from January 1970.
+    Months(i32),
 }
 
 impl Period {
@@ -20,13 +21,14 @@ impl Period {
         ("year", Period::Months(12)),
         ("quarter", Period::Months(3)),
         ("month", Period::Months(1)),
-        ("week", Period::Week),
-        ("day", Period::Microseconds(MICROSECONDS_PER_DAY)),
-        ("hour", Period::Microseconds(3_600_000_000)),
-        ("minute", Period::Microseconds(60_000_000)),
-        ("second", Period::Microseconds(1_000_000)),
-        ("millisecond", Period::Microseconds(1_000)),
-        ("microsecond", Period::Microseconds(1)),
+        // Weeks start on Monday, and 1970 began on a Thursday.
+        ("week", Period::Fixed { length: 7 * MICROSECONDS_PER_DAY, origin: 4 * MICROSECONDS_PER_DAY }),
+        ("day", Period::every(MICROSECONDS_PER_DAY)),
+        ("hour", Period::every(3_600_000_000)),
+        ("minute", Period::every(60_000_000)),
+        ("second", Period::every(1_000_000)),
+        ("millisecond", Period::every(1_000)),
+        ("microsecond", Period::every(1)),
     ];
 
     pub(super) fn apply(self, array: &ArrayRef) -> Result<ArrayRef> {
@@ -36,17 +38,20 @@ impl Period {
         Ok(Arc::new(starts.with_data_type(times.data_type().clone())))
     }
 
+    const fn every(length: i64) -> Period {
+        Period::Fixed { length, origin: 0 }
+    }
+
     fn start(self, time: i64) -> Option<i64> {
-        let day = time.div_euclid(MICROSECONDS_PER_DAY);
-        let first_day = match self {
-            Period::Microseconds(length) => return time.div_euclid(length).checked_mul(length),
-            // Weeks start on Monday, and 1970 began on a Thursday.
-            Period::Week => day - (day + 3).rem_euclid(7),
+        match self {
+            Period::Fixed { length, origin } => time.checked_sub(time.checked_sub(origin)?.rem_euclid(length)),
             Period::Months(months) => {
-                let date = NaiveDate::from_epoch_days(i32::try_from(day).ok()?)?;
-                NaiveDate::from_ymd_opt(date.year(), date.month0() / months * months + 1, 1)?.to_epoch_days().into()
+                let date = NaiveDate::from_epoch_days(i32::try_from(time.div_euclid(MICROSECONDS_PER_DAY)).ok()?)?;
+                let month = ((date.year() - 1970) * 12 + date.month0().cast_signed()).div_euclid(months) * months;
+                let first =
+                    NaiveDate::from_ymd_opt(1970 + month.div_euclid(12), month.rem_euclid(12).cast_unsigned() + 1, 1)?;
+                i64::from(first.to_epoch_days()).checked_mul(MICROSECONDS_PER_DAY)
             }
-        };
-        first_day.checked_mul(MICROSECONDS_PER_DAY)
+        }
     }
 }

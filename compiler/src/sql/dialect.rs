@@ -57,7 +57,7 @@ impl Dialect {
 
         let mut scalars = datafusion_functions::all_default_functions();
         scalars.extend(datafusion_functions_nested::all_default_nested_functions());
-        scalars.push(Arc::new(Kernel::Arithmetic(Arithmetic::Divide).into_function()));
+        scalars.push(Arc::new(Kernel::Arithmetic(vec![Arithmetic::Divide]).into_function()));
         scalars.retain(|function| !LEFT_OUT.contains(&function.name()));
         let aggregates = datafusion_functions_aggregate::all_default_aggregate_functions();
         let windows = datafusion_functions_window::all_default_window_functions();

@@ -4,7 +4,7 @@ use arrow::error::ArrowError;
 use datafusion_common::{DataFusionError, SchemaError};
 use elt_grammar::internal::Span;
 
-use super::text::{SqlText, lower_first};
+use super::text::{SqlText, lower_first, too_large};
 use crate::diagnostic::{Code, Problem};
 
 /// A problem that does not know its span yet.
@@ -64,6 +64,7 @@ impl From<&DataFusionError> for Fault {
                     duplicate(name)
                 }
             },
+            DataFusionError::ResourcesExhausted(_) => Fault(too_large(Span::default(), &message)),
             DataFusionError::NotImplemented(_) => {
                 // What follows is a dump of the tree.
                 let what = message.split(" in sqltorel").next().unwrap_or_default().replace("ast node", "expression");

@@ -1,6 +1,6 @@
 //! Types and mends one expression at a time, as DataFusion plans it. Its operands are done already.
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion, TreeNodeRewriter};
 use datafusion_common::{Column, DFSchema, ScalarValue};
 use datafusion_expr::expr::{InSubquery, SetComparison};
@@ -12,14 +12,26 @@ use super::errors::Fault;
 use super::prepare::{SharedColumns, not_row_wise};
 use super::unify::{COMBINE, COMPARE, common_type, is_time, review_operands, text_literal, unify};
 use super::{functions, relation};
-use crate::diagnostic::Code;
+use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
 use crate::suggest::nearest;
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
 use crate::types::{Type, describe};
 
 /// The column that a name means. On a fault, it also gives the best stand-in to go on with.
-pub(super) fn resolve(column: Column, schema: &DFSchema, shared: &SharedColumns) -> (Expr, Option<Fault>) {
+pub(super) fn resolve(
+    column: Column,
+    schema: &DFSchema,
+    shared: &SharedColumns,
+    in_aggregate: bool,
+) -> (Expr, Option<Fault>) {
+    if in_aggregate && column.relation.is_none() {
+        let mut inputs =
+            schema.columns_with_unqualified_name(&column.name).into_iter().filter(|own| own.relation.is_some());
+        if let (Some(input), None) = (inputs.next(), inputs.next()) {
+            return (Expr::Column(input), None);
+        }
+    }
     if schema.qualified_field_from_column(&column).is_ok() {
         return (Expr::Column(column), None);
     }
@@ -43,13 +55,7 @@ pub(super) fn resolve(column: Column, schema: &DFSchema, shared: &SharedColumns)
         Some(table) if candidates.is_empty() => {
             let mut tables: Vec<_> = elsewhere.iter().filter_map(|own| Some(own.relation.as_ref()?.table())).collect();
             tables.dedup();
-            Fault(crate::diagnostic::Problem::unknown(
-                Code::UnknownTable,
-                Default::default(),
-                "table",
-                &table.to_string(),
-                &tables,
-            ))
+            Fault(Problem::unknown(Code::UnknownTable, Default::default(), "table", &table.to_string(), &tables))
         }
         _ => Fault::unknown_column(&column.name, names()),
     };
@@ -94,7 +100,8 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Faul
             }
         }
         Expr::Negative(operand) if operand.get_type(schema)?.is_integer() => {
-            return Ok(Kernel::Arithmetic(Arithmetic::Negate).call(vec![std::mem::take(operand)]));
+            let zero = ScalarValue::new_zero(&operand.get_type(schema)?)?;
+            return Ok(Arithmetic::Subtract.call(lit(zero), std::mem::take(operand)));
         }
         Expr::Between(Between { expr, low, high, .. }) => drop(unify([&mut **expr, low, high], schema, COMPARE)?),
         Expr::InList(list) => drop(unify(std::iter::once(&mut *list.expr).chain(&mut list.list), schema, COMPARE)?),
@@ -106,9 +113,10 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Faul
             let thens = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);
             unify(thens.chain(case.else_expr.as_deref_mut()), schema, COMBINE)?;
         }
-        Expr::InSubquery(InSubquery { expr, subquery, .. })
-        | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+        Expr::InSubquery(InSubquery { expr, subquery, .. }) => match_subquery(expr, subquery, schema)?,
+        Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
             match_subquery(expr, subquery, schema)?;
+            *subquery = relation::isolated(subquery.clone())?;
         }
         Expr::ScalarFunction(call) => {
             if let Some(mended) = functions::scalar(call, schema)? {
@@ -230,7 +238,7 @@ fn at_time_zone(operand: Expr, target: &DataType, schema: &DFSchema) -> Result<E
     let name = if let DataType::Timestamp(_, Some(name)) = target { name } else { "UTC" };
     let zone = TimeZone::new(name).ok_or_else(|| {
         let known: Vec<_> = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).collect();
-        Fault(crate::diagnostic::Problem::unknown(Code::UnknownName, Default::default(), "time zone", name, &known))
+        Fault(Problem::unknown(Code::UnknownName, Default::default(), "time zone", name, &known))
     })?;
     let operand = functions::as_timestamp(operand, "at time zone", schema)?;
     let is_instant = matches!(operand.get_type(schema)?, DataType::Timestamp(_, Some(_)));
@@ -263,7 +271,7 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
             _ => return Ok(None),
         };
         unify([&mut **left, right], schema, COMBINE)?;
-        return Ok(Some(Kernel::Arithmetic(operation).call(vec![std::mem::take(left), std::mem::take(right)])));
+        return Ok(Some(operation.call(std::mem::take(left), std::mem::take(right))));
     }
     if both(is_time) || both(DataType::is_numeric) && (left_type.is_floating() || right_type.is_floating()) {
         unify([&mut **left, right], schema, COMBINE)?;
@@ -294,12 +302,7 @@ fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor_type: &
 
 /// Whether this is an interval that a date could not take without losing a part of it.
 fn has_time_of_day(interval: &Expr) -> bool {
-    let Expr::Literal(value, _) = interval else { return false };
-    let whole_days = |nanoseconds: i64| nanoseconds % (MICROSECONDS_PER_DAY * 1_000) == 0;
-    matches!(
-        value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)),
-        Ok(ScalarValue::IntervalMonthDayNano(Some(parts))) if !whole_days(parts.nanoseconds)
-    )
+    functions::interval_literal(interval).is_some_and(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0)
 }
 
 fn match_subquery(operand: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<(), Fault> {

@@ -1,7 +1,7 @@
 //! Mends calls of those DataFusion functions that would lose something.
 
-use arrow::datatypes::DataType;
-use datafusion_common::DFSchema;
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
+use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Expr, ExprSchemable, cast};
 
@@ -10,7 +10,7 @@ use super::expression::convert;
 use super::unify::{COMBINE, COMPARE, is_time, text_literal, unify};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Convert, Kernel, Period, Side};
-use crate::text::check_time_format;
+use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
 use crate::types::{Type, describe};
 
 /// Gives the call's replacement, or `None` where DataFusion's own function will do.
@@ -29,6 +29,10 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("date_trunc", [unit, time]) => {
             Kernel::Truncate(period(unit)?).call(vec![as_timestamp(std::mem::take(time), "date_trunc", schema)?])
         }
+        ("date_bin", [stride, time, origin @ ..]) if origin.len() <= 1 => {
+            let period = bins(stride, origin.first_mut().map(std::mem::take), schema)?;
+            Kernel::Truncate(period).call(vec![as_timestamp(std::mem::take(time), "date_bin", schema)?])
+        }
         ("to_date", [operand, formats @ ..]) => parse_time(std::mem::take(operand), formats, Type::Date, schema)?,
         ("to_timestamp" | "to_timestamp_seconds" | "from_unixtime", [seconds]) if first.is_numeric() => {
             from_epoch("epoch_s", seconds)?
@@ -40,7 +44,9 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("div", operands) => match operands.len() == 2 && unify(operands, schema, COMBINE)?.is_integer() {
             true => function.call(std::mem::take(arguments)),
             false => {
-                return Err(Fault::new(Code::TypeMismatch, "`div` takes two integers").help("use `/` for other numbers"));
+                return Err(
+                    Fault::new(Code::TypeMismatch, "`div` takes two integers").help("use `/` for other numbers")
+                );
             }
         },
         ("coalesce" | "nvl" | "make_array", operands) | ("nvl2", [_, operands @ ..]) => {
@@ -74,6 +80,38 @@ fn period(unit: &Expr) -> Result<Period, Fault> {
     })
 }
 
+fn bins(stride: &Expr, origin: Option<Expr>, schema: &DFSchema) -> Result<Period, Fault> {
+    let origin = match origin.map(|origin| as_timestamp(origin, "date_bin", schema)).transpose()? {
+        None => Some(0),
+        Some(Expr::Literal(ScalarValue::TimestampMicrosecond(origin, _), _)) => origin,
+        Some(_) => None,
+    };
+    let period = interval_literal(stride).zip(origin).and_then(|(stride, origin)| {
+        let length =
+            i64::from(stride.days).checked_mul(MICROSECONDS_PER_DAY)?.checked_add(stride.nanoseconds / 1_000)?;
+        match (stride.months, length) {
+            (0, 1..) => Some(Period::Fixed { length, origin }),
+            (months @ 1.., 0) if origin == 0 => Some(Period::Months(months)),
+            _ => None,
+        }
+    });
+    period.ok_or_else(|| {
+        Fault::new(
+            Code::InvalidValue,
+            "`date_bin` takes a literal interval and a literal origin; months take no origin",
+        )
+        .help("write it as `date_bin(interval '15 minutes', seen_at, timestamp '2025-01-01 00:05')`")
+    })
+}
+
+pub(super) fn interval_literal(expression: &Expr) -> Option<IntervalMonthDayNano> {
+    let Expr::Literal(value, _) = expression else { return None };
+    match value.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)) {
+        Ok(ScalarValue::IntervalMonthDayNano(parts)) => parts,
+        _ => None,
+    }
+}
+
 /// Tries each format in turn. Only the last may fail.
 fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> Result<Expr, Fault> {
     let mut attempts = Vec::new();
@@ -84,6 +122,8 @@ fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> R
         attempts.push(convert(operand.clone(), attempt, schema)?);
     }
     match attempts.len() {
+        // Not read now, since a `try_cast` round the call may yet forgive it.
+        0 if text_literal(&operand).is_some() => Ok(Kernel::Convert(Convert::strict(to)).call(vec![operand])),
         0 => convert(operand, Convert::strict(to), schema),
         1 => Ok(attempts.remove(0)),
         _ => Ok(datafusion_functions::core::coalesce().call(attempts)),

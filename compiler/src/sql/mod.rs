@@ -11,6 +11,7 @@ mod functions;
 mod planner;
 mod prepare;
 mod relation;
+mod survey;
 mod text;
 mod trial;
 mod unify;
@@ -27,8 +28,8 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 pub use dialect::dialect;
 pub use errors::plain_message;
 use planner::{Context, Found, Hooks};
-pub(crate) use prepare::tables;
 use relation::Place;
+pub(crate) use survey::tables;
 pub(crate) use text::SqlText;
 
 use crate::diagnostic::Problem;

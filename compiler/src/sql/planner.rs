@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::TreeNodeRecursion;
-use datafusion_common::{DFSchema, Result, ScalarValue, Spans, TableReference, plan_datafusion_err, plan_err};
+use datafusion_common::{
+    DFSchema, Result, ScalarValue, Spans, TableReference, plan_datafusion_err, plan_err, resources_err,
+};
 use datafusion_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion_expr::planner::{
     ContextProvider, ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner,
@@ -78,7 +80,7 @@ impl Hooks {
         plan.apply_with_subqueries(|_| {
             size += 1;
             if size > LARGEST_PLAN {
-                plan_err!("this query has more than 10,000 parts: split it into several rules")
+                resources_err!("with each `with` query in the places that read it, this has more than 10,000 parts")
             } else {
                 Ok(TreeNodeRecursion::Continue)
             }
@@ -156,7 +158,7 @@ impl ExprPlanner for Hooks {
         };
         let Some(&site) = site else { return Ok(PlannerResult::Original(marked)) };
         let (expression, fault) = match marked.left.unalias() {
-            Expr::Column(column) => resolve(column, schema, &self.shared),
+            Expr::Column(column) => resolve(column, schema, &self.shared, site.in_aggregate),
             expression => {
                 let after_fault = self.has_stand_ins || !self.findings().faults.is_empty();
                 let follows_from_it = after_fault && operand_types(&expression, schema).contains(&DataType::Null);

@@ -6,19 +6,19 @@ use std::ops::ControlFlow;
 
 use datafusion_expr::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, ExcludeSelectItem, Expr, FunctionArguments, Ident, JoinConstraint,
-    JoinOperator, ObjectName, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr,
-    SetOperator, SetQuantifier, Spanned, TableFactor, Value, Visit, VisitMut, Visitor, VisitorMut,
+    JoinOperator, ObjectName, OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor, Value, Visit, VisitMut,
+    VisitorMut,
 };
 use datafusion_expr::sqlparser::tokenizer;
-use elt_grammar::internal::{self as syntax, Span};
+use elt_grammar::internal::Span;
 
 use super::Scope;
 use super::dialect::{dialect, language_type};
-use super::text::{SqlText, too_large};
+use super::survey::{check_size, dotted};
+use super::text::SqlText;
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
-
-const DEEPEST_EXPRESSION: usize = 500;
 
 /// Where a marked expression stands.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,8 @@ pub(super) struct Site {
     pub(super) span: tokenizer::Span,
     /// As for `SqlText::bytes`.
     pub(super) enclosed: bool,
+    /// Inside an aggregate a name means the input's column, even where a result has that name too.
+    pub(super) in_aggregate: bool,
 }
 
 /// What the joins of a query share, which makes a name that both sides have unambiguous.
@@ -50,68 +52,11 @@ pub(super) fn prepare(
     scope: &Scope,
     row_wise: bool,
 ) -> Result<Prepared, Problem> {
-    check_depth(tree, sql)?;
-    let mut pass = Pass { sql, scope, row_wise, prepared: Prepared::default() };
+    check_size(tree, sql)?;
+    let mut pass = Pass { sql, scope, row_wise, open_aggregates: 0, prepared: Prepared::default() };
     match VisitMut::visit(tree, &mut pass) {
         ControlFlow::Continue(()) => Ok(pass.prepared),
         ControlFlow::Break(problem) => Err(problem),
-    }
-}
-
-/// The tables that a query names, less its own `with` queries.
-pub(crate) fn tables(sql: &SqlText) -> Result<Vec<syntax::Name>, Problem> {
-    #[derive(Default)]
-    struct Tables {
-        local: HashSet<String>,
-        named: Vec<ObjectName>,
-    }
-    impl Visitor for Tables {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-            let with = query.with.iter().flat_map(|with| &with.cte_tables);
-            self.local.extend(with.map(|table| table.alias.name.value.clone()));
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
-            if let TableFactor::Table { name, args: None, .. } = factor {
-                self.named.push(name.clone());
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let query = sql.query()?;
-    check_depth(&query, sql)?;
-    let mut tables = Tables::default();
-    let _ = Visit::visit(&query, &mut tables);
-    let named =
-        tables.named.iter().map(|name| syntax::Name { value: dotted(name), span: sql.bytes(name.span(), false) });
-    Ok(named.filter(|name| !tables.local.contains(&name.value)).collect())
-}
-
-pub(super) fn dotted(name: &ObjectName) -> String {
-    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
-}
-
-fn check_depth(tree: &impl Visit, sql: &SqlText) -> Result<(), Problem> {
-    struct Depth(usize);
-    impl Visitor for Depth {
-        type Break = ();
-
-        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-            self.0 += 1;
-            if self.0 > DEEPEST_EXPRESSION { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        }
-
-        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-            self.0 -= 1;
-            ControlFlow::Continue(())
-        }
-    }
-    match tree.visit(&mut Depth(0)) {
-        ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(()) => Err(too_large(sql.start(), "an expression here chains more than 500 operators")),
     }
 }
 
@@ -119,6 +64,7 @@ struct Pass<'a> {
     sql: &'a SqlText<'a>,
     scope: &'a Scope<'a>,
     row_wise: bool,
+    open_aggregates: usize,
     prepared: Prepared,
 }
 
@@ -146,8 +92,7 @@ impl VisitorMut for Pass<'_> {
         }
         name_results(select);
         self.hide_from_wildcards(select);
-        self.note_shared_columns(select);
-        ControlFlow::Continue(())
+        self.share_columns(select)
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Problem> {
@@ -164,8 +109,15 @@ impl VisitorMut for Pass<'_> {
         ControlFlow::Break(Problem::unsupported(self.sql.keyword(words), what))
     }
 
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
+        self.open_aggregates += usize::from(is_aggregate(expression));
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
-        let site = Site { span: expression.span(), enclosed: is_enclosed(expression) };
+        self.open_aggregates -= usize::from(is_aggregate(expression));
+        let site =
+            Site { span: expression.span(), enclosed: is_enclosed(expression), in_aggregate: self.open_aggregates > 0 };
         if let Some(problem) = self.unknown_name(expression, site) {
             self.prepared.problems.push(problem);
             *expression = Expr::Value(Value::Null.with_span(site.span));
@@ -258,7 +210,7 @@ impl Pass<'_> {
         }
     }
 
-    fn note_shared_columns(&mut self, select: &Select) {
+    fn share_columns(&mut self, select: &mut Select) -> ControlFlow<Problem> {
         use JoinOperator::*;
         let shared = &mut self.prepared.shared;
         for join in select.from.iter().flat_map(|from| &from.joins) {
@@ -273,7 +225,24 @@ impl Pass<'_> {
                 JoinConstraint::On(_) | JoinConstraint::None => continue,
             }
             shared.keeps_right |= keeps_right;
+            // DataFusion's `*` gives the left side's column, so have it name the shared one.
+            for item in select.projection.iter_mut().filter(|_| keeps_right) {
+                let SelectItem::Wildcard(options) = item else { continue };
+                let JoinConstraint::Using(names) = constraint else {
+                    let problem =
+                        Problem::unsupported(self.sql.keyword(&["natural"]), "`*` over a natural right or full join");
+                    return ControlFlow::Break(problem.help("name the shared columns with `using (…)`"));
+                };
+                let replaced = &mut options.opt_replace.get_or_insert(ReplaceSelectItem { items: Vec::new() }).items;
+                for name in names.iter().filter_map(|name| name.0.last()?.as_ident()) {
+                    if !replaced.iter().any(|item| item.column_name.value == name.value) {
+                        let (expr, column_name) = (Expr::Identifier(name.clone()), name.clone());
+                        replaced.push(Box::new(ReplaceSelectElement { expr, column_name, as_keyword: true }));
+                    }
+                }
+            }
         }
+        ControlFlow::Continue(())
     }
 }
 
@@ -300,6 +269,10 @@ fn name_results(select: &mut Select) {
         *item =
             SelectItem::ExprWithAlias { expr: expression.clone(), alias: Ident::with_quote('"', name.unwrap_or(text)) };
     }
+}
+
+fn is_aggregate(expression: &Expr) -> bool {
+    matches!(expression, Expr::Function(call) if call.over.is_none() && dialect().aggregates.contains_key(&dotted(&call.name).to_lowercase()))
 }
 
 fn is_enclosed(expression: &Expr) -> bool {
@@ -333,6 +306,7 @@ fn restore_shape(expression: &mut Expr) {
         Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => {
             unmark_if(right, |inner| matches!(inner, Expr::Subquery(_)))
         }
+        Expr::AtTimeZone { timestamp, .. } => **timestamp = Expr::Nested(timestamp.clone()),
         Expr::Tuple(items) => items.iter_mut().take(1).for_each(|first| unmark_if(first, is_name)),
         Expr::UnaryOp { expr, .. } => {
             unmark_if(

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
-use datafusion_expr::utils::split_conjunction;
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast};
+use datafusion_expr::expr::{InSubquery, SetComparison, SetQuantifier};
+use datafusion_expr::{
+    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, Subquery, Union, cast,
+};
 
 use super::errors::Fault;
 use super::unify::{common_type, review_cast};
@@ -53,8 +55,12 @@ pub(super) fn settle(plan: LogicalPlan, report: Report) -> Result<LogicalPlan> {
                 }
             }
             LogicalPlan::Filter(filter) => {
-                for condition in split_conjunction(&filter.predicate) {
-                    check_membership(condition, true, filter.input.schema(), report);
+                let condition = mend_membership(filter.predicate.clone(), true, filter.input.schema())?;
+                if condition.transformed {
+                    return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
+                        condition.data,
+                        Arc::clone(&filter.input),
+                    )?)));
                 }
             }
             _ => {}
@@ -100,35 +106,44 @@ pub(super) fn cast_columns(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
 }
 
-/// DataFusion takes an unknown `in (select …)` for false, unless it is a whole condition of `where`.
-/// That does no harm under `and` and `or`, but does once it is negated.
-fn check_membership(condition: &Expr, whole: bool, schema: &DFSchema, report: Report) {
-    let mut refuse_within = |expression: &Expr| {
-        let _ = expression.apply(|inner| {
-            if let Expr::InSubquery(test) = inner
-                && inner.nullable(schema).unwrap_or(true)
-            {
-                let fault = Fault::new(
-                    Code::Unsupported,
-                    "`not in` over values that may be null is supported only as a whole condition",
-                )
-                .help("write `not exists (select … where …)`, which also says what a null means");
-                report(subquery_place(&test.subquery), fault);
+/// DataFusion takes an unknown `in (select …)` for false. That does no harm under `and` and `or`, and it
+/// is right about a whole, uncorrelated `not in`. The rest become `= any` and `<> all`, which are slower.
+fn mend_membership(condition: Expr, whole: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let is_plain = |test: &InSubquery| whole && test.subquery.outer_ref_columns.is_empty();
+    match &condition {
+        Expr::InSubquery(test) if !test.negated || is_plain(test) => Ok(Transformed::no(condition)),
+        Expr::Not(inner) if matches!(&**inner, Expr::InSubquery(test) if is_plain(test)) => {
+            Ok(Transformed::no(condition))
+        }
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
+            let whole = whole && *op == Operator::And;
+            condition.map_children(|side| mend_membership(side, whole, schema))
+        }
+        _ => condition.transform_up(|inner| match inner {
+            Expr::InSubquery(test) if Expr::InSubquery(test.clone()).nullable(schema)? => {
+                let (op, quantifier) = if test.negated {
+                    (Operator::NotEq, SetQuantifier::All)
+                } else {
+                    (Operator::Eq, SetQuantifier::Any)
+                };
+                Ok(Transformed::yes(Expr::SetComparison(SetComparison::new(
+                    test.expr,
+                    isolated(test.subquery)?,
+                    op,
+                    quantifier,
+                ))))
             }
-            Ok(TreeNodeRecursion::Continue)
-        });
-    };
-    match condition {
-        Expr::InSubquery(test) if !test.negated || whole && test.subquery.outer_ref_columns.is_empty() => {}
-        Expr::Not(inner)
-            if whole && matches!(**inner, Expr::InSubquery(ref test) if test.subquery.outer_ref_columns.is_empty()) => {
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right }) => {
-            check_membership(left, false, schema, report);
-            check_membership(right, false, schema, report);
-        }
-        other => refuse_within(other),
+            other => Ok(Transformed::no(other)),
+        }),
     }
+}
+
+/// Renames a subquery's column. `any` and `all` would confuse it with an outer one of the same name.
+pub(super) fn isolated(subquery: Subquery) -> Result<Subquery> {
+    let columns = subquery.subquery.schema().columns().into_iter().zip(1..);
+    let renamed = columns.map(|(column, number)| Expr::Column(column).alias(format!("elt member {number}")));
+    let plan = LogicalPlan::Projection(Projection::try_new(renamed.collect(), subquery.subquery)?);
+    Ok(Subquery { subquery: Arc::new(plan), ..subquery })
 }
 
 fn subquery_place(subquery: &Subquery) -> Place {

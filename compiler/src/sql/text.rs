@@ -8,6 +8,7 @@ use elt_grammar::internal::Span;
 
 use crate::diagnostic::{Code, Problem};
 
+const DEEPEST_NESTING: i32 = 64;
 const MOST_TOKENS: usize = 200_000;
 const MOST_SET_OPERATORS: usize = 1_000;
 
@@ -73,7 +74,15 @@ impl<'a> SqlText<'a> {
         if let Some(span) = sql.words(&["union", "intersect", "except"]).nth(MOST_SET_OPERATORS) {
             return Err(too_large(span, "this query has more than 1,000 set operators"));
         }
-        Ok(sql)
+        let mut depth = 0;
+        let is_too_deep = |index: usize| {
+            depth += sql.depth(index);
+            depth > DEEPEST_NESTING
+        };
+        match (0..sql.tokens.len()).position(is_too_deep) {
+            Some(index) => Err(too_large(sql.spans[index], "this is nested more than 64 deep")),
+            None => Ok(sql),
+        }
     }
 
     pub(crate) fn query(&self) -> Result<Box<ast::Query>, Problem> {
@@ -86,7 +95,7 @@ impl<'a> SqlText<'a> {
 
     fn parse<T>(&self, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T, Problem> {
         let mut parser =
-            Parser::new(&GenericDialect).with_recursion_limit(140).with_tokens_with_locations(self.tokens.clone());
+            Parser::new(&GenericDialect).with_recursion_limit(200).with_tokens_with_locations(self.tokens.clone());
         let result = read(&mut parser).and_then(|tree| match parser.peek_token() {
             next if next.token == Token::EOF => Ok(tree),
             next => parser.expected("the end of the SQL", next),
@@ -132,6 +141,15 @@ impl<'a> SqlText<'a> {
             (Token::Word(_) | Token::RParen, Token::Period) => false,
             (_, Token::LParen) => !self.is_called(index - 1),
             _ => true,
+        }
+    }
+
+    /// How a token changes the depth of brackets.
+    fn depth(&self, index: usize) -> i32 {
+        match self.tokens[index].token {
+            Token::LParen => 1,
+            Token::RParen => -1,
+            _ => 0,
         }
     }
 
@@ -192,11 +210,7 @@ impl<'a> SqlText<'a> {
         if first >= end {
             return self.start();
         }
-        let depth = |index: usize| match self.tokens[index].token {
-            Token::LParen => 1,
-            Token::RParen => -1,
-            _ => 0,
-        };
+        let depth = |index: usize| self.depth(index);
         let (mut open, mut unopened) = (0, 0);
         for index in first..end {
             open += depth(index);
@@ -212,6 +226,10 @@ impl<'a> SqlText<'a> {
             first -= 1;
         }
         let mut last = end - 1;
+        // A call with no named argument, such as `count(*)`, ends at its name.
+        if end < self.tokens.len() && depth(end) == 1 && self.is_called(last) {
+            (last, to_close) = (end, to_close + 1);
+        }
         while to_close > 0 && last + 1 < self.tokens.len() {
             last += 1;
             to_close += depth(last);

@@ -65,7 +65,7 @@ impl Source for Files {
     }
 
     fn describe(&self) -> String {
-        format!("`{}` in {}", self.pattern.join("/"), self.folder)
+        format!("`{}/{}`", self.folder, self.pattern.join("/"))
     }
 }
 

@@ -15,7 +15,6 @@ use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use crate::error::{Context, Error, Result};
 
@@ -63,14 +62,6 @@ impl Folder {
 
     pub(crate) fn file(&self, relative: &str) -> Result<File> {
         self.folder(relative).map(|Folder { store, path }| File { store, path })
-    }
-
-    pub(crate) fn url(&self) -> Result<Url> {
-        let mut url = Url::parse("file:///").context("cannot make a URL")?;
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.clear().extend(self.path.parts()).push("");
-        }
-        Ok(url)
     }
 
     /// The files directly in this folder.

@@ -9,14 +9,16 @@ mod writer;
 use std::sync::Arc;
 
 pub(crate) use commit::Change;
+use deltalake_core::DeltaTable;
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::table::state::DeltaTableState;
-use deltalake_core::{DeltaTable, DeltaTableError};
 use elt_compiler::internal::{Column, Node, Type};
 use object_store::prefix::PrefixStore;
 pub(crate) use scan::ParquetFiles;
 pub(crate) use state::{Position, TableState};
 pub(crate) use writer::{DataFile, ParquetWriter, write_all};
+
+use url::Url;
 
 use crate::error::{Context, Error, Result};
 use crate::store::Folder;
@@ -47,15 +49,15 @@ impl Table {
 
     async fn at(folder: Folder) -> Result<Table> {
         let inside = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.path.clone()));
-        let log = default_logstore(inside, Arc::clone(&folder.store), &folder.url()?, &StorageConfig::default());
+        // Delta is not told where the table really is: it decodes a `%` in a path twice.
+        let url = Url::parse("memory:///").context("cannot make a URL")?;
+        let log = default_logstore(inside.clone(), inside, &url, &StorageConfig::default());
         let mut table = DeltaTable::new(Arc::clone(&log));
-        let current = match table.load().await {
-            Err(DeltaTableError::NotATable(_) | DeltaTableError::InvalidTableLocation(_)) => None,
-            loaded => {
-                loaded.context(format_args!("cannot open the table at {folder}"))?;
-                table.state.map(|delta| Snapshot::new(delta, &folder)).transpose()?
-            }
-        };
+        // The library has several errors for "no table", so look. Another run may just have made it.
+        if table.load().await.is_err() && !folder.folder("_delta_log")?.files().await?.is_empty() {
+            table.load().await.context(format_args!("cannot open the table at {folder}"))?;
+        }
+        let current = table.state.map(|delta| Snapshot::new(delta, &folder)).transpose()?;
         Ok(Table { folder, log, current })
     }
 

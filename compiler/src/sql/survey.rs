@@ -1,0 +1,79 @@
+//! What can be read off an SQL tree before any table is known: its size, and the tables that it names.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use datafusion_expr::sqlparser::ast::{Expr, ObjectName, Query, Select, Spanned, TableFactor, Visit, Visitor};
+use elt_grammar::internal as syntax;
+
+use super::text::{SqlText, too_large};
+use crate::diagnostic::Problem;
+
+const DEEPEST_EXPRESSION: usize = 500;
+const MOST_JOINED: usize = 200;
+
+/// The tables that a query names, less its own `with` queries.
+pub(crate) fn tables(sql: &SqlText) -> Result<Vec<syntax::Name>, Problem> {
+    #[derive(Default)]
+    struct Tables {
+        local: HashSet<String>,
+        named: Vec<ObjectName>,
+    }
+    impl Visitor for Tables {
+        type Break = ();
+
+        fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+            let with = query.with.iter().flat_map(|with| &with.cte_tables);
+            self.local.extend(with.map(|table| table.alias.name.value.clone()));
+            ControlFlow::Continue(())
+        }
+
+        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+            if let TableFactor::Table { name, args: None, .. } = factor {
+                self.named.push(name.clone());
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let query = sql.query()?;
+    check_size(&query, sql)?;
+    let mut tables = Tables::default();
+    let _ = Visit::visit(&query, &mut tables);
+    let named =
+        tables.named.iter().map(|name| syntax::Name { value: dotted(name), span: sql.bytes(name.span(), false) });
+    Ok(named.filter(|name| !tables.local.contains(&name.value)).collect())
+}
+
+pub(super) fn dotted(name: &ObjectName) -> String {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
+}
+
+pub(super) fn check_size(tree: &impl Visit, sql: &SqlText) -> Result<(), Problem> {
+    struct Size {
+        depth: usize,
+    }
+    impl Visitor for Size {
+        type Break = &'static str;
+
+        fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<&'static str> {
+            match select.from.iter().map(|from| from.joins.len() + 1).sum::<usize>() {
+                ..=MOST_JOINED => ControlFlow::Continue(()),
+                _ => ControlFlow::Break("a select here joins more than 200 tables"),
+            }
+        }
+
+        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<&'static str> {
+            self.depth += 1;
+            match self.depth {
+                ..=DEEPEST_EXPRESSION => ControlFlow::Continue(()),
+                _ => ControlFlow::Break("an expression here chains more than 500 operators"),
+            }
+        }
+
+        fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<&'static str> {
+            self.depth -= 1;
+            ControlFlow::Continue(())
+        }
+    }
+    tree.visit(&mut Size { depth: 0 }).break_value().map_or(Ok(()), |excess| Err(too_large(sql.start(), excess)))
+}

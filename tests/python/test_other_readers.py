@@ -1,0 +1,116 @@
+"""Python's deltalake and Polars read elt's tables, and get the values that were loaded."""
+
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from deltalake import DeltaTable, QueryBuilder
+from pyarrow.dataset import field
+
+ELT = Path(os.environ["ELT"]).resolve()
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+PIPELINE = """
+zone bronze: raw { location = 'raw' }
+zone silver: trusted { location = 'trusted' }
+source drop: files { location = 'in' }
+stream drop.all -> bronze {
+  path = '*.csv'
+  format csv
+  load files
+  columns {
+    id: int64, flag: bool?, tiny: int8?, small: int16?, medium: int32?, single: float32?, ratio: float64?
+    money: decimal(38, 10)?, name: string?, bytes: binary?, day: date?, wall: timestamp?, instant: timestamptz?
+  }
+}
+l1 silver.all { from drop.all }
+"""
+HEADER = "id,flag,tiny,small,medium,single,ratio,money,name,bytes,day,wall,instant\n"
+MONEY = Decimal("1234567890123456789012345678.0123456789")
+LONG_NAME = "é" * 100
+FULL = {
+    "id": 2**63 - 1,
+    "flag": True,
+    "tiny": -128,
+    "small": 32767,
+    "medium": -7,
+    "single": 0.5,
+    "ratio": math.inf,
+    "money": MONEY,
+    "name": LONG_NAME,
+    "bytes": b"ab",
+    "day": date(9999, 12, 31),
+    "wall": datetime(1, 1, 1, 0, 0, 0, 1),
+    "instant": datetime(2024, 3, 31, 0, 30, 0, 999999, UTC),
+}
+
+
+class OtherReaders(unittest.TestCase):
+    def setUp(self) -> None:
+        self.root = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def elt(self, *arguments: str) -> str:
+        return subprocess.run([ELT, *arguments], cwd=self.root, check=True, capture_output=True, text=True).stdout
+
+    def load(self, name: str, rows: str) -> DeltaTable:
+        (self.root / "in").mkdir(exist_ok=True)
+        (self.root / "in" / name).write_text(HEADER + rows, encoding="utf-8")
+        if not (self.root / "main.elt").exists():
+            (self.root / "main.elt").write_text(PIPELINE)
+        self.elt("run")
+        return DeltaTable(self.root / "trusted/all")
+
+    def load_every_type(self) -> DeltaTable:
+        times = "9999-12-31,0001-01-01 00:00:00.000001,2024-03-31T02:30:00.999999+02:00"
+        self.load("1.csv", f"{FULL['id']},yes,-128,32767,-7,0.5,inf,{MONEY},{LONG_NAME},ab,{times}\n")
+        return self.load("2.csv", "1,,,,,,,,,,,,\n2,,,,,,NaN,,,,,,\n3,,,,,,1,,,,,,\n")
+
+    def test_every_type_arrives_exactly(self) -> None:
+        table = self.load_every_type()
+        by_deltalake: list[dict[str, Any]] = table.to_pyarrow_dataset().to_table().sort_by("id").to_pylist()
+        for rows in by_deltalake, pl.read_delta(table).sort("id").to_dicts():
+            self.assertEqual(rows[0], dict.fromkeys(FULL) | {"id": 1})
+            self.assertTrue(math.isnan(rows[1]["ratio"]))
+            self.assertEqual(rows[3], FULL)
+
+    def test_statistics_hide_no_row(self) -> None:
+        table = self.load_every_type()
+        for name, value in FULL.items():
+            with self.subTest(name):
+                self.assertEqual(table.to_pyarrow_dataset().count_rows(field(name) == value), 1)
+                self.assertEqual(pl.scan_delta(table).filter(pl.col(name) == value).collect().height, 1)
+        above = QueryBuilder().register("t", table).execute("select id from t where ratio > 5").read_all()
+        self.assertEqual(above.num_rows, 2, "NaN and infinity")
+
+    def test_a_rebuild_with_other_columns_replaces_the_table(self) -> None:
+        (self.root / "main.elt").write_text(PIPELINE.replace("drop.all }", "drop.all\n select id, day }"))
+        self.assertEqual(self.load("1.csv", "1,,,,,,,,,,,,\n").protocol().min_reader_version, 1)
+        (self.root / "main.elt").write_text(PIPELINE.replace("drop.all }", "drop.all\n select wall, id }"))
+        table = self.load("2.csv", "2,,,,,,,,,,,2024-01-01,\n")
+        expected = [{"wall": None, "id": 1}, {"wall": datetime(2024, 1, 1), "id": 2}]
+        self.assertEqual(table.to_pyarrow_dataset().to_table().sort_by("id").to_pylist(), expected)
+        table.load_as_version(0)
+        self.assertEqual(table.to_pyarrow_dataset().to_table().to_pylist(), [{"id": 1, "day": None}])
+
+    def test_compaction_by_another_engine_makes_nothing_stale(self) -> None:
+        self.load_every_type().optimize.compact()
+        self.assertIn("2 up to date", self.elt("run"))
+        self.assertEqual(self.load("3.csv", "4,,,,,,,,,,,,\n").to_pyarrow_dataset().to_table().num_rows, 5)
+        self.assertEqual(self.elt("query", "select count(*) as n from silver.all", "--format", "csv"), "n\n5\n")
+
+    def test_the_shop_has_the_same_figures(self) -> None:
+        ignored = shutil.ignore_patterns("lake", ".elt")
+        shutil.copytree(REPOSITORY / "pipelines/shop", self.root, ignore=ignored, dirs_exist_ok=True)
+        self.elt("run")
+        amounts = DeltaTable(self.root / "lake/curated/sales").to_pyarrow_dataset().to_table()["amount"].to_pylist()
+        ours = self.elt("query", "select count(*), sum(amount) from gold.sales", "--format", "csv")
+        self.assertEqual(ours.splitlines()[1], f"{len(amounts)},{sum(amounts)}")
+        self.assertEqual((len(amounts), sum(amounts)), (102, Decimal("10409.10")))

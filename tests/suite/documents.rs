@@ -1,0 +1,65 @@
+//! The examples in the manual and in `pipelines/` work as they stand.
+
+use crate::cases::show;
+use crate::project::{Project, files_under};
+use crate::{assert_snapshot, repository};
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+/// A page's examples together are one project.
+#[test]
+fn the_manuals_examples_compile() {
+    for page in ["README.md", "docs/language.md"] {
+        let text = read(page);
+        let blocks = text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        let files: Vec<_> = blocks
+            .enumerate()
+            .map(|(index, block)| elt::SourceFile::new(format!("{page}, example {index}"), block))
+            .collect();
+        let compilation = elt::compile(&files);
+        assert!(!files.is_empty() && compilation.diagnostics.is_empty(), "{:#?}", compilation.diagnostics);
+    }
+}
+
+#[test]
+fn every_code_is_documented_and_has_a_snapshot() {
+    let manual = read("docs/diagnostics.md");
+    let names = files_under(&repository("tests/snapshots"));
+    let snapshots: String = names.iter().map(|name| read(&format!("tests/snapshots/{name}"))).collect();
+    for code in elt_compiler::internal::CODES {
+        assert!(manual.contains(&format!("| `{code}` |")), "{code} is not in the manual");
+        assert!(snapshots.lines().any(|line| line == *code), "no snapshot shows {code}");
+    }
+}
+
+#[test]
+fn the_example_pipelines_run() {
+    for folder in std::fs::read_dir(repository("pipelines")).unwrap().map(Result::unwrap) {
+        let project = Project::copy_of(&folder.path());
+        let mut transcript = show(project.call(&["lineage"])) + "\n" + &show(project.call(&["run"]));
+        for line in project.succeed(&["lineage"]).lines().filter(|line| line.starts_with("l2")) {
+            let sql = format!("select * from {} order by 1, 2 limit 8", line.split_whitespace().nth(1).unwrap());
+            transcript += &format!("\n> {sql}\n{}", project.succeed(&["query", &sql]));
+        }
+        assert_snapshot(&format!("pipelines__{}", folder.file_name().display()), &transcript);
+    }
+}
+
+#[test]
+fn init_makes_a_project_that_runs() {
+    let project = Project::empty();
+    project.succeed(&["init", "shop"]);
+    project.succeed(&["-C", "shop", "run"]);
+    assert_eq!(
+        project.succeed(&["query", "select sum(revenue) as all from gold.product_sales", "-C", "shop", "--format=csv"]),
+        "all\n165.70\n"
+    );
+    assert!(project.fail(&["init", "shop"]).contains("exists already"));
+}
+
+#[test]
+fn the_benchmarks_pipeline_compiles() {
+    Project::copy_of(&repository("benchmarks")).succeed(&["check"]);
+}
