@@ -1,4 +1,4 @@
-//! The ledger: a row for each attempt, in SQLite. It is history, and no decision rests on it.
+//! The ledger: a row for each attempt, in SQLite. It is history and a cache of hashes; losing it changes no table.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use elt_compiler::Plan;
-use elt_compiler::internal::{Bindings, Catalog, Node, Param, Pipeline, Scope, Text, local_path, parse_instant};
+use elt_compiler::internal::{
+    Bindings, Catalog, Node, NodeKind, Param, Pipeline, Scope, Text, local_path, parse_instant,
+};
 
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
@@ -101,17 +103,44 @@ impl Workspace {
 
     pub(crate) fn zone(&self, name: &str) -> Result<Folder> {
         let zone = self.pipeline.zones.get(name).ok_or_else(|| Error::new(format!("the plan has no zone `{name}`")))?;
-        Folder::local(&self.path(&format!("the location of `{name}`"), &zone.location)?)
+        self.folder(name, &zone.location)
+    }
+
+    pub(crate) fn folder(&self, owner: &str, location: &Text) -> Result<Folder> {
+        let folder = Folder::local(&self.path(&format!("the location of `{owner}`"), location)?)?;
+        // Messages show a path in its tidied form.
+        if let Text::Secret { .. } = location {
+            self.secrets.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_string());
+        }
+        Ok(folder)
+    }
+
+    /// Where a stream or a rule keeps its data.
+    pub(crate) fn home(&self, node: &Node) -> Result<Folder> {
+        match (&node.kind, node.name_parts()) {
+            (NodeKind::Stream(stream), (source, name)) => self.zone(&stream.zone)?.folder(&format!("{source}/{name}")),
+            (_, (zone, name)) => self.zone(zone)?.folder(name),
+        }
+    }
+
+    /// Params and secrets can give two zones one location, which the compiler cannot see.
+    pub(crate) fn check_homes(&self) -> Result<()> {
+        let stored = self.pipeline.nodes.iter().filter(|node| !matches!(node.kind, NodeKind::External(_)));
+        let mut homes: Vec<_> =
+            stored.filter_map(|node| Some((format!("{}/", self.home(node).ok()?), &node.name))).collect();
+        homes.sort();
+        match homes.array_windows().find(|[(outer, _), (inner, _)]| inner.starts_with(outer)) {
+            Some([(folder, first), (_, second)]) => Err(Error::new(format!(
+                "`{first}` and `{second}` would both be stored in {folder}; give their zones separate locations"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Makes a text fit to be shown or stored: without secrets, and with paths as the project spells them.
     pub(crate) fn scrub(&self, text: &str) -> String {
         let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
-        // A secret that is a path shows up again in its tidied form.
-        let forms = secrets
-            .iter()
-            .flat_map(|secret| [secret.as_str(), secret.trim_start_matches(['.', '/']).trim_end_matches('/')]);
-        let mut forms: Vec<&str> = forms.filter(|form| form.len() > 1).collect();
+        let mut forms: Vec<&str> = secrets.iter().map(String::as_str).filter(|secret| secret.len() > 1).collect();
         forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
         let hidden = forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "***"));
         match self.directory.parent() {

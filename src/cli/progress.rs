@@ -24,7 +24,7 @@ impl Progress {
     fn draw(&self, event: Event) {
         let mut bars = self.bars.lock().unwrap_or_else(PoisonError::into_inner);
         match event {
-            Event::Started { node, bytes } => {
+            Event::Started { node, bytes, .. } => {
                 let template = match bytes {
                     0 => "{spinner} {prefix:28} {elapsed}",
                     _ => "{spinner} {prefix:28} {elapsed:4} {bar:20} {binary_bytes}/{binary_total_bytes}",
@@ -34,7 +34,7 @@ impl Progress {
                 bar.enable_steady_tick(Duration::from_millis(100));
                 bars.insert(node.to_owned(), bar).inspect(ProgressBar::finish_and_clear);
             }
-            Event::Advanced { node, bytes } => drop(bars.get(node).inspect(|bar| bar.inc(bytes))),
+            Event::Advanced { node, bytes, .. } => drop(bars.get(node).inspect(|bar| bar.inc(bytes))),
             Event::Finished(report) => drop(bars.remove(&report.name).inspect(ProgressBar::finish_and_clear)),
             _ => {}
         }

@@ -163,6 +163,15 @@ fn what_a_later_release_wrote_is_refused_by_name() {
 }
 
 #[test]
+fn a_landed_file_that_was_cut_short_is_noticed() {
+    let project = with_files(1);
+    project.succeed(&["run"]);
+    project.write(&format!("lake/raw/{}", project.files("lake/raw")[0]), rows(0, 3));
+    assert!(project.fail(&["run", "--rebuild"]).contains("restore it from a copy"));
+    assert_eq!(project.rows("select count(*) from silver.sales"), ["100"]);
+}
+
+#[test]
 fn a_table_that_elt_did_not_write_is_left_alone() {
     let project = with_files(1);
     project.succeed(&["run"]);

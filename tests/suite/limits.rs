@@ -41,6 +41,8 @@ fn input_past_a_limit_is_refused() {
         query(&format!("select 1 as x from drop.sales{}", " cross join drop.sales".repeat(5_000))),
         query(&format!("select 1 in (1{}) as x", ", 1".repeat(200_000))),
         query(&format!("with t0 as (select 1 as x){doubling} select * from t39")),
+        query(&format!("select {} as x", nested("cast(", "1 +", " as int64)", 40))),
+        query(&format!("select {} as x", nested("abs(coalesce(", "1", ", 2))", 30))),
         "-".repeat(17 << 20),
     ] {
         assert_eq!(codes(&text), ["too-large"], "{}", &text[text.len().saturating_sub(80)..]);
@@ -50,7 +52,10 @@ fn input_past_a_limit_is_refused() {
 #[test]
 fn input_as_large_as_people_bring_runs() {
     let rules = [
-        format!("select {} as x from drop.sales", nested("abs(", "qty", ")", 50)),
+        format!(
+            "select {} as x from drop.sales",
+            nested("coalesce(", &nested("abs(", "qty", ")", 30), ", nullif(id, 0))", 25)
+        ),
         format!("select qty{} as x from drop.sales", " + qty".repeat(299)),
         format!(
             "select qty as x from drop.sales where id = 0{}",

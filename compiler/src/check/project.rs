@@ -38,7 +38,9 @@ impl Checker<'_> {
         match (self.declare("param", &name.value, name.span), self.data_type(written)) {
             (Some(()), Some(data_type)) => {
                 let value = default.and_then(|default| self.param_value(default, &data_type));
-                self.pipeline.params.insert(name.value.clone(), Param { data_type, value, doc });
+                self.pipeline
+                    .params
+                    .insert(name.value.clone(), Param { data_type, default: value.clone(), value, doc });
             }
             _ => drop(self.broken.insert(name.value.clone())),
         }

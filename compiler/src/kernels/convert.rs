@@ -24,7 +24,10 @@ impl Convert {
     }
 
     pub(super) fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
-        if array.data_type().is_string() || self.format.is_some() || matches!(self.to, Type::String(Some(_))) {
+        // Arrow would not notice that these do not fit.
+        let narrows =
+            matches!((array.data_type(), &self.to), (_, Type::String(Some(_))) | (DataType::Float64, Type::Float32));
+        if array.data_type().is_string() || self.format.is_some() || narrows {
             return self.read_text(&cast(array, &DataType::Utf8)?);
         }
         let target = self.to.to_arrow();

@@ -117,7 +117,7 @@ impl<'a> Lowering<'a> {
                 false => ident(name),
             }),
             Step::Rename { columns } => {
-                self.reveal(columns.values());
+                self.reveal(columns.values().filter(|new| !columns.contains_key(*new)));
                 self.hidden.retain(|hidden| !columns.contains_key(hidden));
                 self.map_columns(|name| columns.get(name).map_or_else(|| ident(name), |new| ident(name).alias(new)))
             }

@@ -96,6 +96,9 @@ impl Plan {
             if let Some(value) = value.or_else(|| env?.get(name)) {
                 read_value(value, &param.data_type).map_err(|cause| PlanError(format!("param `{name}`: {cause}")))?;
                 param.value = Some(value.clone());
+            } else if env.is_some() {
+                // Nothing of another env may be left over.
+                param.value = param.default.clone();
             }
         }
         Ok(self)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::format::Format;
 use super::text::Text;
@@ -25,6 +26,8 @@ pub struct Pipeline {
 pub struct Param {
     #[serde(rename = "type")]
     pub data_type: Type,
+    pub default: Option<String>,
+    /// The default, unless another value has been set.
     pub value: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doc: Option<String>,
@@ -171,12 +174,6 @@ pub enum Strategy {
     Rebuild,
 }
 
-impl Pipeline {
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.iter().find(|node| node.name == name)
-    }
-}
-
 impl Node {
     /// Its source or zone, and its own name there.
     pub fn name_parts(&self) -> (&str, &str) {
@@ -218,10 +215,23 @@ pub(crate) fn is_plain_name(name: &str) -> bool {
     (1..=128).contains(&name.len()) && !name.starts_with(['_', '-']) && name.chars().all(plain)
 }
 
-/// The hash of a value's JSON, in hex.
+/// The hash of a value's JSON, in hex. Fields that are null, false or empty are left out, so that a
+/// later release can add one without making every table stale.
 pub fn fingerprint(value: &impl Serialize) -> String {
-    let json = serde_json::to_vec(value).unwrap_or_default();
-    blake3::hash(&json).to_hex()[..32].to_owned()
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(prune);
+                fields.retain(|_, field| ![Value::Null, json!(false), json!([]), json!({})].contains(field));
+                fields.sort_keys();
+            }
+            _ => {}
+        }
+    }
+    let mut value = serde_json::to_value(value).unwrap_or_default();
+    prune(&mut value);
+    blake3::hash(value.to_string().as_bytes()).to_hex()[..32].to_owned()
 }
 
 /// One segment of a `path` setting, as a matcher. `*` stops at a folder's end.

@@ -9,7 +9,8 @@ use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::dialect::LENGTH;
 use super::errors::Fault;
-use super::prepare::{SharedColumns, not_row_wise};
+use super::joins::SharedColumns;
+use super::prepare::not_row_wise;
 use super::unify::{COMBINE, COMPARE, common_type, is_time, review_operands, text_literal, unify};
 use super::{functions, relation};
 use crate::diagnostic::{Code, Problem};
@@ -42,8 +43,7 @@ pub(super) fn resolve(
     let (candidates, elsewhere): (Vec<Column>, Vec<Column>) = schema.columns().into_iter().partition(in_scope);
     let same: Vec<Expr> = candidates.iter().filter(|own| own.name == column.name).cloned().map(Expr::Column).collect();
     if let Some(first) = same.first().cloned() {
-        return match shared.natural || shared.names.contains(&column.name) {
-            // DataFusion would take the left side's, which is null for a row that only the right side has.
+        return match shared.unite(&column.name, same.len()) {
             true if shared.keeps_right => (datafusion_functions::core::coalesce().call(same).alias(column.name), None),
             true => (first, None),
             false => (first, Some(Fault::ambiguous_column(&column.name))),
@@ -277,9 +277,9 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
         unify([&mut **left, right], schema, COMBINE)?;
     } else if both(DataType::is_numeric) && *op == Divide {
         widen_dividend(left, &left_type, &right_type);
-    } else if left_type == DataType::Date32 && has_time_of_day(right) {
+    } else if left_type == DataType::Date32 && has_time_of_day(right, &right_type) {
         **left = cast(std::mem::take(left), Type::Timestamp.to_arrow());
-    } else if right_type == DataType::Date32 && has_time_of_day(left) {
+    } else if right_type == DataType::Date32 && has_time_of_day(left, &left_type) {
         **right = cast(std::mem::take(right), Type::Timestamp.to_arrow());
     }
     Ok(None)
@@ -300,9 +300,11 @@ fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor_type: &
     }
 }
 
-/// Whether this is an interval that a date could not take without losing a part of it.
-fn has_time_of_day(interval: &Expr) -> bool {
-    functions::interval_literal(interval).is_some_and(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0)
+/// Whether this is an interval that a date might not take without losing a part of it.
+fn has_time_of_day(operand: &Expr, data_type: &DataType) -> bool {
+    let is_whole_days = functions::interval_literal(operand)
+        .is_some_and(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) == 0);
+    matches!(data_type, DataType::Interval(_) | DataType::Duration(_)) && !is_whole_days
 }
 
 fn match_subquery(operand: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<(), Fault> {

@@ -49,7 +49,16 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
                 );
             }
         },
-        ("coalesce" | "nvl" | "make_array", operands) | ("nvl2", [_, operands @ ..]) => {
+        ("coalesce", [_, ..]) | ("nvl", [_, _]) => {
+            // The optimiser would double the expression at each level of nesting.
+            let spliced = std::mem::take(arguments).into_iter().flat_map(|operand| match operand {
+                Expr::ScalarFunction(inner) if inner.name() == "coalesce" => inner.args,
+                other => vec![other],
+            });
+            (*function, *arguments) = (datafusion_functions::core::coalesce(), spliced.collect());
+            return unify(arguments, schema, COMBINE).map(|_| None);
+        }
+        ("make_array", operands) | ("nvl2", [_, operands @ ..]) => {
             return unify(operands, schema, COMBINE).map(|_| None);
         }
         ("nullif" | "greatest" | "least", operands) => return unify(operands, schema, COMPARE).map(|_| None),

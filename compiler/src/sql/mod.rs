@@ -8,6 +8,7 @@ mod dialect;
 mod errors;
 mod expression;
 mod functions;
+mod joins;
 mod planner;
 mod prepare;
 mod relation;
@@ -129,7 +130,6 @@ fn plan<Tree: Visit + VisitMut, Planned>(
     let mut problems = prepared.problems;
     let hooks = Arc::new(Hooks {
         sites: prepared.sites,
-        shared: prepared.shared,
         params: Arc::clone(&scope.params),
         now: scope.now,
         row_wise,

@@ -24,7 +24,7 @@ use datafusion_expr::{
 use super::dialect::{Types, dialect};
 use super::errors::Fault;
 use super::expression::{mend, operand_types, refuse_in_row_step, resolve};
-use super::prepare::{SharedColumns, Site};
+use super::prepare::Site;
 use super::relation::{Place, settle};
 use super::text::SqlText;
 use super::{Catalog, Scope};
@@ -52,7 +52,6 @@ pub(super) struct Findings {
 
 pub(super) struct Hooks {
     pub(super) sites: Vec<Site>,
-    pub(super) shared: SharedColumns,
     pub(super) params: Arc<BTreeMap<String, Param>>,
     pub(super) now: Option<i64>,
     pub(super) row_wise: bool,
@@ -88,7 +87,7 @@ impl Hooks {
         settle(plan, &mut |place, fault| self.findings().faults.push((Found::Relation(place), fault)))
     }
 
-    fn check(&self, mut expression: Expr, site: Site, schema: &DFSchema) -> Result<Expr, Fault> {
+    fn check(&self, mut expression: Expr, site: &Site, schema: &DFSchema) -> Result<Expr, Fault> {
         if self.row_wise {
             refuse_in_row_step(&expression)?;
         }
@@ -156,9 +155,9 @@ impl ExprPlanner for Hooks {
             BinaryOperator::Custom(number) => number.parse().ok().and_then(|number: usize| self.sites.get(number)),
             _ => None,
         };
-        let Some(&site) = site else { return Ok(PlannerResult::Original(marked)) };
+        let Some(site) = site else { return Ok(PlannerResult::Original(marked)) };
         let (expression, fault) = match marked.left.unalias() {
-            Expr::Column(column) => resolve(column, schema, &self.shared, site.in_aggregate),
+            Expr::Column(column) => resolve(column, schema, &site.shared, site.in_aggregate),
             expression => {
                 let after_fault = self.has_stand_ins || !self.findings().faults.is_empty();
                 let follows_from_it = after_fault && operand_types(&expression, schema).contains(&DataType::Null);
@@ -168,7 +167,7 @@ impl ExprPlanner for Hooks {
                 }
             }
         };
-        self.findings().faults.extend(fault.map(|fault| (Found::Expression(site), fault)));
+        self.findings().faults.extend(fault.map(|fault| (Found::Expression(site.clone()), fault)));
         Ok(PlannerResult::Planned(expression))
     }
 }

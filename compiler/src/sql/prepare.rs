@@ -1,28 +1,30 @@
 //! A pass over the SQL tree before DataFusion sees it: names results, refuses what DataFusion would
-//! get wrong, and marks each expression so that `ExpressionChecker` meets it with its span.
+//! get wrong, and marks each expression so that `Hooks` meets it with its span.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion_expr::sqlparser::ast::{
-    self, AccessExpr, BinaryOperator, CastKind, ExcludeSelectItem, Expr, FunctionArguments, Ident, JoinConstraint,
-    JoinOperator, ObjectName, OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor, Value, Visit, VisitMut,
-    VisitorMut,
+    self, AccessExpr, BinaryOperator, CastKind, ExcludeSelectItem, Expr, FunctionArguments, GroupByExpr, Ident,
+    ObjectName, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator,
+    SetQuantifier, Spanned, TableFactor, Value, Visit, VisitMut, VisitorMut,
 };
 use datafusion_expr::sqlparser::tokenizer;
 use elt_grammar::internal::Span;
 
 use super::Scope;
 use super::dialect::{dialect, language_type};
+use super::joins::{SharedColumns, share_columns};
 use super::survey::{check_size, dotted};
 use super::text::SqlText;
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
 
 /// Where a marked expression stands.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Site {
+    pub(super) shared: Arc<SharedColumns>,
     pub(super) span: tokenizer::Span,
     /// As for `SqlText::bytes`.
     pub(super) enclosed: bool,
@@ -30,19 +32,9 @@ pub(super) struct Site {
     pub(super) in_aggregate: bool,
 }
 
-/// What the joins of a query share, which makes a name that both sides have unambiguous.
-#[derive(Debug, Default)]
-pub(super) struct SharedColumns {
-    pub(super) names: HashSet<String>,
-    pub(super) natural: bool,
-    /// Whether such a join keeps rows that have no left side.
-    pub(super) keeps_right: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Prepared {
     pub(super) sites: Vec<Site>,
-    pub(super) shared: SharedColumns,
     pub(super) problems: Vec<Problem>,
 }
 
@@ -53,7 +45,7 @@ pub(super) fn prepare(
     row_wise: bool,
 ) -> Result<Prepared, Problem> {
     check_size(tree, sql)?;
-    let mut pass = Pass { sql, scope, row_wise, open_aggregates: 0, prepared: Prepared::default() };
+    let mut pass = Pass { sql, scope, row_wise, open_aggregates: 0, shared: Vec::new(), prepared: Prepared::default() };
     match VisitMut::visit(tree, &mut pass) {
         ControlFlow::Continue(()) => Ok(pass.prepared),
         ControlFlow::Break(problem) => Err(problem),
@@ -65,6 +57,8 @@ struct Pass<'a> {
     scope: &'a Scope<'a>,
     row_wise: bool,
     open_aggregates: usize,
+    /// For each query that the pass is inside, what its current select shares.
+    shared: Vec<Arc<SharedColumns>>,
     prepared: Prepared,
 }
 
@@ -75,10 +69,18 @@ impl VisitorMut for Pass<'_> {
         if self.row_wise {
             return ControlFlow::Break(not_row_wise(self.sql.keyword(&["select"]), "a subquery"));
         }
+        self.shared.push(Arc::default());
+        let Query { locks, for_clause, settings, format_clause, .. } = query;
+        self.refuse_clauses([
+            (!locks.is_empty() || for_clause.is_some(), &["for"]),
+            (settings.is_some(), &["settings"]),
+            (format_clause.is_some(), &["format"]),
+        ])?;
         self.check_set_operators(&query.body)
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Problem> {
+        self.shared.pop();
         // A bare name in `order by` is the result's column, which DataFusion finds by itself.
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             keys.iter_mut().for_each(|key| unmark_if(&mut key.expr, |key| matches!(key, Expr::Identifier(_))));
@@ -87,26 +89,41 @@ impl VisitorMut for Pass<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Problem> {
-        if select.into.is_some() {
-            return ControlFlow::Break(Problem::unsupported(self.sql.keyword(&["into"]), "`select … into`"));
-        }
+        let wildcards = || {
+            select.projection.iter().filter_map(|item| match item {
+                SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => Some(options),
+                _ => None,
+            })
+        };
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+        self.refuse_clauses([
+            (select.into.is_some(), &["into"]),
+            (select.prewhere.is_some(), &["prewhere"]),
+            (!select.connect_by.is_empty(), &["connect"]),
+            (select.exclude.is_some(), &["exclude"]),
+            (!modifiers.is_empty(), &["rollup", "cube", "totals", "grouping"]),
+            (wildcards().any(|options| options.opt_ilike.is_some()), &["ilike"]),
+        ])?;
         name_results(select);
         self.hide_from_wildcards(select);
-        self.share_columns(select)
+        let shared = share_columns(select, self.sql).map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+        self.shared.pop();
+        self.shared.push(Arc::new(shared));
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Problem> {
-        let (words, what): (&[&str], _) = match factor {
-            TableFactor::Pivot { .. } => (&["pivot"], "SQL's `pivot`"),
-            TableFactor::Unpivot { .. } => (&["unpivot"], "SQL's `unpivot`"),
-            // DataFusion would pass over these without a word.
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                (&["tablesample", "sample"], "sampling")
-            }
-            TableFactor::Table { version: Some(_), .. } => (&["for"], "reading an earlier version of a table"),
-            _ => return ControlFlow::Continue(()),
-        };
-        ControlFlow::Break(Problem::unsupported(self.sql.keyword(words), what))
+        use TableFactor::{Derived, Pivot, Table, Unpivot};
+        self.refuse_clauses([
+            (matches!(factor, Pivot { .. }), &["pivot"]),
+            (matches!(factor, Unpivot { .. }), &["unpivot"]),
+            (
+                matches!(factor, Table { sample: Some(_), .. } | Derived { sample: Some(_), .. }),
+                &["tablesample", "sample"],
+            ),
+            (matches!(factor, Table { version: Some(_), .. }), &["for"]),
+            (matches!(factor, Table { with_ordinality: true, .. }), &["ordinality"]),
+        ])
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
@@ -116,9 +133,13 @@ impl VisitorMut for Pass<'_> {
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
         self.open_aggregates -= usize::from(is_aggregate(expression));
-        let site =
-            Site { span: expression.span(), enclosed: is_enclosed(expression), in_aggregate: self.open_aggregates > 0 };
-        if let Some(problem) = self.unknown_name(expression, site) {
+        let site = Site {
+            shared: self.shared.last().cloned().unwrap_or_default(),
+            span: expression.span(),
+            enclosed: is_enclosed(expression),
+            in_aggregate: self.open_aggregates > 0,
+        };
+        if let Some(problem) = self.unknown_name(expression, &site) {
             self.prepared.problems.push(problem);
             *expression = Expr::Value(Value::Null.with_span(site.span));
         }
@@ -149,7 +170,7 @@ impl Pass<'_> {
         self.check_set_operators(right)
     }
 
-    fn unknown_name(&self, expression: &Expr, site: Site) -> Option<Problem> {
+    fn unknown_name(&self, expression: &Expr, site: &Site) -> Option<Problem> {
         match expression {
             // Without brackets, a word such as `user` may turn out to be a column.
             Expr::Function(function) if function.args != FunctionArguments::None => {
@@ -210,39 +231,16 @@ impl Pass<'_> {
         }
     }
 
-    fn share_columns(&mut self, select: &mut Select) -> ControlFlow<Problem> {
-        use JoinOperator::*;
-        let shared = &mut self.prepared.shared;
-        for join in select.from.iter().flat_map(|from| &from.joins) {
-            let (constraint, keeps_right) = match &join.join_operator {
-                Join(constraint) | Inner(constraint) | Left(constraint) | LeftOuter(constraint) => (constraint, false),
-                Right(constraint) | RightOuter(constraint) | FullOuter(constraint) => (constraint, true),
-                _ => continue,
-            };
-            match constraint {
-                JoinConstraint::Using(names) => shared.names.extend(names.iter().map(dotted)),
-                JoinConstraint::Natural => shared.natural = true,
-                JoinConstraint::On(_) | JoinConstraint::None => continue,
-            }
-            shared.keeps_right |= keeps_right;
-            // DataFusion's `*` gives the left side's column, so have it name the shared one.
-            for item in select.projection.iter_mut().filter(|_| keeps_right) {
-                let SelectItem::Wildcard(options) = item else { continue };
-                let JoinConstraint::Using(names) = constraint else {
-                    let problem =
-                        Problem::unsupported(self.sql.keyword(&["natural"]), "`*` over a natural right or full join");
-                    return ControlFlow::Break(problem.help("name the shared columns with `using (…)`"));
-                };
-                let replaced = &mut options.opt_replace.get_or_insert(ReplaceSelectItem { items: Vec::new() }).items;
-                for name in names.iter().filter_map(|name| name.0.last()?.as_ident()) {
-                    if !replaced.iter().any(|item| item.column_name.value == name.value) {
-                        let (expr, column_name) = (Expr::Identifier(name.clone()), name.clone());
-                        replaced.push(Box::new(ReplaceSelectElement { expr, column_name, as_keyword: true }));
-                    }
-                }
-            }
-        }
-        ControlFlow::Continue(())
+    /// Each clause is whether it is there, and its keywords. DataFusion would pass over most without a word.
+    fn refuse_clauses<const N: usize>(&self, clauses: [(bool, &'static [&'static str]); N]) -> ControlFlow<Problem> {
+        let Some((_, words)) = clauses.into_iter().find(|(is_there, _)| *is_there) else {
+            return ControlFlow::Continue(());
+        };
+        let span = self.sql.keyword(words);
+        ControlFlow::Break(Problem::unsupported(
+            span,
+            format_args!("SQL's `{}` clause", self.sql.slice(span).to_lowercase()),
+        ))
     }
 }
 

@@ -7,12 +7,13 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::expr::{InSubquery, SetComparison, SetQuantifier};
 use datafusion_expr::{
-    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, Subquery, Union, cast,
+    BinaryExpr, Cast, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, Subquery, Union, cast,
 };
 
 use super::errors::Fault;
 use super::unify::{common_type, review_cast};
 use crate::diagnostic::Code;
+use crate::types::describe;
 
 /// A fault, and what is known of its place.
 pub(super) enum Place {
@@ -46,6 +47,11 @@ pub(super) fn settle(plan: LogicalPlan, report: Report) -> Result<LogicalPlan> {
                     }
                 }
             }
+            LogicalPlan::RecursiveQuery(query) => {
+                if let Some(fault) = narrowed_round(&query.recursive_term) {
+                    report(Place::Keyword(SET_OPERATORS), fault);
+                }
+            }
             LogicalPlan::Values(values) => {
                 let casts = values.values.iter().flatten().filter(|value| matches!(value, Expr::Cast(_)));
                 if let Some(fault) =
@@ -68,6 +74,31 @@ pub(super) fn settle(plan: LogicalPlan, report: Report) -> Result<LogicalPlan> {
         Ok(if changed { Transformed::yes(plan.recompute_schema()?) } else { Transformed::no(plan) })
     });
     Ok(settled?.data)
+}
+
+/// DataFusion casts each round of a recursive query to the types of its start, whatever that cuts off.
+fn narrowed_round(round: &LogicalPlan) -> Option<Fault> {
+    let LogicalPlan::Projection(projection) = round else { return None };
+    projection.expr.iter().find_map(|result| {
+        let Expr::Cast(Cast { expr, field }) = result.clone().unalias() else { return None };
+        let (from, to) = (expr.get_type(projection.input.schema()).ok()?, field.data_type());
+        let scale = |data_type: &DataType| {
+            if let DataType::Decimal128(_, scale) = data_type {
+                Some(*scale)
+            } else {
+                data_type.is_integer().then_some(0)
+            }
+        };
+        // Too many whole digits are an error when it runs, and only a fraction is lost unnoticed.
+        let keeps_fraction = scale(&from).zip(scale(to)).is_some_and(|(from, to)| from <= to);
+        (!keeps_fraction && common_type(&from, to, "").ok().as_ref() != Some(to)).then(|| {
+            Fault::new(
+                Code::TypeMismatch,
+                format!("a recursive query starts with {}, and goes on with {}", describe(to), describe(&from)),
+            )
+            .help("cast both sides of the `union` to one type")
+        })
+    })
 }
 
 fn united_types(union: &Union, report: Report) -> Vec<DataType> {

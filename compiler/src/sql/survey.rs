@@ -10,6 +10,8 @@ use super::text::{SqlText, too_large};
 use crate::diagnostic::Problem;
 
 const DEEPEST_EXPRESSION: usize = 500;
+/// DataFusion's time to plan a choice doubles with each one round it, unless that is directly round it.
+const DEEPEST_CHOICES: usize = 12;
 const MOST_JOINED: usize = 200;
 
 /// The tables that a query names, less its own `with` queries.
@@ -48,9 +50,26 @@ pub(super) fn dotted(name: &ObjectName) -> String {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    Case,
+    Coalesce,
+}
+
+fn choice(expression: &Expr) -> Option<Choice> {
+    match expression {
+        Expr::Case { .. } => Some(Choice::Case),
+        Expr::Function(call) => matches!(dotted(&call.name).to_lowercase().as_str(), "coalesce" | "nvl" | "ifnull")
+            .then_some(Choice::Coalesce),
+        Expr::Nested(inner) => choice(inner),
+        _ => None,
+    }
+}
+
 pub(super) fn check_size(tree: &impl Visit, sql: &SqlText) -> Result<(), Problem> {
     struct Size {
-        depth: usize,
+        /// For each expression on the way down: its kind of choice, and the choices down to it.
+        path: Vec<(Option<Choice>, usize)>,
     }
     impl Visitor for Size {
         type Break = &'static str;
@@ -62,18 +81,25 @@ pub(super) fn check_size(tree: &impl Visit, sql: &SqlText) -> Result<(), Problem
             }
         }
 
-        fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<&'static str> {
-            self.depth += 1;
-            match self.depth {
-                ..=DEEPEST_EXPRESSION => ControlFlow::Continue(()),
+        fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<&'static str> {
+            let (own, (parent, above)) = (choice(expression), self.path.last().copied().unwrap_or_default());
+            let choices = above + usize::from(own.is_some() && own != parent);
+            self.path.push((own, choices));
+            match (self.path.len(), choices) {
+                (..=DEEPEST_EXPRESSION, ..=DEEPEST_CHOICES) => ControlFlow::Continue(()),
+                (..=DEEPEST_EXPRESSION, _) => {
+                    ControlFlow::Break("`case` and `coalesce` are nested in other expressions more than 12 deep here")
+                }
                 _ => ControlFlow::Break("an expression here chains more than 500 operators"),
             }
         }
 
         fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<&'static str> {
-            self.depth -= 1;
+            self.path.pop();
             ControlFlow::Continue(())
         }
     }
-    tree.visit(&mut Size { depth: 0 }).break_value().map_or(Ok(()), |excess| Err(too_large(sql.start(), excess)))
+    tree.visit(&mut Size { path: Vec::new() })
+        .break_value()
+        .map_or(Ok(()), |excess| Err(too_large(sql.start(), excess)))
 }

@@ -8,7 +8,8 @@ use elt_grammar::internal::Span;
 
 use crate::diagnostic::{Code, Problem};
 
-const DEEPEST_NESTING: i32 = 64;
+const DEEPEST_NESTING: usize = 64;
+const DEEPEST_SPECIAL_CALLS: usize = 16;
 const MOST_TOKENS: usize = 200_000;
 const MOST_SET_OPERATORS: usize = 1_000;
 
@@ -43,6 +44,22 @@ const NOT_CALLED: &[&str] = &[
     "where",
 ];
 
+/// Calls with a syntax of their own. After an error inside one, sqlparser reads it again as a plain call.
+const SPECIAL_CALLS: &[&str] = &[
+    "cast",
+    "ceil",
+    "convert",
+    "extract",
+    "floor",
+    "overlay",
+    "position",
+    "safe_cast",
+    "substr",
+    "substring",
+    "trim",
+    "try_cast",
+];
+
 pub(crate) struct SqlText<'a> {
     text: &'a str,
     /// Without white space and comments.
@@ -74,15 +91,27 @@ impl<'a> SqlText<'a> {
         if let Some(span) = sql.words(&["union", "intersect", "except"]).nth(MOST_SET_OPERATORS) {
             return Err(too_large(span, "this query has more than 1,000 set operators"));
         }
-        let mut depth = 0;
-        let is_too_deep = |index: usize| {
-            depth += sql.depth(index);
-            depth > DEEPEST_NESTING
-        };
-        match (0..sql.tokens.len()).position(is_too_deep) {
-            Some(index) => Err(too_large(sql.spans[index], "this is nested more than 64 deep")),
-            None => Ok(sql),
+        sql.check_nesting().map(|()| sql)
+    }
+
+    fn check_nesting(&self) -> Result<(), Problem> {
+        // For each open bracket, whether it is a special call's.
+        let mut open = Vec::new();
+        for (index, span) in self.spans.iter().enumerate() {
+            match self.depth(index) {
+                1 => open.push(
+                    index > 0 && SPECIAL_CALLS.contains(&self.slice(self.spans[index - 1]).to_lowercase().as_str()),
+                ),
+                -1 => drop(open.pop()),
+                _ => continue,
+            }
+            if open.len() > DEEPEST_NESTING {
+                return Err(too_large(*span, "this is nested more than 64 deep"));
+            } else if open.iter().filter(|&&special| special).count() > DEEPEST_SPECIAL_CALLS {
+                return Err(too_large(*span, "calls such as `cast` and `trim` are nested more than 16 deep here"));
+            }
         }
+        Ok(())
     }
 
     pub(crate) fn query(&self) -> Result<Box<ast::Query>, Problem> {
@@ -196,6 +225,10 @@ impl<'a> SqlText<'a> {
     /// The first of these keywords, or else the start: for a fault that has no better place.
     pub(super) fn keyword(&self, wanted: &'static [&str]) -> Span {
         self.words(wanted).next().unwrap_or(self.start())
+    }
+
+    pub(crate) fn slice(&self, span: Span) -> &str {
+        &self.text[span.start..span.end]
     }
 
     pub(super) fn start(&self) -> Span {

@@ -31,8 +31,10 @@ enum Unread {
 }
 
 pub(crate) fn check_time_format(format: &str) -> Result<String, String> {
-    let is_valid = matches!(format, "epoch_s" | "epoch_ms") || format.contains('%') && pattern(format).is_some();
-    let expected = "is a strftime pattern such as '%d/%m/%Y', or 'epoch_s' or 'epoch_ms'";
+    let is_valid = matches!(format, "epoch_s" | "epoch_ms")
+        || format.contains('%') && !format.contains("%Z") && pattern(format).is_some();
+    let expected =
+        "is a strftime pattern such as '%d/%m/%Y', or 'epoch_s' or 'epoch_ms'; for a zone it takes %z, not %Z";
     if is_valid { Ok(format.to_owned()) } else { Err(expected.to_owned()) }
 }
 
@@ -103,7 +105,10 @@ fn by_pattern(text: &str, items: &[Item]) -> Option<Reading> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
     if let Some(seconds) = parsed.timestamp() {
-        return Some(Reading { clock: seconds.checked_mul(1_000_000)?, offset: None });
+        return Some(Reading {
+            clock: seconds.checked_mul(1_000_000)?.checked_add(i64::from(parsed.nanosecond().unwrap_or(0) / 1_000))?,
+            offset: None,
+        });
     }
     // `%Y` would take `24` for the year 24.
     if parsed.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {

@@ -37,6 +37,8 @@ pub(crate) struct Chunk {
     pub(crate) rows: RecordBatch,
     /// In file order.
     pub(crate) rejects: Vec<Reject>,
+    /// Rows with no value in any field, which are neither.
+    pub(crate) empty_rows: u64,
 }
 
 #[derive(Clone, Debug)]

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::format::{Format, format};
 use crate::ledger::Ledger;
 use crate::read::{Progress, format_options};
-use crate::source::{self, SourceFile};
+use crate::source::{self, Source, SourceFile};
 use crate::store::{File, PART_SIZE};
 use crate::workspace::Workspace;
 
@@ -23,6 +23,8 @@ pub(crate) struct Landing<'a> {
     node: &'a Node,
     /// It remembers the hashes of files that were touched and not changed.
     ledger: Option<&'a Ledger>,
+    source: Box<dyn Source>,
+    load: Load,
     format: Arc<dyn Format>,
     now: DateTime<Utc>,
 }
@@ -43,7 +45,15 @@ impl<'a> Landing<'a> {
         };
         let format = format(format_options(workspace, node, &stream.dataset)?, &node.columns);
         let now = DateTime::from_timestamp_micros(workspace.now).unwrap_or_default();
-        Ok((Landing { log, node, ledger, format, now }, groups))
+        Ok((Landing { log, node, ledger, source, load: stream.load, format, now }, groups))
+    }
+
+    /// The batch to try after a lost race. The winner may have seen a later extract than these files.
+    pub(crate) async fn look_again(&self, files: Vec<SourceFile>) -> Result<Vec<SourceFile>> {
+        match self.load {
+            Load::Full => self.source.list_some().await,
+            Load::Files { .. } => Ok(files),
+        }
     }
 
     pub(crate) fn next_batch(&self) -> u64 {

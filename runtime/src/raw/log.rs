@@ -57,13 +57,21 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) async fn read(workspace: &Workspace, node: &Node, stream: &Stream) -> Result<Log> {
-        let (source, name) = node.name_parts();
-        let folder = workspace.zone(&stream.zone)?.folder(&format!("{source}/{name}"))?;
+        let folder = workspace.home(node)?;
+        let listed = folder.folder("_elt")?.files().await?;
+        let last_listed =
+            listed.iter().filter_map(|file| file.location.filename()?.strip_suffix(".json")?.parse().ok()).max();
         let mut log = Log { folder, load: stream.load, manifests: Vec::new(), newest: HashMap::new(), summarised: 0 };
         let summary: Option<Summary> = log.summary_file()?.read_document(FORMAT_VERSION).await?;
         summary.into_iter().flat_map(|summary| summary.manifests).for_each(|manifest| log.push(manifest));
         log.summarised = log.manifests.len();
         log.catch_up().await?;
+        if last_listed > Some(log.manifests.len()) {
+            return Err(Error::new(format!(
+                "{} is missing, and later manifests are not; restore it from a copy",
+                log.next_file()?
+            )));
+        }
         match log.manifests.first() {
             Some(first) if first.load != log.load_name() => Err(Error::new(format!(
                 "`{}` has batches that were landed with `load {}`, so it cannot change to `load {}`; declare a new stream",

@@ -29,6 +29,7 @@ pub(super) struct Accountant {
     account: Account,
     published: Arc<OnceLock<Account>>,
     batch: BatchCount,
+    empty_rows: u64,
 }
 
 #[derive(Default)]
@@ -50,6 +51,7 @@ impl Accountant {
             account: Account::default(),
             published,
             batch: BatchCount::default(),
+            empty_rows: 0,
         }
     }
 
@@ -58,7 +60,7 @@ impl Accountant {
     }
 
     pub(super) async fn count(&mut self, batch: usize, file: usize, chunk: &Chunk) -> Result<()> {
-        let name = &self.input.batches[batch].files[file].0;
+        let name = &self.input.batches[batch].files[file].name;
         if let Some(writer) = &mut self.writer {
             writer.write(&self.input.node.name, name, &chunk.rejects).await?;
         }
@@ -66,6 +68,7 @@ impl Accountant {
             let column = reject.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
             self.batch.examples.push(format!("{name}, line {}{column}: {}", reject.line, reject.reason));
         }
+        self.empty_rows += chunk.empty_rows;
         let (rows_before, rejected_before) = (self.batch.rows, self.batch.rejected);
         let (rejected, rows) = (chunk.rejects.len() as u64, (chunk.rows.num_rows() + chunk.rejects.len()) as u64);
         self.batch.rows += rows;
@@ -108,6 +111,13 @@ impl Accountant {
         if let Some(writer) = self.writer.take() {
             writer.close().await?;
         }
+        if self.empty_rows > 0 {
+            self.note(format!(
+                "passed over {} of bare delimiters in `{}`",
+                counted(self.empty_rows, "row"),
+                self.input.node.name
+            ));
+        }
         let _ = self.published.set(Account { failure: failure.cloned(), ..std::mem::take(&mut self.account) });
         Ok(())
     }
@@ -131,7 +141,7 @@ impl Accountant {
         let place = self.input.batches[batch]
             .number
             .map_or_else(|| format!("`{name}`"), |number| format!("batch {number} of `{name}`"));
-        let kept = if self.writer.is_some() { " (`elt.rejects` has them all)" } else { "" };
+        let kept = if self.writer.is_some() { " (see `elt.rejects`)" } else { "" };
         Error::new(format!(
             "{place} has {} in {first}{}, and its limit is {limit}{kept}:\n  {}\nmend the file or the declaration, or allow more with `rejects {{ limit = … }}` in `{name}`",
             counted(rejected, "reject"),

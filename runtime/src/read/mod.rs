@@ -13,8 +13,7 @@ pub(crate) use scan::Scan;
 use crate::error::{Error, Result};
 use crate::format::{Format, format};
 use crate::raw::{Log, Manifest};
-use crate::source;
-use crate::store::File;
+use crate::source::{self, SourceFile};
 use crate::table::{ParquetFiles, Position, Snapshot, Table};
 use crate::workspace::Workspace;
 
@@ -53,8 +52,7 @@ pub(crate) struct Batch {
     /// An external's has none.
     pub(crate) number: Option<u64>,
     loaded_at: i64,
-    /// Each file's name in its source, and where its bytes are.
-    files: Vec<(String, File)>,
+    files: Vec<SourceFile>,
     pub(crate) size: u64,
     /// A hash that differs whenever the rows may.
     identity: String,
@@ -74,7 +72,6 @@ impl Input {
                 let identity =
                     fingerprint(&files.iter().map(|file| (&file.name, file.size, &file.version)).collect::<Vec<_>>());
                 let size = files.iter().map(|file| file.size).sum();
-                let files = files.into_iter().map(|file| (file.name, file.file)).collect();
                 Input::files(
                     workspace,
                     node,
@@ -95,7 +92,14 @@ impl Input {
             return Err(Error::new(format!("`{}` is not a stream", node.name)));
         };
         let batch = |manifest: &Manifest| {
-            let files = manifest.files.iter().map(|file| Ok((file.name.clone(), log.folder.file(&file.path)?)));
+            let files = manifest.files.iter().map(|file| {
+                Ok(SourceFile {
+                    name: file.name.clone(),
+                    file: log.folder.file(&file.path)?,
+                    size: file.size,
+                    version: file.version.clone(),
+                })
+            });
             let contents: Vec<_> = manifest.files.iter().map(|file| (&file.name, &file.blake3)).collect();
             let loaded_at = manifest.loaded_at.timestamp_micros();
             Ok(Batch {

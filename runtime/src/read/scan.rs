@@ -23,8 +23,9 @@ use tokio::sync::{Mutex, mpsc};
 use super::account::{Account, Accountant};
 use super::{FileInput, Progress, RejectStore};
 use crate::engine::cores;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, counted};
 use crate::format::{Chunk, Piece};
+use crate::source::SourceFile;
 
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
@@ -114,13 +115,27 @@ impl Scan {
         let input = &self.input;
         let send = |step| sender.blocking_send(Ok(step)).map_err(|_| Error::new("the reading was given up"));
         for (batch, files) in input.batches.iter().map(|batch| &batch.files).enumerate().skip(self.first_batch) {
-            for (file, (name, stored)) in files.iter().enumerate() {
-                let (_, bytes) = tokio::runtime::Handle::current().block_on(stored.open())?;
+            let mut empty_files = 0;
+            for (file, SourceFile { name, file: stored, size, .. }) in files.iter().enumerate() {
+                let (found, bytes) = tokio::runtime::Handle::current().block_on(stored.open())?;
+                if found.size != *size {
+                    let advice = if input.batches[batch].number.is_some() {
+                        "restore it from a copy"
+                    } else {
+                        "run again once it is complete"
+                    };
+                    return Err(Error::new(format!(
+                        "{stored} had {}, and now has {}; {advice}",
+                        counted(*size, "byte"),
+                        found.size
+                    )));
+                }
                 let opened = input.format.open(name, Box::new(Watched(bytes, self.progress.clone())));
                 let Some(opened) = opened.map_err(|error| error.in_file(name))? else {
+                    empty_files += 1;
                     // One empty file among a feed's is a quiet day. An empty extract is a failed export.
                     if !matches!(&input.node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
-                        && files.len() == 1
+                        && empty_files == files.len()
                     {
                         return Err(Error::new(format!("{name}: the file is empty; replace it with a whole one")));
                     }
@@ -152,8 +167,9 @@ impl Scan {
             Step::EndOfBatch(batch) => return Ok(Step::EndOfBatch(batch)),
         };
         let source = &self.input.batches[batch];
-        let name = &source.files[file].0;
-        let Chunk { rows, rejects } = piece().map_err(|error| error.in_file(name))?;
+        let name = &source.files[file].name;
+        let chunk = piece().map_err(|error| error.in_file(name))?;
+        let rows = &chunk.rows;
         // In the order of `STREAM_COLUMNS`.
         let hidden = [
             ScalarValue::from(name.as_str()),
@@ -167,7 +183,7 @@ impl Scan {
         let columns = projection.iter().map(column).collect::<Result<Vec<ArrayRef>, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
         let rows = RecordBatch::try_new_with_options(Arc::new(self.schema().project(projection)?), columns, &options)?;
-        Ok(Step::Piece { batch, file, piece: Chunk { rows, rejects } })
+        Ok(Step::Piece { batch, file, piece: Chunk { rows, ..chunk } })
     }
 }
 

@@ -29,6 +29,9 @@ pub(super) fn decide(
     if rebuild {
         return because("a rebuild was asked for");
     }
+    if stored.semantics != wanted.semantics {
+        return because("another release of elt built it");
+    }
     if stored.fingerprint != wanted.fingerprint {
         return because("its definition changed");
     }

@@ -66,17 +66,21 @@ impl Job {
 
     /// Each lost race means that another run landed a batch, so this ends.
     async fn land(&mut self, landing: &mut Landing<'_>, files: &[SourceFile], progress: &Progress) -> Result<()> {
-        let mut attempt = 0;
-        while landing.is_new(files).await? {
+        let (mut files, mut attempt) = (files.to_vec(), 0);
+        while landing.is_new(&files).await? {
             attempt += 1;
             self.begin(attempt)?;
-            self.entry.inputs = serde_json::to_string(&files.iter().map(|file| &file.name).collect::<Vec<_>>()).ok();
+            self.entry.inputs = serde_json::to_string(
+                &files.iter().map(|file| self.run.workspace.scrub(&file.name)).collect::<Vec<_>>(),
+            )
+            .ok();
             let number = landing.next_batch();
-            let Some(manifest) = landing.land(files, progress).await? else {
+            let Some(manifest) = landing.land(&files, progress).await? else {
                 self.give_way();
                 if landing.next_batch() == number {
                     break;
                 }
+                files = landing.look_again(files).await?;
                 continue;
             };
             self.report.batches += 1;

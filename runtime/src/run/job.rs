@@ -95,7 +95,7 @@ impl Job {
 
     pub(super) fn end(&mut self, status: &str) {
         let mut entry = std::mem::take(&mut self.entry);
-        for text in [&mut entry.inputs, &mut entry.output, &mut entry.error].into_iter().flatten() {
+        for text in [&mut entry.output, &mut entry.error].into_iter().flatten() {
             *text = self.run.workspace.scrub(text);
         }
         // The lake is the truth, so a ledger that cannot be written undoes nothing.

@@ -75,6 +75,7 @@ pub fn run(
 
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
+        workspace.check_homes()?;
         let run_id = uuid::Uuid::now_v7().to_string();
         let identity = RunIdentity {
             run_id: run_id.clone(),

@@ -97,11 +97,13 @@ pub struct Counts {
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A node has work to do, which starts with reading `bytes` of files.
+    #[non_exhaustive]
     Started {
         node: &'a str,
         bytes: u64,
     },
     /// It has read `bytes` more.
+    #[non_exhaustive]
     Advanced {
         node: &'a str,
         bytes: u64,

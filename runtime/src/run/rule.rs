@@ -167,7 +167,10 @@ impl Job {
             counts.rejected += account.rejected;
             self.report.notes.extend(account.notes.iter().cloned());
         }
-        self.record(counts);
+        // After a failure half-way through a file, its rows are not known.
+        if scans.iter().all(|scan| scan.account().is_some()) {
+            self.record(counts);
+        }
         let added = written?;
         if checked.is_err() {
             table.discard(&added).await?;

@@ -15,6 +15,8 @@ pub(super) struct Files {
     pub(super) folder: Folder,
     /// The glob, split at each `/`.
     pub(super) pattern: Vec<String>,
+    /// Wildcards stay out of these, or a stream could land its own raw files again.
+    pub(super) zones: Vec<Path>,
 }
 
 #[async_trait]
@@ -49,12 +51,13 @@ impl Source for Files {
                     listing.objects.into_iter().filter(|meta| matches(&meta.location)).map(|meta| self.entry(meta)),
                 );
             }
+            let may_enter = |path: &Path| matches(path) && !self.zones.contains(path);
             let below = if segment == "**" { pattern } else { rest };
             pending.extend(
                 listing
                     .common_prefixes
                     .into_iter()
-                    .filter(matches)
+                    .filter(may_enter)
                     .map(|path| (Folder { path, ..folder.clone() }, below)),
             );
             if segment == "**" {

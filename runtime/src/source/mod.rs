@@ -7,7 +7,7 @@ use elt_compiler::internal::{Dataset, Node, SourceKind, path_segments};
 use object_store::ObjectMeta;
 
 use crate::error::{Error, Result};
-use crate::store::{File, Folder};
+use crate::store::File;
 use crate::workspace::Workspace;
 
 #[async_trait]
@@ -51,9 +51,16 @@ pub(crate) fn open(workspace: &Workspace, node: &Node, dataset: &Dataset) -> Res
         workspace.pipeline.sources.get(name).ok_or_else(|| Error::new(format!("the plan has no source `{name}`")))?;
     match &source.kind {
         SourceKind::Files { location } => {
-            let folder = Folder::local(&workspace.path(&format!("the location of `{name}`"), location)?)?;
+            let folder = workspace.folder(name, location)?;
             let owned = |path: &str| Ok(path_segments(path)?.into_iter().map(str::to_owned).collect());
-            Ok(Box::new(files::Files { folder, pattern: workspace.setting("`path`", &dataset.path, owned)? }))
+            let zones = workspace
+                .pipeline
+                .zones
+                .keys()
+                .filter_map(|zone| workspace.zone(zone).ok())
+                .map(|zone| zone.path)
+                .collect();
+            Ok(Box::new(files::Files { folder, zones, pattern: workspace.setting("`path`", &dataset.path, owned)? }))
         }
     }
 }

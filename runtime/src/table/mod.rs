@@ -43,11 +43,7 @@ pub(crate) struct Snapshot {
 
 impl Table {
     pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Table> {
-        let (zone, name) = node.name_parts();
-        Table::at(workspace.zone(zone)?.folder(name)?).await
-    }
-
-    async fn at(folder: Folder) -> Result<Table> {
+        let folder = workspace.home(node)?;
         let inside = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.path.clone()));
         // Delta is not told where the table really is: it decodes a `%` in a path twice.
         let url = Url::parse("memory:///").context("cannot make a URL")?;

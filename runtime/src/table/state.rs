@@ -11,9 +11,13 @@ use crate::store::{File, Folder};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// Raised by a release in which the same text and bytes give other rows, so that its runs rebuild and do not append.
+const SEMANTICS: u32 = 1;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableState {
     format_version: u32,
+    pub(crate) semantics: u32,
     /// Makes each commit's state unlike any other's.
     commit: String,
     /// The rule's, from the plan.
@@ -53,6 +57,7 @@ impl TableState {
     ) -> TableState {
         TableState {
             format_version: FORMAT_VERSION,
+            semantics: SEMANTICS,
             commit: uuid::Uuid::new_v4().to_string(),
             fingerprint,
             params,

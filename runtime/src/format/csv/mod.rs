@@ -23,7 +23,7 @@ use super::{Chunk, Format, Opened, Piece, ReadError, Reject};
 use crate::error::counted;
 
 /// Small enough for a block and its fields to stay in a core's cache.
-const BLOCK_SIZE: usize = 1 << 20;
+const BLOCK_SIZE: usize = 512 << 10;
 
 #[derive(Debug)]
 pub(super) struct Csv {
@@ -104,7 +104,7 @@ impl Typing {
                     return Err(unclosed_quote(block.line + count_lines(&text.as_bytes()[..at])));
                 }
                 Some(Flaw::TextAfterQuote) => {
-                    "text follows a closing quote: a quote is unclosed or not doubled; see `quote` and `escape`"
+                    "text follows a closing quote: a quote inside the field is not doubled; see `quote` and `escape`"
                         .to_owned()
                 }
                 None => format!("the row has {}, not {}", counted(record.fields.len(), "field"), layout.width),
@@ -151,6 +151,7 @@ impl Typing {
         });
         Ok(Chunk {
             rejects: rejects.collect(),
+            empty_rows: records.empty_rows,
             rows: RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(internal)?,
         })
     }

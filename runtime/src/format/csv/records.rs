@@ -101,11 +101,13 @@ pub(super) struct Records<'a> {
     /// The fields read so far, as ranges of `text` or, past its length, of `unescaped`.
     pub(super) fields: Vec<(u32, u32)>,
     unescaped: String,
+    /// The rows of bare delimiters that were passed over.
+    pub(super) empty_rows: u64,
 }
 
 impl<'a> Records<'a> {
     pub(super) fn new(text: &'a str, syntax: &'a Syntax) -> Self {
-        Records { text, syntax, position: 0, fields: Vec::new(), unescaped: String::new() }
+        Records { text, syntax, position: 0, fields: Vec::new(), unescaped: String::new(), empty_rows: 0 }
     }
 
     #[inline(always)]
@@ -145,16 +147,21 @@ impl<'a> Records<'a> {
     fn read_quoted(&mut self, quote: u8, open: usize, flaw: &mut Option<Flaw>) -> usize {
         let bytes = self.text.as_bytes();
         let Some((close, escaped)) = self.syntax.closing_quote(bytes, quote, open + 1) else {
-            *flaw = Some(Flaw::UnclosedQuote(open));
+            *flaw = flaw.filter(|earlier| *earlier != Flaw::TextAfterQuote).or(Some(Flaw::UnclosedQuote(open)));
             self.fields.push((open as u32, bytes.len() as u32));
             return bytes.len();
         };
         let range = if escaped { self.unescape(quote, open + 1..close) } else { open + 1..close };
         self.fields.push((range.start as u32, range.end as u32));
         let end = self.syntax.field_end(bytes, close + 1);
-        // Most often a stray quote has swallowed what lies between it and the next field's.
+        // Across lines, this is a stray quote that has swallowed every row up to the next quoted field.
         if !bytes[close + 1..end].trim_ascii().is_empty() {
-            *flaw = Some(Flaw::TextAfterQuote);
+            let spans_lines = count_lines(&bytes[open..close]) > 0;
+            *flaw = flaw.filter(|earlier| *earlier != Flaw::TextAfterQuote).or(Some(if spans_lines {
+                Flaw::UnclosedQuote(open)
+            } else {
+                Flaw::TextAfterQuote
+            }));
         }
         end
     }
@@ -186,6 +193,7 @@ impl Iterator for Records<'_> {
             if !self.is_blank(&record) {
                 return Some(record);
             }
+            self.empty_rows += u64::from(record.fields.len() > 1);
             self.fields.truncate(record.fields.start);
         }
         None
