@@ -26,8 +26,8 @@ pub mod internal {
     pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};
     pub use crate::plan::model::*;
     pub use crate::plan::text::{Bindings, Text};
-    pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, plain_message};
+    pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, plain_message};
     pub use crate::suggest::nearest;
-    pub use crate::text::{Spelling, TextReader, excerpt, parse_instant};
+    pub use crate::text::{DAYS, MICROSECONDS_PER_DAY, Spelling, TextReader, excerpt, parse_instant};
     pub use crate::types::{Column, EXTERNAL_COLUMNS, Origin, STREAM_COLUMNS, Type, arrow_schema};
 }

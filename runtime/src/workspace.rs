@@ -142,7 +142,7 @@ impl Workspace {
         let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
         let mut forms: Vec<&str> = secrets.iter().map(String::as_str).filter(|secret| secret.len() > 1).collect();
         forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-        let hidden = forms.iter().fold(text.to_owned(), |text, form| text.replace(form, "***"));
+        let hidden = forms.iter().fold(text.to_owned(), |text, form| hide(&text, form));
         match self.directory.parent() {
             Some(_) => hidden.replace(&format!("{}{}", self.directory.display(), std::path::MAIN_SEPARATOR), ""),
             None => hidden,
@@ -167,6 +167,16 @@ impl Workspace {
         runtime.shutdown_timeout(std::time::Duration::from_secs(5));
         result.map_err(|error| error.map(|message| self.scrub(message)))
     }
+}
+
+/// A short secret is hidden only as a whole word, since its letters are bound to turn up in others.
+fn hide(text: &str, secret: &str) -> String {
+    let pieces: Vec<&str> = text.split(secret).collect();
+    let joined = pieces.array_windows().map(|[before, after]| {
+        let is_in_word = before.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+        format!("{}{after}", if secret.len() < 6 && is_in_word { secret } else { "***" })
+    });
+    std::iter::once(pieces[0].to_owned()).chain(joined).collect()
 }
 
 /// The wall clock in microseconds from 1970.

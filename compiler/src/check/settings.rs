@@ -114,6 +114,8 @@ impl Checker<'_> {
             _ if shape.later.contains(&word) => {
                 Problem::unsupported(*span, format_args!("`{word}` in {}", shape.owner))
             }
+            _ if matches!(word, "and" | "or") => Problem::new(Code::Syntax, *span, "an expression ends with its line")
+                .help("put brackets round it to go on in the next"),
             _ if LATER_STATEMENTS.contains(&word) => Problem::unsupported(*span, format_args!("`{word}`")),
             _ if STATEMENTS.iter().any(|form| form.keyword == word) => {
                 Problem::new(Code::Misplaced, *span, format!("`{word}` does not belong in {}", shape.owner))

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod convert;
+mod length;
 mod trim;
 mod truncate;
 mod zone;
@@ -26,6 +27,7 @@ use crate::types::Type;
 pub(crate) enum Kernel {
     Arithmetic(Vec<Arithmetic>),
     Convert(Convert),
+    Length,
     Trim(Side),
     Truncate(Period),
     ToLocal(TimeZone),
@@ -80,6 +82,7 @@ impl ScalarUDFImpl for Function {
         let first = arguments.first().cloned().unwrap_or(DataType::Null);
         Ok(match &self.kernel {
             Kernel::Convert(convert) => convert.to.to_arrow(),
+            Kernel::Length => length::LENGTH,
             Kernel::Trim(_) => DataType::Utf8,
             Kernel::ToLocal(_) => Type::Timestamp.to_arrow(),
             Kernel::FromLocal(_) => Type::Timestamptz.to_arrow(),
@@ -104,6 +107,7 @@ impl ScalarUDFImpl for Function {
         let result = match &self.kernel {
             Kernel::Arithmetic(operations) => Arithmetic::apply(operations, &arrays)?,
             Kernel::Convert(convert) => convert.apply(first)?,
+            Kernel::Length => length::length(first)?,
             Kernel::Trim(side) => side.apply(first)?,
             Kernel::Truncate(period) => period.apply(first)?,
             Kernel::ToLocal(zone) => zone.to_local(first)?,

@@ -11,13 +11,15 @@ use super::dialect::LENGTH;
 use super::errors::Fault;
 use super::joins::SharedColumns;
 use super::prepare::not_row_wise;
-use super::unify::{COMBINE, COMPARE, common_type, is_time, review_operands, text_literal, unify};
+use super::unify::{COMBINE, COMPARE, common_type, is_interval, is_time, review_operands, text_literal, unify};
 use super::{functions, relation};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
 use crate::suggest::nearest;
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
 use crate::types::{Type, describe};
+
+const QUOTIENT_PLACES: u8 = 12;
 
 /// The column that a name means. On a fault, it also gives the best stand-in to go on with.
 pub(super) fn resolve(
@@ -118,6 +120,23 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Faul
             match_subquery(expr, subquery, schema)?;
             *subquery = relation::isolated(subquery.clone())?;
         }
+        Expr::SimilarTo(_) => {
+            return Err(Fault(
+                Problem::unsupported(Default::default(), "`similar to`").help("use `like` or `regexp_like`"),
+            ));
+        }
+        Expr::Like(like) if like.escape_char.is_some_and(|escape| escape != '\\') => {
+            return Err(Fault(Problem::unsupported(Default::default(), "an `escape` other than '\\'")));
+        }
+        Expr::AggregateFunction(call)
+            if call.params.distinct && call.func.name() == "count" && call.params.args.len() > 1 =>
+        {
+            return Err(Fault(
+                Problem::unsupported(Default::default(), "`count(distinct a, b)`")
+                    .help("write `count(distinct (a, b))`"),
+            ));
+        }
+        Expr::WindowFunction(call) => functions::window(call, schema)?,
         Expr::ScalarFunction(call) => {
             if let Some(mended) = functions::scalar(call, schema)? {
                 return Ok(mended);
@@ -276,7 +295,7 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
     if both(is_time) || both(DataType::is_numeric) && (left_type.is_floating() || right_type.is_floating()) {
         unify([&mut **left, right], schema, COMBINE)?;
     } else if both(DataType::is_numeric) && *op == Divide {
-        widen_dividend(left, &left_type, &right_type);
+        widen_dividend(left, &left_type, right);
     } else if left_type == DataType::Date32 && has_time_of_day(right, &right_type) {
         **left = cast(std::mem::take(left), Type::Timestamp.to_arrow());
     } else if right_type == DataType::Date32 && has_time_of_day(left, &left_type) {
@@ -285,15 +304,21 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
     Ok(None)
 }
 
-/// Arrow gives a quotient four more places than its dividend, which would cut `bytes / 1000000.0` short.
-fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor_type: &DataType) {
-    let digits = |data_type: &DataType| match data_type {
+/// Arrow gives a quotient four more places than its dividend, which would make `2 / 3.0` 0.6666.
+fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor: &Expr) {
+    let (precision, scale) = match dividend_type {
         DataType::Decimal128(precision, scale) => (*precision, scale.unsigned_abs()),
         DataType::Int64 => (20, 0),
         _ => (10, 0),
     };
-    let ((precision, scale), (divisor_precision, _)) = (digits(dividend_type), digits(divisor_type));
-    let extra = (scale + divisor_precision).min(12).saturating_sub(scale + 4);
+    let literal = match divisor {
+        Expr::Literal(ScalarValue::Decimal128(Some(digits), ..), _) => Some(*digits),
+        Expr::Literal(ScalarValue::Int64(Some(digits)), _) => Some(i128::from(*digits)),
+        _ => None,
+    };
+    // Dividing by a power of ten is exact in that many more places.
+    let zeros = literal.and_then(|digits| (0..20).find(|&zeros| 10_i128.pow(u32::from(zeros)) == digits));
+    let extra = zeros.map_or(QUOTIENT_PLACES, |zeros: u8| scale + zeros).min(38).saturating_sub(scale + 4);
     if extra > 0 {
         let wider = DataType::Decimal128((precision + extra).min(38), (scale + extra).cast_signed());
         *dividend = cast(std::mem::take(dividend), wider);
@@ -304,7 +329,7 @@ fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor_type: &
 fn has_time_of_day(operand: &Expr, data_type: &DataType) -> bool {
     let is_whole_days = functions::interval_literal(operand)
         .is_some_and(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) == 0);
-    matches!(data_type, DataType::Interval(_) | DataType::Duration(_)) && !is_whole_days
+    is_interval(data_type) && !is_whole_days
 }
 
 fn match_subquery(operand: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<(), Fault> {

@@ -2,8 +2,8 @@
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::expr::ScalarFunction;
-use datafusion_expr::{Expr, ExprSchemable, cast};
+use datafusion_expr::expr::{ScalarFunction, WindowFunction, WindowFunctionParams};
+use datafusion_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, cast};
 
 use super::errors::Fault;
 use super::expression::convert;
@@ -26,6 +26,11 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("btrim", [_]) if first.is_string() => trim(Side::Both, arguments),
         ("ltrim", [_]) if first.is_string() => trim(Side::Start, arguments),
         ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
+        // DataFusion would go by way of a float.
+        ("floor" | "ceil" | "trunc" | "round", [whole]) if first.is_integer() => std::mem::take(whole),
+        ("to_char", [_, format]) if text_literal(format).is_some_and(|format| !format.contains('%')) => {
+            return Err(Fault::new(Code::InvalidValue, "`to_char` takes a strftime pattern such as '%Y-%m-%d'"));
+        }
         ("date_trunc", [unit, time]) => {
             Kernel::Truncate(period(unit)?).call(vec![as_timestamp(std::mem::take(time), "date_trunc", schema)?])
         }
@@ -64,6 +69,33 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("nullif" | "greatest" | "least", operands) => return unify(operands, schema, COMPARE).map(|_| None),
         _ => return Ok(None),
     }))
+}
+
+pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(), Fault> {
+    let WindowFunctionParams { args: arguments, order_by, window_frame: frame, .. } = &mut call.params;
+    if let ("lag" | "lead", [value, others @ ..]) = (call.fun.name(), arguments.as_mut_slice()) {
+        if others.iter().any(Expr::any_column_refs) {
+            return Err(Fault::new(Code::Unsupported, "the offset and the default here must be constants")
+                .help("put `coalesce` round the call"));
+        }
+        unify(std::iter::once(value).chain(others.get_mut(1)), schema, COMBINE)?;
+    }
+    // DataFusion would take a bare number for months.
+    let is_number = |bound: &WindowFrameBound| match bound {
+        WindowFrameBound::Preceding(size) | WindowFrameBound::Following(size) => {
+            size.to_string().parse::<f64>().is_ok()
+        }
+        WindowFrameBound::CurrentRow => false,
+    };
+    let by_time = order_by.first().is_some_and(|key| key.expr.get_type(schema).is_ok_and(|found| is_time(&found)));
+    if frame.units == WindowFrameUnits::Range
+        && by_time
+        && (is_number(&frame.start_bound) || is_number(&frame.end_bound))
+    {
+        return Err(Fault::new(Code::TypeMismatch, "a range of dates or times needs a unit")
+            .help("write `interval '7 days' preceding`"));
+    }
+    Ok(())
 }
 
 pub(super) fn as_timestamp(operand: Expr, taker: &str, schema: &DFSchema) -> Result<Expr, Fault> {

@@ -144,6 +144,7 @@ impl VisitorMut for Pass<'_> {
             *expression = Expr::Value(Value::Null.with_span(site.span));
         }
         restore_shape(expression);
+        widen_exponent(expression);
         if needs_mark(expression) {
             let null = || Expr::value(Value::Null);
             let op = BinaryOperator::Custom(self.prepared.sites.len().to_string());
@@ -266,6 +267,26 @@ fn name_results(select: &mut Select) {
         let name = std::iter::once(text.clone()).chain(numbered).find(|name| taken.insert(name.clone()));
         *item =
             SelectItem::ExprWithAlias { expr: expression.clone(), alias: Ident::with_quote('"', name.unwrap_or(text)) };
+    }
+}
+
+/// No decimal holds a number such as `1e200`.
+fn widen_exponent(expression: &mut Expr) {
+    if let Expr::Value(literal) = expression
+        && let Value::Number(number, _) = &literal.value
+        && number
+            .split_once(['e', 'E'])
+            .and_then(|(_, exponent)| exponent.parse::<i32>().ok())
+            .is_some_and(|exponent| exponent.unsigned_abs() > 30)
+    {
+        let expr = Box::new(Expr::Value(Value::SingleQuotedString(number.clone()).with_span(literal.span)));
+        *expression = Expr::Cast {
+            kind: CastKind::DoubleColon,
+            expr,
+            data_type: ast::DataType::Float64,
+            array: false,
+            format: None,
+        };
     }
 }
 

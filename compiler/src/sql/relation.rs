@@ -183,17 +183,31 @@ fn subquery_place(subquery: &Subquery) -> Place {
 
 /// A subquery that the optimiser could not turn into a join would fail only when it ran.
 pub(super) fn check_subqueries_are_gone(optimised: &LogicalPlan, report: Report) -> Result<()> {
+    let mut is_first = true;
     let mut check = |expression: &Expr| {
         let subquery = match expression {
             Expr::Exists(test) => &test.subquery,
             Expr::InSubquery(test) => &test.subquery,
             Expr::SetComparison(test) => &test.subquery,
             Expr::ScalarSubquery(subquery) if !subquery.outer_ref_columns.is_empty() => subquery,
+            Expr::OuterReferenceColumn(_, column) if is_first => {
+                let fault = Fault::new(
+                    Code::Unsupported,
+                    format!("`{}` cannot be used from inside this part of `from`", column.name),
+                )
+                .help(
+                    "put `unnest` in a select list, or join on the column and use `row_number()` in place of `limit`",
+                );
+                report(Place::Keyword(&["lateral", "unnest"]), fault);
+                is_first = false;
+                return Ok(TreeNodeRecursion::Continue);
+            }
             _ => return Ok(TreeNodeRecursion::Continue),
         };
         let fault = Fault::new(Code::Unsupported, "a subquery of this kind is not supported in this place")
-            .help("use `exists` and `in` in `where`; elsewhere, write a `left join` or `(select count(*) …) > 0`");
+            .help("`exists` and `in` work in `where`, and a correlated value needs an aggregate and `=`; otherwise write a join");
         report(subquery_place(subquery), fault);
+        is_first = false;
         Ok(TreeNodeRecursion::Continue)
     };
     optimised.apply_with_subqueries(|plan| plan.apply_expressions(|expression| expression.apply(&mut check))).map(drop)

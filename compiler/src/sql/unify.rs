@@ -9,6 +9,7 @@ use datafusion_expr::{Cast, Expr, ExprSchemable, cast, lit};
 
 use super::errors::Fault;
 use crate::diagnostic::Code;
+use crate::kernels::Kernel;
 use crate::text::{excerpt, read_value};
 use crate::types::{Type, describe};
 
@@ -18,6 +19,10 @@ pub(super) const COMBINE: &str = "combine";
 
 pub(super) fn is_time(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+}
+
+pub(super) fn is_interval(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
 }
 
 pub(super) fn common_type(left: &DataType, right: &DataType, verb: &str) -> Result<DataType, Fault> {
@@ -48,6 +53,10 @@ pub(super) fn unify<'a>(
 ) -> Result<DataType, Fault> {
     let mut operands: Vec<&mut Expr> = operands.into_iter().collect();
     let types = operands.iter().map(|operand| operand.get_type(schema)).collect::<Result<Vec<_>, _>>()?;
+    if verb == COMPARE && types.iter().all(is_interval) {
+        operands.iter_mut().for_each(|operand| **operand = Kernel::Length.call(vec![std::mem::take(*operand)]));
+        return Ok(DataType::Duration(TimeUnit::Microsecond));
+    }
     // A literal such as `0.1` takes a float's width, or a float32 would never equal it.
     let has_float = types.iter().any(DataType::is_floating);
     let adapts = |operand: &Expr, data_type: &DataType| {

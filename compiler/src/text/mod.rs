@@ -14,7 +14,8 @@ use datafusion_common::ScalarValue;
 use number::Notation;
 use serde::Serialize;
 use time::TimeFormat;
-pub(crate) use time::{MICROSECONDS_PER_DAY, check_time_format};
+pub(crate) use time::check_time_format;
+pub use time::{DAYS, MICROSECONDS_PER_DAY};
 
 use crate::types::{Column, Type};
 

@@ -5,10 +5,10 @@ use chrono::{Month, NaiveDate, NaiveTime, Timelike, Weekday};
 
 use super::{Misfit, number};
 
-pub(crate) const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
+pub const MICROSECONDS_PER_DAY: i64 = 86_400_000_000;
 
 /// The years 1 to 9999, as days from 1970.
-const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
+pub const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
 
 #[derive(Debug)]
 pub(super) enum TimeFormat {

@@ -22,7 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use elt_compiler::internal::Keep;
+use elt_compiler::internal::{Keep, guard_conditions, guarded};
 use futures::StreamExt;
 
 const FILTERED: &str = "rows_filtered";
@@ -41,7 +41,7 @@ pub(super) struct Planner;
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Planner)])
-            .create_physical_plan(plan, session)
+            .create_physical_plan(&guard_conditions(plan.clone())?, session)
             .await
     }
 }
@@ -61,7 +61,12 @@ impl ExtensionPlanner for Planner {
         else {
             return Ok(None);
         };
-        let condition = create_physical_expr(&keep.condition, logical.schema(), session.execution_props(), context)?;
+        let condition = create_physical_expr(
+            guarded(&keep.condition)?.as_ref().unwrap_or(&keep.condition),
+            logical.schema(),
+            session.execution_props(),
+            context,
+        )?;
         Ok(Some(KeepExec::over(Arc::clone(input), condition, Arc::clone(node.schema().inner()))))
     }
 }

@@ -8,7 +8,10 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 type Bytes = Box<dyn Read + Send>;
 
 pub(super) fn undecodable(encoding: &'static Encoding) -> String {
-    format!("these bytes are not {}; set `encoding` to the file's, such as 'windows-1252'", encoding.name())
+    format!(
+        "these bytes are not {}; set `encoding` to the file's, such as 'windows-1252', or `compression` for an archive",
+        encoding.name()
+    )
 }
 
 pub(super) fn decompress(name: &str, bytes: Bytes, stated: Option<Compression>) -> io::Result<Bytes> {

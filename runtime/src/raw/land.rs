@@ -56,6 +56,10 @@ impl<'a> Landing<'a> {
         }
     }
 
+    pub(crate) fn describe_source(&self) -> String {
+        self.source.describe()
+    }
+
     pub(crate) fn next_batch(&self) -> u64 {
         self.log.next_batch()
     }

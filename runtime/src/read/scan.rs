@@ -137,7 +137,9 @@ impl Scan {
                     if !matches!(&input.node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
                         && empty_files == files.len()
                     {
-                        return Err(Error::new(format!("{name}: the file is empty; replace it with a whole one")));
+                        return Err(Error::new(format!(
+                            "{name}: the file is empty, or `skip` leaves nothing of it; replace it with a whole one"
+                        )));
                     }
                     send(Step::Note(format!("{name}: the file is empty")))?;
                     continue;

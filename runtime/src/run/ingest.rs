@@ -15,14 +15,19 @@ impl Job {
     pub(super) async fn ingest(&mut self, stream: &Stream) -> Result<()> {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
         let (mut landing, groups) = Landing::open(&run.workspace, &node, stream, run.ledger.as_ref()).await?;
-        let nothing = if groups.is_empty() { "no file matches its `path`" } else { "its source has nothing new" };
+        let nothing = match groups.is_empty() {
+            true => run.workspace.scrub(&format!("no file matches {}", landing.describe_source())),
+            false => "its source has nothing new".to_owned(),
+        };
+        // With nothing landed either, a mistyped path is likelier than a quiet day.
+        self.report.notes.extend((groups.is_empty() && landing.next_batch() == 1).then(|| nothing.clone()));
         let mut pending = Vec::new();
         for files in groups {
             if landing.is_new(&files).await? {
                 pending.push(files);
             }
         }
-        self.conclude(State::Fresh, Action::Skip, nothing.to_owned());
+        self.conclude(State::Fresh, Action::Skip, nothing);
         if pending.is_empty() {
             return Ok(());
         }

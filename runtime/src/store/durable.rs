@@ -18,6 +18,9 @@ use object_store::{
 };
 use tempfile::TempPath;
 
+/// Linux caches a larger write in huge pages, which a virtual machine may take seconds to supply.
+const WRITE_SIZE: usize = 64 << 10;
+
 #[derive(Debug, Default)]
 pub(super) struct DurableDisk(LocalFileSystem);
 
@@ -122,7 +125,10 @@ impl Draft {
         {
             let _turn = self.name.lock().unwrap_or_else(PoisonError::into_inner);
             (&self.file).seek(SeekFrom::Start(offset))?;
-            payload.iter().try_for_each(|bytes| (&self.file).write_all(bytes))?;
+            payload
+                .iter()
+                .flat_map(|bytes| bytes.chunks(WRITE_SIZE))
+                .try_for_each(|bytes| (&self.file).write_all(bytes))?;
         }
         // Syncing each part lets the disk work while the next is being made.
         self.file.sync_data()

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Field, SchemaRef};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, SchemaRef, TimestampMicrosecondType};
 use datafusion::execution::SendableRecordBatchStream;
+use elt_compiler::internal::{DAYS, MICROSECONDS_PER_DAY};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
 use parquet::arrow::ArrowWriter;
@@ -153,6 +154,21 @@ fn conform(rows: &RecordBatch, schema: &SchemaRef, key: &[String]) -> Result<Rec
         {
             return Err(Error::new(format!(
                 "overflow: a value of `{name}` does not fit decimal({precision}, {scale})"
+            )));
+        }
+        let is_beyond = |days: i64| !DAYS.contains(&days);
+        let has_far_time = match field.data_type() {
+            DataType::Date32 => column.as_primitive::<Date32Type>().iter().flatten().any(|day| is_beyond(day.into())),
+            DataType::Timestamp(..) => column
+                .as_primitive::<TimestampMicrosecondType>()
+                .iter()
+                .flatten()
+                .any(|time| is_beyond(time.div_euclid(MICROSECONDS_PER_DAY))),
+            _ => false,
+        };
+        if has_far_time {
+            return Err(Error::new(format!(
+                "a value of `{name}` is outside the years 1 to 9999, which other engines cannot read"
             )));
         }
         Ok(column)

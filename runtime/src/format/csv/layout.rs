@@ -156,15 +156,17 @@ impl Search<'_> {
         let all = self.delimiters();
         let mut fitting: Vec<Candidate> = all.iter().filter_map(|delimiter| self.candidate(0, delimiter)).collect();
         fitting.retain(|candidate| needed > 1 && candidate.fields.len() >= needed);
+        let spelling = &self.options.spelling;
+        let is_in_numbers =
+            |delimiter: &[u8]| delimiter == b"," && (spelling.decimal == ',' || spelling.thousands == Some(','));
+        let fallback = all.iter().find(|delimiter| !is_in_numbers(delimiter.as_bytes())).unwrap_or(&all[0]);
         if fitting.len() > 1 {
-            let is_decimal_mark =
-                |syntax: &Syntax| syntax.delimiter == self.options.spelling.decimal.to_string().as_bytes();
             let is_steady = |first: &Candidate| {
                 Records::new(self.text, &first.syntax)
                     .take(20)
                     .all(|record| record.flaw.is_none() && record.fields.len() == first.fields.len())
             };
-            fitting.retain(|candidate| !is_decimal_mark(&candidate.syntax) && is_steady(candidate));
+            fitting.retain(|candidate| !is_in_numbers(&candidate.syntax.delimiter) && is_steady(candidate));
             if fitting.len() != 1 {
                 return Err(ReadError::new(
                     self.line,
@@ -174,7 +176,7 @@ impl Search<'_> {
         }
         fitting
             .pop()
-            .or_else(|| self.candidate(0, all[0]))
+            .or_else(|| self.candidate(0, fallback))
             .ok_or_else(|| ReadError::new(self.line, "the file starts with too many blank lines; set `skip`"))
     }
 
@@ -199,9 +201,9 @@ impl Search<'_> {
             [only] => Ok(Some(*only)),
             [] if column.optional => Ok(None),
             [] => Err(match near(name, fields) {
-                Some(near) => format!(
-                    "the header has no field `{name}`; the nearest is `{near}`, which `from '{near}'` would read"
-                ),
+                Some(near) => {
+                    format!("the header has no field `{name}`; the nearest is {}, which `from` can name", excerpt(near))
+                }
                 None => format!(
                     "the header has no field `{name}`, only {}; add `from '…'`, or declare it `optional`",
                     excerpt(&fields.join(", "))
