@@ -118,14 +118,23 @@ impl Problem {
 
     /// Moves a problem found in a piece of SQL to where that piece stands in its file.
     pub(crate) fn shifted(self, offset: usize) -> Self {
-        Problem { span: Span { start: self.span.start + offset, end: self.span.end + offset }, ..self }
+        Problem { span: self.span.shifted(offset), ..self }
     }
 
-    pub(crate) fn in_file(self, path: &str, cursor: &mut Cursor) -> Diagnostic {
+    pub(crate) fn in_file(self, path: &str, base: usize, cursor: &mut Cursor) -> Diagnostic {
         let (code, severity) = self.code.describe();
-        let (line, column) = cursor.advance_to(self.span.start);
+        let (line, column) = cursor.advance_to(self.span.start - base);
         let Problem { message, help, span, .. } = self;
-        Diagnostic { code, severity, message, help, file: path.to_owned(), line, column, span: span.start..span.end }
+        Diagnostic {
+            code,
+            severity,
+            message,
+            help,
+            file: path.to_owned(),
+            line,
+            column,
+            span: span.start - base..span.end - base,
+        }
     }
 
     /// One line of text, for where there is no file to point into.

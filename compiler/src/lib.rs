@@ -22,12 +22,13 @@ pub const STACK_SIZE: usize = 256 << 20;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::diagnostic::CODES;
-    pub use crate::lower::{Keep, lower_query, lower_rule, query_inputs};
+    pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};
     pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};
     pub use crate::plan::model::*;
+    pub use crate::plan::rule::*;
     pub use crate::plan::text::{Bindings, Text};
     pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, plain_message};
     pub use crate::suggest::nearest;
     pub use crate::text::{DAYS, MICROSECONDS_PER_DAY, Spelling, TextReader, excerpt, parse_instant};
-    pub use crate::types::{Column, EXTERNAL_COLUMNS, Origin, STREAM_COLUMNS, Type, arrow_schema};
+    pub use crate::types::{Column, Origin, Type, WHOLE, arrow_schema};
 }

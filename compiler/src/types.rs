@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[serde(into = "Written", try_from = "Written")]
 pub enum Type {
     Bool,
     Int8,
@@ -23,6 +23,27 @@ pub enum Type {
     Date,
     Timestamp,
     Timestamptz,
+    List(Box<Member>),
+    Struct(Vec<Member>),
+}
+
+/// A struct's field, or a list's element.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: Type,
+    pub nullable: bool,
+}
+
+impl Member {
+    pub(crate) fn element(data_type: Type, nullable: bool) -> Member {
+        Member { name: Field::LIST_FIELD_DEFAULT_NAME.to_owned(), data_type, nullable }
+    }
+
+    fn to_arrow(&self) -> Field {
+        Field::new(&self.name, self.data_type.to_arrow(), self.nullable)
+    }
 }
 
 impl Type {
@@ -81,6 +102,8 @@ impl Type {
             Type::Decimal(precision, scale) => DataType::Decimal128(*precision, scale.cast_signed()),
             Type::String(_) => DataType::Utf8,
             Type::Binary => DataType::Binary,
+            Type::List(element) => DataType::List(Arc::new(element.to_arrow())),
+            Type::Struct(members) => DataType::Struct(members.iter().map(Member::to_arrow).collect()),
             Type::Date => DataType::Date32,
             Type::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             // Delta accepts no other spelling of the zone.
@@ -104,9 +127,27 @@ impl Type {
             DataType::Date32 | DataType::Date64 => Type::Date,
             DataType::Timestamp(_, None) => Type::Timestamp,
             DataType::Timestamp(_, Some(_)) => Type::Timestamptz,
+            // The engine is careless about whether a part may be null, so each may.
+            DataType::List(element) | DataType::LargeList(element) => {
+                Type::List(Box::new(Member::element(Type::from_arrow(element.data_type())?, true)))
+            }
+            DataType::Struct(fields) if !fields.is_empty() => {
+                let member = |field: &Arc<Field>| {
+                    Some(Member {
+                        name: field.name().clone(),
+                        data_type: Type::from_arrow(field.data_type())?,
+                        nullable: true,
+                    })
+                };
+                Type::Struct(fields.iter().map(member).collect::<Option<_>>()?)
+            }
             DataType::Dictionary(_, values) => Type::from_arrow(values)?,
             _ => return None,
         })
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Type::List(_) | Type::Struct(_))
     }
 
     pub(crate) fn is_time(&self) -> bool {
@@ -140,6 +181,12 @@ impl fmt::Display for Type {
             Type::Decimal(precision, scale) => return write!(formatter, "decimal({precision}, {scale})"),
             Type::String(Some(length)) => return write!(formatter, "string({length})"),
             Type::String(None) => "string",
+            Type::List(element) => return write!(formatter, "list<{}>", element.data_type),
+            Type::Struct(members) => {
+                let members: Vec<String> =
+                    members.iter().map(|member| format!("{}: {}", member.name, member.data_type)).collect();
+                return write!(formatter, "struct {{ {} }}", members.join(", "));
+            }
             Type::Binary => "binary",
             Type::Date => "date",
             Type::Timestamp => "timestamp",
@@ -148,18 +195,38 @@ impl fmt::Display for Type {
     }
 }
 
-impl From<Type> for String {
-    fn from(data_type: Type) -> String {
-        data_type.to_string()
+/// A type in the plan's JSON.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Written {
+    List(Box<Member>),
+    Struct(Vec<Member>),
+    #[serde(untagged)]
+    Scalar(String),
+}
+
+impl From<Type> for Written {
+    fn from(data_type: Type) -> Written {
+        match data_type {
+            Type::List(element) => Written::List(element),
+            Type::Struct(members) => Written::Struct(members),
+            scalar => Written::Scalar(scalar.to_string()),
+        }
     }
 }
 
-impl TryFrom<String> for Type {
+impl TryFrom<Written> for Type {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Type, String> {
-        let mut parts = text.split(['(', ',', ' ', ')']).filter(|part| !part.is_empty());
-        Type::new(parts.next().unwrap_or_default(), &parts.collect::<Vec<_>>())
+    fn try_from(written: Written) -> Result<Type, String> {
+        match written {
+            Written::List(element) => Ok(Type::List(element)),
+            Written::Struct(members) => Ok(Type::Struct(members)),
+            Written::Scalar(text) => {
+                let mut parts = text.split(['(', ',', ' ', ')']).filter(|part| !part.is_empty());
+                Type::new(parts.next().unwrap_or_default(), &parts.collect::<Vec<_>>())
+            }
+        }
     }
 }
 
@@ -188,10 +255,27 @@ pub enum Origin {
     Position(usize),
 }
 
+/// Where a row came from. Every step carries these four along, for rejects and for the order of rows.
+pub(crate) const BATCH: &str = "elt batch";
+pub(crate) const ROW: &str = "elt row";
+pub(crate) const FILE: &str = "elt file";
+pub(crate) const LINE: &str = "elt line";
+
+/// The `BATCH` of rows that come from no stream. A stream's count from 0, in the order in which a rule takes them.
+pub const WHOLE: i64 = 1 << 40;
+
 /// Columns that every stream has beside its declared ones. They are not part of `*`.
-pub const STREAM_COLUMNS: &[(&str, Type)] =
-    &[("_file", Type::String(None)), ("_batch", Type::Int64), ("_loaded_at", Type::Timestamptz)];
-pub const EXTERNAL_COLUMNS: &[(&str, Type)] = &[("_file", Type::String(None))];
+pub(crate) const STREAM_COLUMNS: &[(&str, Type)] = &[
+    (BATCH, Type::Int64),
+    (ROW, Type::Int64),
+    (FILE, Type::String(None)),
+    (LINE, Type::Int64),
+    ("_file", Type::String(None)),
+    ("_batch", Type::Int64),
+    ("_loaded_at", Type::Timestamptz),
+];
+pub(crate) const EXTERNAL_COLUMNS: &[(&str, Type)] = STREAM_COLUMNS.split_at(5).0;
+pub(crate) const ORIGIN_COLUMNS: &[(&str, Type)] = STREAM_COLUMNS.split_at(4).0;
 
 impl Column {
     pub fn new(name: impl Into<String>, data_type: Type, nullable: bool) -> Column {

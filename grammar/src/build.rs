@@ -4,28 +4,31 @@ use pest::Parser;
 use pest::iterators::Pair;
 
 use crate::explain::{self, DECLARATIONS, STATEMENTS};
+use crate::node::*;
 use crate::parser::{Grammar, Rule};
 use crate::tree::*;
 
-type Node<'a> = Pair<'a, Rule>;
-
-/// Parses a whole file. It never fails: mistakes are in `File::errors`.
-pub fn parse(text: &str) -> File {
-    let mut builder = Builder { text, file: File::default() };
+/// Parses a whole file, whose spans start at `base`. It never fails: mistakes are in `File::errors`.
+pub fn parse(text: &str, base: usize) -> File {
+    let mut builder = Builder { text, base, file: File::default() };
     match Grammar::parse(Rule::file, text) {
         Ok(pairs) => {
             let comments = pairs.clone().flatten().filter(|pair| pair.as_rule() == Rule::comment);
-            builder.file.comments = comments.map(|pair| span(&pair)).collect();
-            let declarations = pairs.flat_map(Pair::into_inner).filter_map(|pair| builder.declaration(&pair));
+            builder.file.comments = comments.map(|pair| span(&Node { pair, base })).collect();
+            let declarations =
+                pairs.flat_map(Pair::into_inner).filter_map(|pair| builder.declaration(&Node { pair, base }));
             builder.file.declarations = declarations.collect();
         }
         Err(_) => builder.file.errors.push(explain::failure(text, 0, Rule::file, None)),
     }
+    // `explain` knows only this file's text.
+    builder.file.errors.iter_mut().for_each(|error| error.span = error.span.shifted(base));
     builder.file
 }
 
 struct Builder<'a> {
     text: &'a str,
+    base: usize,
     file: File,
 }
 
@@ -51,6 +54,10 @@ impl Builder<'_> {
                 name: own_name(node)?,
                 body: self.body(node),
             },
+            Rule::steps => DeclarationKind::Steps { name: names.next()?, body: self.body(node) },
+            Rule::function => {
+                DeclarationKind::Function { name: names.next()?, parameters: names.collect(), body: expression(node)? }
+            }
             Rule::broken_declaration => self.broken_declaration(node),
             _ => return None,
         };
@@ -58,7 +65,7 @@ impl Builder<'_> {
     }
 
     fn broken_declaration(&mut self, node: &Node) -> DeclarationKind {
-        let start = span(node).start;
+        let start = span(node).start - self.base;
         let keyword = child(node, Rule::word).map(verbatim);
         let form = keyword.as_ref().map(|word| DECLARATIONS.iter().find(|form| form.keyword == word.value));
         let unknown_keyword = match form {
@@ -81,8 +88,8 @@ impl Builder<'_> {
     }
 
     fn block(&mut self, node: &Node) -> Block {
-        let mut block = Block::default();
-        for item in node.clone().into_inner() {
+        let mut block = Block { end: span(node).end, ..Block::default() };
+        for item in node.inner() {
             match item.as_rule() {
                 Rule::setting => block.settings.extend(self.setting(&item)),
                 _ => block.statements.extend(self.statement(&item)),
@@ -92,7 +99,11 @@ impl Builder<'_> {
     }
 
     fn setting(&mut self, node: &Node) -> Option<Setting> {
-        Some(Setting { name: name(node.clone().into_inner().next()?), value: self.value(&child(node, Rule::value)?)? })
+        let value = match expression(node) {
+            Some(sql) => Spanned { span: sql.span, value: ValueKind::Sql(sql) },
+            None => self.value(&child(node, Rule::value)?)?,
+        };
+        Some(Setting { name: name(node.inner().next()?), value })
     }
 
     fn statement(&mut self, node: &Node) -> Option<Statement> {
@@ -104,7 +115,7 @@ impl Builder<'_> {
             Rule::columns => {
                 let before = self.file.errors.len();
                 for broken in children(node, Rule::broken_column) {
-                    self.file.errors.push(explain::COLUMN.failure(self.text, span(&broken).start));
+                    self.file.errors.push(explain::COLUMN.failure(self.text, span(&broken).start - self.base));
                 }
                 StatementKind::Columns { columns: self.columns(node), complete: self.file.errors.len() == before }
             }
@@ -117,14 +128,59 @@ impl Builder<'_> {
             Rule::trim => StatementKind::Trim(selectors(node)),
             Rule::rename => match names.next() {
                 Some(style) => StatementKind::RenameAll { style },
-                None => StatementKind::Rename(children(node, Rule::renaming).filter_map(renaming).collect()),
+                None => StatementKind::Rename(children(node, Rule::renaming).filter_map(two_names).collect()),
             },
             Rule::select => StatementKind::Select(selectors(node)),
             Rule::drop => StatementKind::Drop(selectors(node)),
-            Rule::derive => {
-                StatementKind::Derive { column: names.next()?, expression: verbatim(child(node, Rule::expression)?) }
+            Rule::derive => StatementKind::Derive { column: names.next()?, expression: expression(node)? },
+            Rule::filter => StatementKind::Filter(expression(node)?),
+            Rule::cast => StatementKind::Cast {
+                columns: selectors(node),
+                data_type: self.data_type(&child(node, Rule::data_type)?)?,
+                format: child(node, Rule::column_format).and_then(|format| child(&format, Rule::string)).map(name),
+            },
+            Rule::fill => StatementKind::Fill { columns: selectors(node), expression: expression(node)? },
+            Rule::timezone => StatementKind::Timezone {
+                columns: selectors(node),
+                to_local: child(node, Rule::word_to).is_some(),
+                zone: name(child(node, Rule::string)?),
+            },
+            Rule::julian => StatementKind::Julian { columns: selectors(node), style: names.next()? },
+            Rule::flatten => StatementKind::Flatten(selectors(node)),
+            Rule::redact => {
+                StatementKind::Redact { columns: selectors(node), with: self.value(&child(node, Rule::value)?)? }
             }
-            Rule::filter => StatementKind::Filter(verbatim(child(node, Rule::expression)?)),
+            Rule::surrogate => StatementKind::Surrogate { column: names.next()?, from: selectors(node) },
+            Rule::expect => {
+                StatementKind::Expect { name: names.next()?, condition: expectation(node)?, otherwise: names.next()? }
+            }
+            Rule::dedupe | Rule::merge | Rule::history => {
+                let latest = children(node, Rule::column_list).nth(1).map(|list| listed(&list)).unwrap_or_default();
+                StatementKind::Keyed { by: selectors(node), latest, at: names.next(), options: self.body(node) }
+            }
+            Rule::pivot => {
+                let function = names.next()?;
+                let span = Span { start: function.span.start, end: span(&child(node, Rule::close_paren)?).end };
+                let aggregate =
+                    Spanned { value: self.text[span.start - self.base..span.end - self.base].to_owned(), span };
+                let cell = |cell: Node| Some((verbatim(cell.inner().next()?), name(child(&cell, Rule::name)?)));
+                let cells = children(node, Rule::cell).filter_map(cell).collect();
+                StatementKind::Pivot { aggregate, column: names.next()?, cells, by: selectors(node) }
+            }
+            Rule::unpivot => {
+                StatementKind::Unpivot { columns: selectors(node), name: names.next()?, value: names.next()? }
+            }
+            Rule::explode => StatementKind::Explode(aliased(child(node, Rule::aliased)?)?),
+            Rule::lookup => StatementKind::Lookup {
+                columns: children(node, Rule::aliased).filter_map(aliased).collect(),
+                table: own_name(node)?,
+                on: children(node, Rule::pairing).filter_map(two_names).collect(),
+                at: names.next(),
+            },
+            Rule::snapshot => StatementKind::Snapshot(names.next()?),
+            Rule::partition => StatementKind::Partition(selectors(node)),
+            Rule::allow => StatementKind::Allow(names.next()?),
+            Rule::use_steps => StatementKind::Use(names.next()?),
             Rule::broken_item => self.broken_item(node, word),
             _ => return None,
         };
@@ -138,7 +194,7 @@ impl Builder<'_> {
             None if is_setting => &explain::SETTING,
             None => return StatementKind::Unknown,
         };
-        self.file.errors.push(form.failure(self.text, span(node).start));
+        self.file.errors.push(form.failure(self.text, span(node).start - self.base));
         StatementKind::Broken
     }
 
@@ -170,7 +226,7 @@ impl Builder<'_> {
     }
 
     fn value(&mut self, parent: &Node) -> Option<Value> {
-        let node = parent.clone().into_inner().next()?;
+        let node = parent.inner().next()?;
         let text = node.as_str();
         let value = match node.as_rule() {
             Rule::string => ValueKind::String(name(node.clone()).value),
@@ -197,7 +253,9 @@ impl Builder<'_> {
         let mut position = span(node).start;
         let earlier = self.file.comments.partition_point(|comment| comment.end <= position);
         let mut lines = Vec::new();
+        position -= self.base;
         for comment in self.file.comments[..earlier].iter().rev() {
+            let comment = comment.start - self.base..comment.end - self.base;
             let before = self.text[..comment.start].trim_end_matches([' ', '\t', '\u{feff}']);
             let starts_line = before.is_empty() || before.ends_with(['\n', '\r']);
             if !starts_line || !self.text[comment.end..position].trim_start().is_empty() {
@@ -210,54 +268,4 @@ impl Builder<'_> {
         lines.reverse();
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
-}
-
-fn span(node: &Node) -> Span {
-    Span { start: node.as_span().start(), end: node.as_span().end() }
-}
-
-fn children<'a>(node: &Node<'a>, rule: Rule) -> impl Iterator<Item = Node<'a>> + use<'a> {
-    node.clone().into_inner().filter(move |child| child.as_rule() == rule)
-}
-
-fn child<'a>(node: &Node<'a>, rule: Rule) -> Option<Node<'a>> {
-    children(node, rule).next()
-}
-
-fn verbatim(node: Node) -> Name {
-    Spanned { value: node.as_str().to_owned(), span: span(&node) }
-}
-
-/// A word, a quoted name or a string.
-fn name(node: Node) -> Name {
-    let text = node.as_str();
-    let unquoted = |quote: &str| {
-        let inner = text.strip_prefix(quote)?.strip_suffix(quote)?;
-        Some(inner.replace(&quote.repeat(2), quote))
-    };
-    let value = unquoted("'").or_else(|| unquoted("\"")).unwrap_or_else(|| text.to_owned());
-    Spanned { value, span: span(&node) }
-}
-
-fn node_name(node: Node) -> Option<NodeName> {
-    let mut names = children(&node, Rule::name).map(name);
-    Some(NodeName { parent: names.next()?, name: names.next()?, span: span(&node) })
-}
-
-fn own_name(declaration: &Node) -> Option<NodeName> {
-    node_name(child(declaration, Rule::node_name)?)
-}
-
-fn renaming(node: Node) -> Option<(Name, Name)> {
-    let mut names = children(&node, Rule::name).map(name);
-    Some((names.next()?, names.next()?))
-}
-
-fn selectors(node: &Node) -> Vec<Selector> {
-    let selector = |child: Node| match child.as_rule() {
-        Rule::name => Some(Selector::Name(name(child))),
-        Rule::string => Some(Selector::Pattern(name(child))),
-        _ => None,
-    };
-    node.clone().into_inner().filter_map(selector).collect()
 }

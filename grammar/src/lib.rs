@@ -2,6 +2,7 @@
 
 mod build;
 mod explain;
+mod node;
 mod tree;
 
 /// What the compiler needs. Not a stable interface.

@@ -1,10 +1,16 @@
 //! The syntax tree. Every part keeps its place in the text.
 
-/// A half-open range of bytes in one file.
+/// A half-open range of bytes. Each file of a project has offsets of its own, so a span also tells its file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     pub start: usize,
     pub end: usize,
+}
+
+impl Span {
+    pub fn shifted(self, offset: usize) -> Span {
+        Span { start: self.start + offset, end: self.end + offset }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -76,6 +82,15 @@ pub enum DeclarationKind {
         name: NodeName,
         body: Block,
     },
+    Steps {
+        name: Name,
+        body: Block,
+    },
+    Function {
+        name: Name,
+        parameters: Vec<Name>,
+        body: Sql,
+    },
     /// It keeps its name, so that whatever refers to it stays quiet.
     Broken {
         unknown_keyword: Option<Name>,
@@ -101,6 +116,8 @@ impl NodeName {
 pub struct Block {
     pub settings: Vec<Setting>,
     pub statements: Vec<Statement>,
+    /// The offset after its closing brace.
+    pub end: usize,
 }
 
 #[derive(Debug)]
@@ -118,6 +135,7 @@ pub enum ValueKind {
     Percentage(String),
     Duration(String),
     Word(String),
+    Sql(Sql),
     List(Vec<Value>),
     Map(Block),
     Call { function: Name, arguments: Vec<Value> },
@@ -161,10 +179,85 @@ pub enum StatementKind {
         expression: Sql,
     },
     Filter(Sql),
+    Cast {
+        columns: Vec<Selector>,
+        data_type: DataType,
+        format: Option<Name>,
+    },
+    Fill {
+        columns: Vec<Selector>,
+        expression: Sql,
+    },
+    Timezone {
+        columns: Vec<Selector>,
+        to_local: bool,
+        zone: Name,
+    },
+    Julian {
+        columns: Vec<Selector>,
+        style: Name,
+    },
+    Flatten(Vec<Selector>),
+    Redact {
+        columns: Vec<Selector>,
+        with: Value,
+    },
+    Surrogate {
+        column: Name,
+        from: Vec<Selector>,
+    },
+    Expect {
+        name: Name,
+        condition: Expectation,
+        otherwise: Name,
+    },
+    /// `dedupe`, `merge` or `history`.
+    Keyed {
+        by: Vec<Selector>,
+        latest: Vec<Selector>,
+        at: Option<Name>,
+        options: Block,
+    },
+    /// Each cell is a literal as it was typed, and its column's name.
+    Pivot {
+        aggregate: Sql,
+        column: Name,
+        cells: Vec<(Sql, Name)>,
+        by: Vec<Selector>,
+    },
+    Unpivot {
+        columns: Vec<Selector>,
+        name: Name,
+        value: Name,
+    },
+    Explode(Aliased),
+    Lookup {
+        columns: Vec<Aliased>,
+        table: NodeName,
+        on: Vec<(Name, Name)>,
+        at: Option<Name>,
+    },
+    Snapshot(Name),
+    Partition(Vec<Selector>),
+    Allow(Name),
+    Use(Name),
     /// Its keyword starts no statement.
     Unknown,
     /// It did not parse, and `File::errors` says why.
     Broken,
+}
+
+#[derive(Debug)]
+pub enum Expectation {
+    Condition(Sql),
+    Reference { column: Name, table: NodeName, target: Name },
+}
+
+/// `column [as name]`. With no `as`, both are the same.
+#[derive(Debug)]
+pub struct Aliased {
+    pub column: Name,
+    pub name: Name,
 }
 
 /// SQL exactly as it was typed.

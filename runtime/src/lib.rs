@@ -4,6 +4,7 @@
 mod engine;
 mod error;
 mod format;
+mod keyed;
 mod ledger;
 mod query;
 mod raw;

@@ -10,7 +10,7 @@ use elt_compiler::Plan;
 use elt_compiler::internal::{lower_query, query_inputs};
 use futures::TryStreamExt;
 
-use crate::engine::{Mode, Tables};
+use crate::engine::{Mode, Planner, Tables};
 use crate::error::{Error, Result, counted};
 use crate::ledger::all_instances;
 use crate::read::{Input, Progress, Scan, all_rejects};
@@ -66,7 +66,7 @@ async fn answer(
             }
             REJECTS => tables.add(name, Arc::new(all_rejects(workspace).await?), &[]),
             _ => {
-                let input = Input::open(workspace, workspace.node(name)?).await?;
+                let input = Input::open(workspace, workspace.node(name)?, false).await?;
                 size += input.size(0);
                 match input {
                     Input::Table(table) => tables.add(name, Arc::new(table.stored()?), &[]),
@@ -80,7 +80,7 @@ async fn answer(
         }
     }
     let logical = lower_query(sql, &workspace.scope(&tables)).map_err(Error::new)?;
-    let session = workspace.engine.session(Mode { frugal, ..Mode::for_size(size) });
+    let session = workspace.engine.session(Mode { frugal, ..Mode::for_size(size) }, Planner::default());
     let mut stream = execute_stream(session.create_physical_plan(&logical).await?, session.task_ctx())?;
 
     // A query that fails at once shows nothing.

@@ -1,8 +1,9 @@
 //! A query's values, in a form that needs no Arrow to show.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
+use elt_compiler::internal::excerpt;
 
 use crate::error::Result;
 
@@ -18,6 +19,32 @@ pub enum Value {
     Other(String),
     List(Vec<Value>),
     Struct(Vec<(String, Value)>),
+}
+
+impl Value {
+    pub fn to_json(&self) -> String {
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        match self {
+            Value::Null => "null".to_owned(),
+            Value::Bool(flag) => flag.to_string(),
+            Value::Number(digits) => digits.clone(),
+            Value::Text(text) | Value::Other(text) => quoted(text),
+            Value::List(items) => format!("[{}]", items.iter().map(Value::to_json).collect::<Vec<_>>().join(", ")),
+            Value::Struct(fields) => {
+                let fields = fields.iter().map(|(name, value)| format!("{}: {}", quoted(name), value.to_json()));
+                format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+/// One row of a key's columns, as in `id = 7, code = 'a'`.
+pub(crate) fn describe_key(key: &RecordBatch, row: usize) -> String {
+    let part = |(column, field): (&ArrayRef, &FieldRef)| {
+        let value = array_value_to_string(column, row).unwrap_or_default();
+        format!("{} = {}", field.name(), if column.data_type().is_numeric() { value } else { excerpt(&value) })
+    };
+    key.columns().iter().zip(key.schema_ref().fields()).map(part).collect::<Vec<_>>().join(", ")
 }
 
 pub(crate) fn values(array: &ArrayRef) -> Result<Vec<Value>> {

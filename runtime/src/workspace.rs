@@ -74,7 +74,7 @@ impl Workspace {
     }
 
     pub(crate) fn scope<'a>(&self, catalog: &'a dyn Catalog) -> Scope<'a> {
-        Scope { catalog, params: Arc::clone(&self.params), now: Some(self.now) }
+        Scope { catalog, params: Arc::clone(&self.params), now: Some(self.now), secrets: BTreeMap::new() }
     }
 
     pub(crate) fn with_bindings<T>(&self, resolve: impl FnOnce(Bindings) -> T) -> T {

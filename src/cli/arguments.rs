@@ -78,6 +78,9 @@ pub(super) struct RunArguments {
     /// Rebuild the selected tables even if they are up to date
     #[arg(long)]
     pub(super) rebuild: bool,
+    /// Let a snapshot, or a history over a table, lose its past where an edit or --rebuild needs that
+    #[arg(long)]
+    pub(super) discard_history: bool,
     /// The logical time, for now() and for load times, such as 2025-03-09T10:00:00Z
     #[arg(long, value_name = "TIME")]
     pub(super) now: Option<String>,

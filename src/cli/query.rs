@@ -50,7 +50,11 @@ impl QueryOutput for Printer {
         let text = match (self.format, &self.grid) {
             (QueryFormat::Csv, _) => csv_line(values),
             (QueryFormat::Json, _) => {
-                format!("{}\n  {}", if self.rows == 1 { "[" } else { "," }, json_object(self.names.iter().zip(values)))
+                format!(
+                    "{}\n  {}",
+                    if self.rows == 1 { "[" } else { "," },
+                    Value::Struct(self.names.iter().cloned().zip(values.iter().cloned()).collect()).to_json()
+                )
             }
             (QueryFormat::Table, Some(grid)) => grid.line(&cells(values)),
             (QueryFormat::Table, None) => {
@@ -96,24 +100,8 @@ fn cells(values: &[Value]) -> Vec<String> {
 fn plain(value: &Value) -> String {
     match value {
         Value::Text(text) | Value::Other(text) => text.clone(),
-        other => json(other),
+        other => other.to_json(),
     }
-}
-
-fn json(value: &Value) -> String {
-    match value {
-        Value::Bool(flag) => flag.to_string(),
-        Value::Number(digits) => digits.clone(),
-        Value::Text(text) | Value::Other(text) => serde_json::Value::from(text.as_str()).to_string(),
-        Value::List(items) => format!("[{}]", items.iter().map(json).collect::<Vec<_>>().join(", ")),
-        Value::Struct(fields) => json_object(fields.iter().map(|(name, value)| (name, value))),
-        _ => "null".to_owned(),
-    }
-}
-
-fn json_object<'a>(fields: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
-    let fields = fields.map(|(name, value)| format!("{}: {}", serde_json::Value::from(name.as_str()), json(value)));
-    format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
 }
 
 /// Null is an empty field, and an empty string is `""`.

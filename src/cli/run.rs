@@ -23,6 +23,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     (environment.now, environment.memory) = (arguments.now, arguments.memory);
     let mut options = RunOptions::default();
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
+    options.discard_history = arguments.discard_history;
     options.git_commit = git_commit(&project.directory);
 
     // Caught, a limit on file size is an error that names the file. Otherwise it kills the process.
@@ -64,6 +65,7 @@ pub(super) fn outcome(node: &NodeReport) -> String {
             )
         }
         (State::Succeeded, Action::Append) => "appended".to_owned(),
+        (State::Succeeded, Action::Merge) => "merged".to_owned(),
         (State::Succeeded, _) => "built".to_owned(),
         (State::Fresh, _) => "up to date".to_owned(),
         (state, _) => format!("{state:?}").to_lowercase(),

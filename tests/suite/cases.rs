@@ -50,6 +50,11 @@ fn sql() {
     each_file("tests/cases/sql", play);
 }
 
+#[test]
+fn steps() {
+    each_file("tests/cases/steps", play);
+}
+
 fn play(script: &str) -> String {
     let mut project = Project::new("");
     let mut transcript = String::new();
@@ -128,7 +133,8 @@ fn steady(text: &str) -> String {
                     bare.contains('.') && bare.strip_suffix('s').is_some_and(|number| number.parse::<f64>().is_ok());
                 let is_generated = !line.contains("fingerprint")
                     && word.bytes().take_while(u8::is_ascii_hexdigit).count() == 32
-                    && !word.starts_with("99");
+                    && !word.starts_with("99")
+                    && !line.contains("feed.");
                 match (is_duration, is_generated) {
                     (true, _) => word.replace(bare, "?.??s"),
                     (_, true) => format!("<id>{}", &word[32..]),

@@ -11,7 +11,7 @@ fn read(path: &str) -> String {
 /// A page's examples together are one project.
 #[test]
 fn the_manuals_examples_compile() {
-    for page in ["README.md", "docs/language.md"] {
+    for page in ["README.md", "docs/language.md", "docs/steps.md"] {
         let text = read(page);
         let blocks = text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         let files: Vec<_> = blocks
@@ -38,7 +38,8 @@ fn every_code_is_documented_and_has_a_snapshot() {
 fn the_example_pipelines_run() {
     for folder in std::fs::read_dir(repository("pipelines")).unwrap().map(Result::unwrap) {
         let project = Project::copy_of(&folder.path());
-        let mut transcript = show(project.call(&["lineage"])) + "\n" + &show(project.call(&["run"]));
+        let mut transcript =
+            show(project.call(&["lineage"])) + "\n" + &show(project.call(&["run", "--now", "2025-03-31T12:00:00Z"]));
         for line in project.succeed(&["lineage"]).lines().filter(|line| line.starts_with("l2")) {
             let sql = format!("select * from {} order by 1, 2 limit 8", line.split_whitespace().nth(1).unwrap());
             transcript += &format!("\n> {sql}\n{}", project.succeed(&["query", &sql]));

@@ -4,7 +4,9 @@ mod cases;
 mod documents;
 mod faults;
 mod histories;
+mod keyed;
 mod limits;
+mod model;
 mod project;
 mod values;
 

@@ -5,7 +5,7 @@ use elt_grammar::internal::{self as syntax, Name, ValueKind};
 use super::Checker;
 use crate::diagnostic::{Code, Problem};
 use crate::text::check_time_format;
-use crate::types::{Column, Origin, STREAM_COLUMNS, Type};
+use crate::types::{Column, Member, Origin, STREAM_COLUMNS, Type};
 
 /// Names that people bring from SQL.
 const SQL_TYPES: &[(&str, &str)] = &[
@@ -29,7 +29,23 @@ impl Checker<'_> {
         let Name { value: name, span } = &written.name;
         let arguments: Vec<&str> = written.arguments.iter().map(|argument| argument.value.as_str()).collect();
         let problem = match name.as_str() {
-            "list" | "struct" => Problem::unsupported(*span, format_args!("the type `{name}`")),
+            "list" | "struct" => match (&written.element, written.fields.as_slice()) {
+                (Some(element), []) if name == "list" => {
+                    return Some(Type::List(Box::new(Member::element(self.data_type(element)?, element.nullable))));
+                }
+                (None, fields @ [_, ..]) if name == "struct" => {
+                    let member = |field: &syntax::Column| {
+                        Some(Member {
+                            name: field.name.value.clone(),
+                            data_type: self.data_type(&field.data_type)?,
+                            nullable: field.data_type.nullable,
+                        })
+                    };
+                    return fields.iter().map(member).collect::<Option<_>>().map(Type::Struct);
+                }
+                _ => Problem::new(Code::InvalidType, written.span, format!("`{name}` needs the types that it holds"))
+                    .help("write `list<T>` or `struct { name: T, … }`"),
+            },
             _ if !Type::NAMES.contains(&name.as_str()) => {
                 let problem = Problem::unknown(Code::InvalidType, *span, "type", name, Type::NAMES);
                 match SQL_TYPES.iter().find(|(sql, _)| sql.eq_ignore_ascii_case(name)) {
@@ -46,6 +62,28 @@ impl Checker<'_> {
             },
         };
         self.refuse(problem)
+    }
+
+    pub(super) fn scalar_type(&mut self, written: &syntax::DataType, holder: &str) -> Option<Type> {
+        match self.data_type(written)? {
+            nested if nested.is_nested() => {
+                let problem = Problem::new(Code::InvalidType, written.span, format!("{holder} cannot be a {nested}"));
+                self.refuse(
+                    problem.help("take it as a string, and `derive` the rest, for example with `string_to_array`"),
+                )
+            }
+            scalar => Some(scalar),
+        }
+    }
+
+    pub(super) fn time_format(&mut self, format: &Name, data_type: &Type) -> Option<String> {
+        let checked = match data_type.is_time() {
+            true => check_time_format(&format.value),
+            false => Err(format!("is for dates and times, not for {data_type}")),
+        };
+        checked
+            .map_err(|cause| self.report(Problem::new(Code::InvalidValue, format.span, format!("`format` {cause}"))))
+            .ok()
     }
 
     pub(super) fn declared_columns(&mut self, written: &[syntax::Column], has_header: bool) -> Vec<Column> {
@@ -69,7 +107,7 @@ impl Checker<'_> {
         if let Some(label) = written.labels.first() {
             self.report(Problem::unsupported(label.span, format_args!("the label `@{}`", label.value)));
         }
-        let data_type = self.data_type(&written.data_type)?;
+        let data_type = self.scalar_type(&written.data_type, "a field of a CSV file")?;
         let nullable = written.data_type.nullable;
         if let (Some(span), false) = (written.optional, nullable) {
             let problem =
@@ -83,17 +121,7 @@ impl Checker<'_> {
                 .count(Some(from), 1)
                 .map(|position| Origin::Position(usize::try_from(position).unwrap_or(usize::MAX))),
         });
-        let format = written.format.as_ref().and_then(|format| {
-            let checked = match data_type.is_time() {
-                true => check_time_format(&format.value),
-                false => Err(format!("is for dates and times, not for {data_type}")),
-            };
-            checked
-                .map_err(|cause| {
-                    self.report(Problem::new(Code::InvalidValue, format.span, format!("`format` {cause}")))
-                })
-                .ok()
-        });
+        let format = written.format.as_ref().and_then(|format| self.time_format(format, &data_type));
         let optional = written.optional.is_some();
         Some(Column {
             name: written.name.value.clone(),

@@ -11,7 +11,7 @@ use crate::plan::format::{CsvFormat, CsvOptions, Format};
 use crate::plan::model::{Changed, Dataset, ExtraColumns, Load, Node, NodeKind, Stream, Tier, path_segments};
 use crate::plan::text::Text;
 
-const STREAM: Shape = Shape {
+pub(super) const STREAM: Shape = Shape {
     owner: "a stream",
     settings: &["path", "extra_columns", "enabled", "manual", "tags"],
     statements: &["format", "load", "columns", "key", "rejects"],
@@ -46,7 +46,8 @@ impl Checker<'_> {
         if let Some(zone) = zone {
             self.zone_of_tier(zone, Tier::Raw, "a stream");
         }
-        let body = self.body(block, if zone.is_some() { &STREAM } else { &EXTERNAL });
+        let own = self.body(block, if zone.is_some() { &STREAM } else { &EXTERNAL });
+        let body = Body { defaults: self.defaults.get(&source.value).copied(), ..own };
         let path = self.required(body.get("path"), body, name.span, "path = 'orders/*.csv'");
         let path = path.and_then(|path| self.checked_text("path", path, |path| path_segments(path).map(drop)));
         let format = self.format(body, name);

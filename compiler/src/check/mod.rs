@@ -2,29 +2,34 @@
 
 mod columns;
 mod dataset;
+mod keyed;
+mod library;
 mod order;
 mod project;
+mod reshape;
+mod result;
 mod rule;
 mod settings;
 mod steps;
+mod typing;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion_expr::logical_plan::builder::LogicalTableSource;
-use elt_grammar::internal::{self as syntax, Declaration, DeclarationKind, Name, NodeName, Span};
+use elt_grammar::internal::{self as syntax, Block, Declaration, DeclarationKind, Name, NodeName, Span};
 
 use crate::diagnostic::{Code, Cursor, Diagnostic, Problem};
 use crate::plan::model::{Node, Pipeline, is_plain_name};
 use crate::plan::text::Text;
 use crate::plan::{FORMAT_VERSION, Plan};
-use crate::sql::{Catalog, CatalogTable};
+use crate::sql::{Catalog, CatalogTable, Function};
 use crate::types::arrow_schema;
 
 const LARGEST_FILE: usize = 16 << 20;
 
 /// Declarations that the language has and this version does not.
-const LATER_DECLARATIONS: &[&str] = &["sink", "steps", "function", "test"];
+const LATER_DECLARATIONS: &[&str] = &["sink", "test"];
 
 /// One `.elt` file.
 #[derive(Clone, Debug)]
@@ -65,7 +70,11 @@ pub struct Compilation {
 pub fn compile(files: &[SourceFile]) -> Compilation {
     let mut files: Vec<&SourceFile> = files.iter().collect();
     files.sort_by_key(|file| &file.path);
-    let work = || Checker::new(&files).compile();
+    let work = || {
+        let mut reader = Checker::new(&files);
+        let trees: Vec<syntax::File> = (0..files.len()).map(|file| reader.parse(file)).collect();
+        Checker { problems: reader.problems, errors: reader.errors, ..Checker::new(&files) }.compile(&trees)
+    };
     // Planning SQL recurses deeply, and the caller's stack may be small.
     std::thread::scope(|scope| {
         match std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn_scoped(scope, work) {
@@ -77,16 +86,20 @@ pub fn compile(files: &[SourceFile]) -> Compilation {
 
 struct Checker<'a> {
     files: &'a [&'a SourceFile],
-    /// The file that new problems belong to.
-    file: usize,
-    problems: Vec<(usize, Problem)>,
+    /// The offset at which each file's spans start.
+    bases: Vec<usize>,
+    problems: Vec<Problem>,
     errors: usize,
     /// Grows as its parts pass their checks.
     pipeline: Pipeline,
     /// Where each name was declared, by its namespace and its lower-case spelling.
-    declared: HashMap<(&'static str, String), (usize, Span)>,
+    declared: HashMap<(&'static str, String), Span>,
     /// Names whose declarations have errors. What refers to them stays quiet.
     broken: HashSet<String>,
+    functions: HashMap<String, Function>,
+    named_steps: HashMap<String, &'a Block>,
+    /// Each source's body, which holds defaults for its streams.
+    defaults: HashMap<String, &'a Block>,
 }
 
 /// The nodes that have passed their checks so far.
@@ -123,9 +136,13 @@ impl<'a> Checker<'a> {
             sources: BTreeMap::new(),
             nodes: Vec::new(),
         };
+        let bases = files.iter().scan(1, |next, file| Some(std::mem::replace(next, *next + file.text.len() + 1)));
         Checker {
             files,
-            file: 0,
+            bases: bases.collect(),
+            functions: HashMap::new(),
+            named_steps: HashMap::new(),
+            defaults: HashMap::new(),
             problems: Vec::new(),
             errors: 0,
             pipeline,
@@ -134,18 +151,15 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn compile(mut self) -> Compilation {
-        let trees: Vec<syntax::File> = (0..self.files.len()).map(|file| self.parse(file)).collect();
-        let declarations =
-            trees.iter().enumerate().flat_map(|(file, tree)| tree.declarations.iter().map(move |one| (file, one)));
-        let mut declarations: Vec<(usize, &Declaration)> = declarations.collect();
-        declarations.sort_by_key(|(_, declaration)| phase(&declaration.kind));
+    fn compile(mut self, trees: &'a [syntax::File]) -> Compilation {
+        let mut declarations: Vec<&Declaration> = trees.iter().flat_map(|tree| &tree.declarations).collect();
+        declarations.sort_by_key(|declaration| phase(&declaration.kind));
 
         let mut checked = Checked::default();
         let mut rules = Vec::new();
         let mut node_names = Vec::new();
-        for (file, declaration) in declarations {
-            self.file = file;
+        self.declare_functions(&declarations);
+        for declaration in declarations {
             let doc = declaration.doc.clone();
             match &declaration.kind {
                 DeclarationKind::Broken { unknown_keyword, name } => {
@@ -155,6 +169,8 @@ impl<'a> Checker<'a> {
                     self.param(name, data_type, default.as_ref(), doc)
                 }
                 DeclarationKind::Project { name, body } => self.project(name, body),
+                DeclarationKind::Steps { name, body } => self.declare_steps(name, body),
+                DeclarationKind::Function { .. } => {}
                 DeclarationKind::Env { name, body } => self.env(name, body),
                 DeclarationKind::Zone { name, tier, body } => self.zone(name, tier, body, doc),
                 DeclarationKind::Source { name, kind, body } => self.source(name, kind, body, doc),
@@ -184,32 +200,38 @@ impl<'a> Checker<'a> {
         }
         self.pipeline.nodes = order.iter().filter_map(|name| Some(checked.0.remove(name)?.0)).collect();
 
-        self.problems.sort_by_key(|(file, problem)| (*file, problem.span.start));
-        self.problems.dedup();
+        // Defaults and named steps are checked wherever they are used, and mostly with the same outcome.
+        let mut problems = std::mem::take(&mut self.problems);
+        let mut seen = HashSet::new();
+        problems.retain(|problem| seen.insert((problem.span.start, problem.message.clone())));
+        problems.sort_by_key(|problem| problem.span.start);
         let mut cursors: Vec<_> = self.files.iter().map(|file| Cursor::new(&file.text)).collect();
-        let locate = |(file, problem): (usize, Problem)| problem.in_file(&self.files[file].path, &mut cursors[file]);
-        let diagnostics = self.problems.into_iter().map(locate).collect();
+        let locate = |problem: Problem| {
+            let file = self.file_of(problem.span);
+            problem.in_file(&self.files[file].path, self.bases[file], &mut cursors[file])
+        };
+        let diagnostics = problems.into_iter().map(locate).collect();
         Compilation { plan: (self.errors == 0).then_some(Plan(self.pipeline)), diagnostics }
     }
 
     fn parse(&mut self, file: usize) -> syntax::File {
-        self.file = file;
-        let text = &self.files[file].text;
+        let (text, base) = (&self.files[file].text, self.bases[file]);
         if text.len() > LARGEST_FILE {
             self.report(
-                Problem::new(Code::TooLarge, Span::default(), "this file is larger than 16 MiB").help("split it up"),
+                Problem::new(Code::TooLarge, Span::default().shifted(base), "this file is larger than 16 MiB")
+                    .help("split it up"),
             );
             return syntax::File::default();
         }
         if let Some(start) = self.files[file].undecodable {
-            let span = Span { start, end: text.ceil_char_boundary(start + 1) };
+            let span = Span { start, end: text.ceil_char_boundary(start + 1) }.shifted(base);
             self.report(Problem::new(Code::Syntax, span, "this is not UTF-8").help("save the file as UTF-8"));
             // In UTF-16 nothing would parse, and saying so helps nobody.
             if text.contains('\0') {
                 return syntax::File::default();
             }
         }
-        let mut tree = syntax::parse(text);
+        let mut tree = syntax::parse(text, base);
         for error in std::mem::take(&mut tree.errors) {
             let code = if error.too_deep { Code::TooLarge } else { Code::Syntax };
             self.report(Problem { code, span: error.span, message: error.message, help: error.help });
@@ -233,7 +255,7 @@ impl<'a> Checker<'a> {
 
     fn report(&mut self, problem: Problem) {
         self.errors += usize::from(problem.is_error());
-        self.problems.push((self.file, problem));
+        self.problems.push(problem);
     }
 
     /// Reports a problem, and gives the `None` that goes with it.
@@ -244,13 +266,18 @@ impl<'a> Checker<'a> {
 
     /// Takes a name. Names that differ only in case would be one folder on some disks.
     fn declare(&mut self, namespace: &'static str, name: &str, span: Span) -> Option<()> {
-        let (file, first) = *self.declared.entry((namespace, name.to_lowercase())).or_insert((self.file, span));
-        if (file, first) == (self.file, span) {
+        let first = *self.declared.entry((namespace, name.to_lowercase())).or_insert(span);
+        if first == span {
             return Some(());
         }
-        let (line, _) = Cursor::new(&self.files[file].text).advance_to(first.start);
+        let file = self.file_of(first);
+        let (line, _) = Cursor::new(&self.files[file].text).advance_to(first.start - self.bases[file]);
         let problem = Problem::new(Code::Duplicate, span, format!("`{name}` is declared twice"));
         self.refuse(problem.help(format!("the other one is at {}:{line}; rename or remove one", self.files[file].path)))
+    }
+
+    fn file_of(&self, span: Span) -> usize {
+        self.bases.partition_point(|&base| base <= span.start).saturating_sub(1)
     }
 
     fn declare_node(&mut self, name: &NodeName) -> Option<()> {
@@ -273,7 +300,9 @@ fn phase(kind: &DeclarationKind) -> u8 {
     match kind {
         DeclarationKind::Broken { .. } => 0,
         DeclarationKind::Param { .. } => 1,
-        DeclarationKind::Project { .. }
+        DeclarationKind::Steps { .. }
+        | DeclarationKind::Function { .. }
+        | DeclarationKind::Project { .. }
         | DeclarationKind::Env { .. }
         | DeclarationKind::Zone { .. }
         | DeclarationKind::Source { .. } => 2,

@@ -25,7 +25,6 @@ impl Checker<'_> {
             rules.iter().map(|rule| (rule.name.full(), graph.add_node(rule))).collect();
         for reader in graph.node_indices() {
             let rule = graph[reader];
-            self.file = rule.file;
             for input in &rule.inputs {
                 if let Some(&read) = indices.get(&input.value) {
                     graph.update_edge(reader, read, ());
@@ -59,7 +58,6 @@ impl Checker<'_> {
         let names: Vec<String> = path.iter().chain([&first]).map(|&index| graph[index].name.full()).collect();
         let rule = graph[first];
         let span = rule.inputs.iter().find(|input| input.value == names[1]).map_or(rule.name.span, |input| input.span);
-        self.file = rule.file;
         let problem = Problem::new(Code::Cycle, span, format!("these rules form a cycle: {}", names.join(" -> ")));
         self.report(problem.help("each reads the next; let one of them read something else"));
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use elt_grammar::internal::{self as syntax, Block, Name, Value, ValueKind};
+use elt_grammar::internal::{self as syntax, Block, Name, StatementKind, Value, ValueKind};
 
 use super::Checker;
+use super::dataset::STREAM;
 use super::settings::Shape;
 use crate::diagnostic::{Code, Problem};
 use crate::plan::model::{Param, Source, SourceKind, Tier, Zone, local_path};
@@ -15,7 +16,7 @@ use crate::types::Type;
 const TIERS: [(&str, Tier); 3] = [("raw", Tier::Raw), ("trusted", Tier::Trusted), ("curated", Tier::Curated)];
 const LATER_SOURCES: &[&str] = &["postgres", "mysql", "sqlite", "odbc", "rest", "kusto"];
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
     pub(super) fn project(&mut self, name: &Name, block: &Block) {
         self.declare("project", "project", name.span);
         self.pipeline.project = Some(name.value.clone());
@@ -35,7 +36,7 @@ impl Checker<'_> {
         if written.nullable {
             self.report(Problem::new(Code::InvalidType, written.span, "a param cannot be null").help("remove the `?`"));
         }
-        match (self.declare("param", &name.value, name.span), self.data_type(written)) {
+        match (self.declare("param", &name.value, name.span), self.scalar_type(written, "a param")) {
             (Some(()), Some(data_type)) => {
                 let value = default.and_then(|default| self.param_value(default, &data_type));
                 self.pipeline
@@ -104,31 +105,25 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn source(&mut self, name: &Name, kind: &Name, block: &Block, doc: Option<String>) {
+    pub(super) fn source(&mut self, name: &Name, kind: &Name, block: &'a Block, doc: Option<String>) {
         let declared = self.declare_parent(name);
-        // A source may one day hold defaults for its streams.
-        let later = &[
-            "options",
-            "auth",
-            "path",
-            "format",
-            "load",
-            "key",
-            "columns",
-            "rejects",
-            "extra_columns",
-            "enabled",
-            "manual",
-            "tags",
-        ];
+        let settings = [STREAM.settings, &["location"]].concat();
+        let before = self.errors;
         let location = match kind.value.as_str() {
-            "files" => self.location(name, block, &Shape { later, ..Shape::settings("a source", &["location"]) }),
+            "files" => self.location(
+                name,
+                block,
+                &Shape { owner: "a source", settings: &settings, later: &["options", "auth"], ..STREAM },
+            ),
             other if LATER_SOURCES.contains(&other) => {
                 self.refuse(Problem::unsupported(kind.span, format_args!("a `{other}` source")))
             }
             other => self.refuse(Problem::unknown(Code::UnknownName, kind.span, "kind of source", other, &["files"])),
         };
-        match declared.and(location) {
+        self.defaults.insert(name.value.clone(), block);
+        let is_whole = self.errors == before
+            && !block.statements.iter().any(|statement| matches!(statement.kind, StatementKind::Broken));
+        match declared.and(location).filter(|_| is_whole) {
             Some(location) => drop(
                 self.pipeline.sources.insert(name.value.clone(), Source { kind: SourceKind::Files { location }, doc }),
             ),

@@ -3,42 +3,67 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use elt_grammar::internal::{Block, Name, NodeName, Span, Statement, StatementKind};
+use elt_grammar::internal::{Block, Expectation, Name, NodeName, Statement, StatementKind};
 
 use super::settings::{Body, Shape};
-use super::steps::Typing;
+use super::typing::Typing;
 use super::{Checked, Checker};
 use crate::diagnostic::{Code, Problem};
-use crate::plan::model::{Load, Node, NodeKind, Param, Rejects, Rule, Schedule, Step, Strategy, Tier, fingerprint};
+use crate::plan::model::{Load, Node, NodeKind, Param, Rejects, Schedule, Tier, fingerprint};
+use crate::plan::rule::{Rule, SNAPSHOT_DATE, Step, Strategy};
 use crate::sql::{self, Scope, SqlText};
 
-const ROW_STEPS: &[&str] = &["trim", "rename", "select", "drop", "derive", "filter"];
+pub(super) const STEPS: &[&str] = &[
+    "trim",
+    "rename",
+    "select",
+    "drop",
+    "derive",
+    "cast",
+    "fill",
+    "filter",
+    "timezone",
+    "julian",
+    "flatten",
+    "redact",
+    "surrogate",
+    "expect",
+    "dedupe",
+    "merge",
+    "history",
+    "pivot",
+    "unpivot",
+    "explode",
+    "lookup",
+    "snapshot",
+    "use",
+];
+const L2_STEPS: &[&str] = &["sql", "pivot", "unpivot", "explode", "lookup", "snapshot"];
 
 const RULE: Shape = Shape {
     owner: "a rule",
     settings: &["enabled", "manual", "tags"],
-    statements: &["from", "sql", "key", "rejects"],
-    steps: ROW_STEPS,
+    statements: &["from", "sql", "key", "rejects", "partition", "allow"],
+    steps: STEPS,
     later: &["columns"],
 };
 
 pub(super) struct DeclaredRule<'a> {
-    pub(super) file: usize,
     pub(super) name: &'a NodeName,
     /// Each mention of an input, with its place in the file.
     pub(super) inputs: Vec<Name>,
     is_l1: bool,
     doc: Option<String>,
     body: Body<'a>,
-    /// The `from` or `sql` that its rows come from, if that is in order.
-    start: Option<&'a Statement>,
+    /// Its `from` or `sql` and all that follows, with named steps in place. Empty if that is not in order.
+    steps: Vec<&'a Statement>,
     rejects: Rejects,
     schedule: Schedule,
     sound: bool,
 }
 
-impl Checker<'_> {
-    pub(super) fn declare_rule<'a>(
+impl<'a> Checker<'a> {
+    pub(super) fn declare_rule(
         &mut self,
         level: &Name,
         name: &'a NodeName,
@@ -55,22 +80,15 @@ impl Checker<'_> {
         }
         let body = self.body(block, &RULE);
         let (rejects, schedule) = (self.rejects(body), self.schedule(body));
-        let start = self.start(body, name, is_l1);
-        let inputs = start.and_then(|start| self.inputs(start));
-        let (start, inputs) = (start.filter(|_| inputs.is_some()), inputs.unwrap_or_default());
+        let mut all = Vec::new();
+        let steps = self
+            .include(block, &mut all, &mut Vec::new(), &mut 0)
+            .and_then(|()| self.in_sequence(&all, body, name, is_l1));
+        let inputs = steps.and_then(|steps| self.inputs(steps));
+        let (steps, inputs) =
+            (steps.filter(|_| inputs.is_some()).unwrap_or_default().to_vec(), inputs.unwrap_or_default());
         let sound = body.understood && self.errors == before;
-        declared.map(|()| DeclaredRule {
-            file: self.file,
-            name,
-            inputs,
-            is_l1,
-            doc,
-            body,
-            start,
-            rejects,
-            schedule,
-            sound,
-        })
+        declared.map(|()| DeclaredRule { name, inputs, is_l1, doc, body, steps, rejects, schedule, sound })
     }
 
     /// Two zones may share a location, but then not a table's name.
@@ -81,51 +99,78 @@ impl Checker<'_> {
         self.declare("folder", &folder, name.span);
     }
 
-    fn start<'a>(&mut self, body: Body<'a>, name: &NodeName, is_l1: bool) -> Option<&'a Statement> {
-        let is_start = |statement: &&Statement| matches!(statement.keyword.value.as_str(), "from" | "sql");
-        let statements = &body.block.statements;
-        let start = self.required(statements.iter().find(is_start), body, name.span, "from SOURCE.STREAM")?;
-        let misplaced =
-            |statement: &Statement, message: &str| Problem::new(Code::Misplaced, statement.keyword.span, message);
-        let sql = statements.iter().find(|statement| statement.keyword.value == "sql");
-        let earlier = statements.iter().take_while(|statement| !is_start(statement));
-        let early_step = { earlier }.find(|statement| ROW_STEPS.contains(&statement.keyword.value.as_str()));
-        let problem = match (sql, early_step) {
-            (Some(sql), _) if is_l1 => misplaced(sql, "`sql` may change the grain, so it cannot stand in an `l1` rule")
-                .help("use `from` and steps, or make this an `l2` rule in a curated zone"),
-            (Some(sql), _) if body.statement("from").is_some() => {
-                misplaced(sql, "a rule has `from` or `sql`, not both")
-                    .help("name the input in the query, and remove `from`")
-            }
-            (_, Some(step)) => misplaced(step, "this step has no rows to work on yet")
-                .help(format!("steps apply in order: move it below `{}`", start.keyword.value)),
-            _ => return Some(start),
-        };
-        self.refuse(problem)
+    /// The statements from the first step on, if each step may stand where it does.
+    fn in_sequence<'s>(
+        &mut self,
+        all: &'s [&'a Statement],
+        body: Body,
+        name: &NodeName,
+        is_l1: bool,
+    ) -> Option<&'s [&'a Statement]> {
+        let before = self.errors;
+        let start = all.iter().position(|statement| matches!(statement.keyword.value.as_str(), "from" | "sql"));
+        let start = self.required(start, body, name.span, "from SOURCE.STREAM")?;
+        let mut closing: Option<&str> = None;
+        for (index, statement) in all.iter().enumerate() {
+            let word = statement.keyword.value.as_str();
+            let is_step = STEPS.contains(&word);
+            let only_adds_or_tests = match &statement.kind {
+                StatementKind::Expect { otherwise, .. } => otherwise.value != "reject",
+                _ => matches!(word, "derive" | "surrogate"),
+            };
+            let (message, help) = match closing {
+                _ if is_l1 && L2_STEPS.contains(&word) => (
+                    format!("`{word}` is an L2 step, and cannot stand in an `l1` rule"),
+                    "an `l1` rule keeps its input's grain: make this an `l2` rule in a curated zone",
+                ),
+                _ if word == "sql" && body.statement("from").is_some() => (
+                    "a rule has `from` or `sql`, not both".to_owned(),
+                    "name the input in the query, and remove `from`",
+                ),
+                _ if is_step && index < start => (
+                    "this step has no rows to work on yet".to_owned(),
+                    "steps apply in order: move it below `from` or `sql`",
+                ),
+                Some("snapshot") if is_step => (format!("`{word}` cannot follow `snapshot`"), "move it up"),
+                Some(keyed) if is_step && !only_adds_or_tests => (
+                    format!("`{word}` cannot follow `{keyed}`, which speaks of the whole table"),
+                    "only `derive`, `surrogate` and expectations that warn or fail can: move it up, or into a rule that reads this one",
+                ),
+                _ => {
+                    closing = closing.or(matches!(word, "dedupe" | "merge" | "history" | "snapshot").then_some(word));
+                    continue;
+                }
+            };
+            self.report(Problem::new(Code::Misplaced, statement.keyword.span, message).help(help));
+        }
+        (self.errors == before).then_some(&all[start..])
     }
 
-    fn inputs(&mut self, start: &Statement) -> Option<Vec<Name>> {
-        match &start.kind {
-            StatementKind::From(inputs) => match inputs.as_slice() {
-                [input] => Some(vec![Name { value: input.full(), span: input.span }]),
-                _ => self.refuse(
-                    Problem::unsupported(inputs.get(1)?.span, "`from` with several inputs")
-                        .help("use `union all` in `sql`"),
-                ),
-            },
+    fn inputs(&mut self, steps: &[&Statement]) -> Option<Vec<Name>> {
+        let named = |table: &NodeName| Name { value: table.full(), span: table.span };
+        let mut inputs: Vec<Name> = match &steps.first()?.kind {
+            StatementKind::From(tables) => {
+                let names: Vec<Name> = tables.iter().map(named).collect();
+                self.column_names(&names, &names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>());
+                names
+            }
             StatementKind::Sql(query) => {
-                let offset = query.span.start;
-                let in_file = |Name { value, span }| Name {
-                    value,
-                    span: Span { start: span.start + offset, end: span.end + offset },
-                };
-                match SqlText::new(&query.value).and_then(|sql| sql::tables(&sql)) {
-                    Ok(tables) => Some(tables.into_iter().map(in_file).collect()),
-                    Err(problem) => self.refuse(problem.shifted(offset)),
+                let query = self.expand(query)?;
+                match SqlText::new(&query.text).and_then(|sql| sql::tables(&sql)) {
+                    Ok(tables) => {
+                        tables.into_iter().map(|table| Name { span: query.locate(table.span), ..table }).collect()
+                    }
+                    Err(problem) => return self.refuse(query.place(problem)),
                 }
             }
+            _ => return None,
+        };
+        inputs.extend(steps.iter().filter_map(|step| match &step.kind {
+            StatementKind::Lookup { table, .. }
+            | StatementKind::Expect { condition: Expectation::Reference { table, .. }, .. } => Some(named(table)),
             _ => None,
-        }
+        }));
+        Some(inputs)
     }
 
     /// `None` if the rule or anything upstream of it is wrong.
@@ -135,55 +180,161 @@ impl Checker<'_> {
         checked: &Checked,
         params: &Arc<BTreeMap<String, Param>>,
     ) -> Option<Node> {
-        self.file = declared.file;
-        let before = self.errors;
-        let start = declared.start?;
-        let inputs: Vec<&Node> =
-            declared.inputs.iter().map(|input| checked.node(&input.value)).collect::<Option<_>>()?;
-        if let (true, [Node { kind: NodeKind::L2(_), name, .. }]) = (declared.is_l1, inputs.as_slice()) {
-            let message = format!("an `l1` rule cannot read the curated table `{name}`");
-            let problem = Problem::new(Code::WrongTier, declared.inputs[0].span, message);
-            self.report(problem.help("read a stream, an external or a trusted table, or make this an `l2` rule"));
+        let (before, first_problem) = (self.errors, self.problems.len());
+        declared.inputs.iter().try_for_each(|input| checked.node(&input.value).map(drop))?;
+        let node = self.typed_node(declared, checked, params);
+        // Named steps are right for one rule and wrong for another, so say which.
+        let own = declared.name.span.start..declared.body.block.end;
+        for problem in self.problems[first_problem..].iter_mut().filter(|problem| !own.contains(&problem.span.start)) {
+            problem.message += &format!(", where `{}` uses these steps", declared.name.full());
         }
+        node.filter(|_| declared.sound && self.errors == before)
+    }
 
-        let mut typing = Typing::new(Scope { catalog: checked, params: Arc::clone(params), now: None });
-        self.first_step(&mut typing, start, &inputs)?;
-        for statement in
-            declared.body.block.statements.iter().skip_while(|statement| !std::ptr::eq(*statement, start)).skip(1)
-        {
-            self.row_step(&mut typing, statement)?;
+    fn typed_node(
+        &mut self,
+        declared: &DeclaredRule,
+        checked: &Checked,
+        params: &Arc<BTreeMap<String, Param>>,
+    ) -> Option<Node> {
+        let before = self.errors;
+        let body = declared.body;
+        let allowance = if let Some(StatementKind::Allow(word)) = body.statement("allow") { Some(word) } else { None };
+        let allow_empty = allowance.is_some_and(|word| match word.value.as_str() {
+            "fanout" => self.refuse(Problem::unsupported(word.span, "`allow fanout`")).unwrap_or(false),
+            _ => self.word(word, &[("empty", true)]).unwrap_or(false),
+        });
+        let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
+        let mut typing = Typing::new(scope, checked, allow_empty);
+        let (start, others) = declared.steps.split_first()?;
+        self.first_step(&mut typing, start, declared.is_l1)?;
+        for statement in others {
+            if let StatementKind::Derive { column, .. } | StatementKind::Surrogate { column, .. } = &statement.kind
+                && typing.steps.iter().any(|step| matches!(step, Step::Keyed(_)))
+                && typing.lowering.shown().any(|name| name == column.value)
+            {
+                let problem = Problem::new(
+                    Code::Misplaced,
+                    column.span,
+                    format!("after a keyed step, `{}` cannot be replaced", column.value),
+                );
+                return self.refuse(problem.help("give the result another name, or move this up"));
+            }
+            self.next_step(&mut typing, statement)?;
         }
-        let key = match declared.body.statement("key") {
+        let stated = match body.statement("key") {
             Some(StatementKind::Key(names)) => self.column_names(names, &typing.lowering.shown().collect::<Vec<_>>()),
+            _ => Vec::new(),
+        };
+        let partition_by = match body.statement("partition") {
+            Some(StatementKind::Partition(selectors)) => self.partition_columns(&typing, selectors)?,
             _ => Vec::new(),
         };
         if self.errors > before {
             return None;
         }
         let mut columns = self.result_columns(&typing, declared.name.span)?;
-        // A key is checked before each commit, so its columns hold no null.
-        columns.iter_mut().for_each(|column| column.nullable &= !key.contains(&column.name));
 
-        let (steps, usage) = (typing.steps, typing.lowering.usage);
-        let grows =
-            |input: &Node| matches!(&input.kind, NodeKind::Stream(stream) if matches!(stream.load, Load::Files { .. }));
-        let appends =
-            matches!(steps.first(), Some(Step::From { .. })) && inputs.iter().all(|input| grows(input)) && !usage.now;
-        let mut inputs: Vec<String> = inputs.iter().map(|input| input.name.clone()).collect();
+        let mut inputs: Vec<String> = declared.inputs.iter().map(|input| input.value.clone()).collect();
         inputs.sort();
         inputs.dedup();
-        let shape: Vec<_> = columns.iter().map(|column| (&column.name, &column.data_type, column.nullable)).collect();
-        let rule = Rule {
-            fingerprint: fingerprint(&(&steps, shape, &key, declared.rejects)),
+        let strategy = strategy(&typing);
+        let Typing { steps, key: known, lowering, .. } = typing;
+        // An input's own key may not have been checked yet, so only this rule's steps prove one.
+        let is_made_here = steps.iter().any(|step| {
+            matches!(step, Step::Pivot { .. })
+                || matches!(step, Step::Keyed(keyed) if keyed.by.iter().all(|part| known.contains(part)))
+        });
+        let key_is_proved =
+            stated.is_empty() || is_made_here && !known.is_empty() && known.iter().all(|part| stated.contains(part));
+        let mut key = if stated.is_empty() { known } else { stated };
+        let (params, uses_now) = (lowering.usage.params.into_iter().collect(), lowering.usage.now);
+        let mut rule = Rule {
             inputs,
             steps,
             rejects: declared.rejects,
-            params: usage.params.into_iter().collect(),
-            uses_now: usage.now,
-            strategy: if appends { Strategy::Append } else { Strategy::Rebuild },
+            partition_by,
+            key_is_proved,
+            params,
+            uses_now,
+            strategy,
+            fingerprint: String::new(),
         };
+        if rule.snapshot().is_some() && !key.is_empty() && !key.iter().any(|part| part == SNAPSHOT_DATE) {
+            key.insert(0, SNAPSHOT_DATE.to_owned());
+        }
+        let is_core = |name: &str| {
+            name == SNAPSHOT_DATE
+                || rule.keyed().is_some_and(|keyed| {
+                    keyed.by.iter().chain(&keyed.at).any(|part| part == name)
+                        || ["valid_from", "is_current"].contains(&name)
+                })
+        };
+        for column in &mut columns {
+            // Rows from before an edit lack the columns that it added. A key is checked before each commit.
+            column.nullable |= rule.holds_past() && !is_core(&column.name);
+            column.nullable &= !key.contains(&column.name);
+        }
+        let shape: Vec<_> = columns.iter().map(|column| (&column.name, &column.data_type, column.nullable)).collect();
+        let meaning = serde_json::json!({"steps": rule.steps, "columns": shape, "key": key, "rejects": rule.rejects, "partition_by": rule.partition_by});
+        rule.fingerprint = fingerprint(&meaning);
         let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };
-        let (doc, schedule) = (declared.doc.clone(), declared.schedule.clone());
-        declared.sound.then(|| Node { name: declared.name.full(), doc, kind, columns, key, schedule })
+        Some(Node {
+            name: declared.name.full(),
+            doc: declared.doc.clone(),
+            kind,
+            columns,
+            key,
+            schedule: declared.schedule.clone(),
+        })
+    }
+
+    fn first_step(&mut self, typing: &mut Typing, start: &Statement, is_l1: bool) -> Option<()> {
+        let tables = match &start.kind {
+            StatementKind::From(tables) => tables,
+            StatementKind::Sql(query) => {
+                typing.query = self.expand(query);
+                return self.sql_step(typing, query, |query| Step::Sql { query })?.then_some(());
+            }
+            _ => return None,
+        };
+        for table in tables {
+            let node = typing.checked.node(&table.full())?;
+            if is_l1 && matches!(node.kind, NodeKind::L2(_)) {
+                let problem = Problem::new(
+                    Code::WrongTier,
+                    table.span,
+                    format!("an `l1` rule cannot read the curated table `{}`", node.name),
+                );
+                self.report(problem.help("read a stream, an external or a trusted table, or make this an `l2` rule"));
+            }
+            typing.sources.push(node);
+        }
+        if let [only] = typing.sources.as_slice() {
+            typing.declared = only.columns.iter().map(|column| (column.name.clone(), column.clone())).collect();
+            // A stream may repeat its key.
+            typing.key = only.rule().map(|_| only.key.clone()).unwrap_or_default();
+        }
+        self.step(typing, Step::From { inputs: tables.iter().map(NodeName::full).collect() }, start.keyword.span)
+    }
+}
+
+fn strategy(typing: &Typing) -> Strategy {
+    let can_grow = |source: &&Node| match &source.kind {
+        NodeKind::Stream(stream) => stream.load != Load::Full,
+        NodeKind::External(_) => false,
+        NodeKind::L1(_) | NodeKind::L2(_) => true,
+    };
+    let has = |wanted: fn(&Step) -> bool| typing.steps.iter().any(wanted);
+    if has(|step| matches!(step, Step::Snapshot { .. }) || matches!(step, Step::Keyed(keyed) if keyed.holds_past())) {
+        Strategy::Merge
+    } else if typing.lowering.usage.now {
+        Strategy::Rebuild
+    } else if has(|step| matches!(step, Step::Keyed(_))) {
+        Strategy::Merge
+    } else if typing.sources.iter().any(can_grow) && !has(|step| matches!(step, Step::Pivot { .. })) {
+        Strategy::Append
+    } else {
+        Strategy::Rebuild
     }
 }

@@ -8,31 +8,7 @@ use crate::plan::model::{Rejects, Schedule};
 use crate::plan::text::{Bindings, Text, expand};
 
 /// Statements that the language has and this version does not.
-const LATER_STATEMENTS: &[&str] = &[
-    "allow",
-    "cast",
-    "dedupe",
-    "expect",
-    "explode",
-    "fill",
-    "flatten",
-    "history",
-    "julian",
-    "lookup",
-    "merge",
-    "paginate",
-    "partition",
-    "pivot",
-    "publish",
-    "redact",
-    "retry",
-    "slice",
-    "snapshot",
-    "surrogate",
-    "timezone",
-    "unpivot",
-    "use",
-];
+const LATER_STATEMENTS: &[&str] = &["paginate", "publish", "retry", "slice"];
 
 /// What a kind of block may hold.
 pub(super) struct Shape<'a> {
@@ -57,19 +33,27 @@ impl<'a> Shape<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Body<'a> {
     pub(super) block: &'a Block,
+    /// Where to look for what `block` does not have.
+    pub(super) defaults: Option<&'a Block>,
     /// False if something in it was not understood, and may be what seems to be missing.
     pub(super) understood: bool,
 }
 
 impl<'a> Body<'a> {
     pub(super) fn get(self, name: &str) -> Option<&'a Value> {
-        self.block.settings.iter().find(|setting| setting.name.value == name).map(|setting| &setting.value)
+        [self.block]
+            .into_iter()
+            .chain(self.defaults)
+            .flat_map(|block| &block.settings)
+            .find(|setting| setting.name.value == name)
+            .map(|setting| &setting.value)
     }
 
     pub(super) fn statement(self, keyword: &str) -> Option<&'a StatementKind> {
-        self.block
-            .statements
-            .iter()
+        [self.block]
+            .into_iter()
+            .chain(self.defaults)
+            .flat_map(|block| &block.statements)
             .find(|statement| statement.keyword.value == keyword)
             .map(|statement| &statement.kind)
     }
@@ -99,7 +83,7 @@ impl Checker<'_> {
             self.place_statement(statement, shape, &mut seen);
         }
         let is_broken = |statement: &Statement| matches!(statement.kind, StatementKind::Broken);
-        Body { block, understood: self.errors == before && !block.statements.iter().any(is_broken) }
+        Body { block, defaults: None, understood: self.errors == before && !block.statements.iter().any(is_broken) }
     }
 
     fn place_statement<'a>(&mut self, statement: &'a Statement, shape: &Shape, seen: &mut Vec<&'a str>) {

@@ -1,221 +1,295 @@
-//! A rule's steps, from statements to the plan's steps, and the columns that they leave.
+//! Row steps, from statements to the plan's steps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use elt_grammar::internal::{Name, Selector, Span, Sql, Statement, StatementKind};
+use arrow::datatypes::DataType;
+use elt_grammar::internal::{
+    self as syntax, Expectation, Name, Selector, Span, Statement, StatementKind, Value, ValueKind,
+};
 
 use super::Checker;
+use super::typing::{ANY, SCALARS, Takes, Typing};
 use crate::diagnostic::{Code, Problem};
-use crate::lower::Lowering;
-use crate::plan::model::{Node, Step};
-use crate::sql::{Scope, SqlText};
-use crate::types::{Column, Type, describe};
+use crate::plan::rule::{JulianStyle, Otherwise, Redaction, Step};
+use crate::plan::text::Text;
+use crate::types::{Column, Type};
 
-const MOST_STEPS: usize = 1_000;
-
-/// A rule part-way through its steps.
-pub(super) struct Typing<'a> {
-    pub(super) lowering: Lowering<'a>,
-    pub(super) steps: Vec<Step>,
-    /// The input's declaration of each column that still holds the input's values.
-    declared: HashMap<String, &'a Column>,
-    /// Where a step gave a column its name.
-    named_at: HashMap<String, Span>,
-    query: Option<&'a Sql>,
-}
-
-impl<'a> Typing<'a> {
-    pub(super) fn new(scope: Scope<'a>) -> Self {
-        Typing {
-            lowering: Lowering::new(scope),
-            steps: Vec::new(),
-            declared: HashMap::new(),
-            named_at: HashMap::new(),
-            query: None,
-        }
-    }
-
-    fn place_of(&self, column: &str) -> Option<Span> {
-        self.named_at.get(column).copied().or_else(|| {
-            let query = self.query?;
-            let Span { start, end } = SqlText::new(&query.value).ok()?.result_span(column);
-            Some(Span { start: query.span.start + start, end: query.span.start + end })
-        })
-    }
-}
+const JULIAN_STYLES: &[(&str, JulianStyle)] = &[
+    ("cyyddd", JulianStyle::Cyyddd),
+    ("yyddd", JulianStyle::Yyddd),
+    ("yyyyddd", JulianStyle::Yyyyddd),
+    ("jdn", JulianStyle::Jdn),
+];
 
 impl Checker<'_> {
-    pub(super) fn first_step<'a>(
-        &mut self,
-        typing: &mut Typing<'a>,
-        start: &'a Statement,
-        inputs: &[&'a Node],
-    ) -> Option<()> {
-        let before = self.errors;
-        match (&start.kind, inputs) {
-            (StatementKind::Sql(query), _) => {
-                typing.query = Some(query);
-                self.sql_step(typing, query, |query| Step::Sql { query })?;
-            }
-            (_, [input]) => {
-                typing.declared = input.columns.iter().map(|column| (column.name.clone(), column)).collect();
-                self.step(typing, Step::From { input: input.name.clone() }, start.keyword.span)?;
-            }
-            _ => return None,
-        }
-        (self.errors == before).then_some(())
-    }
-
     /// `None` where the columns after the step are not known, so that later steps cannot be checked.
-    pub(super) fn row_step(&mut self, typing: &mut Typing, statement: &Statement) -> Option<()> {
+    pub(super) fn next_step(&mut self, typing: &mut Typing, statement: &Statement) -> Option<()> {
         let place = statement.keyword.span;
-        if typing.steps.len() > MOST_STEPS {
-            return self.refuse(
-                Problem::new(Code::TooLarge, place, "this rule has more than 1,000 steps").help("split it up"),
-            );
-        }
-        let step = match &statement.kind {
-            StatementKind::Trim(selectors) => Step::Trim { columns: self.trimmed(typing, selectors)? },
-            StatementKind::Rename(pairs) => Step::Rename { columns: self.renamed(typing, pairs)? },
-            StatementKind::RenameAll { style } if style.value == "snake_case" => {
-                return self.refuse(Problem::unsupported(style.span, "`rename snake_case`"));
+        let all = |typing: &Typing, takes: fn(&DataType) -> bool| {
+            typing.lowering.shown().filter(|name| takes(typing.type_of(name))).map(str::to_owned).collect::<Vec<_>>()
+        };
+        let is_struct = |found: &DataType| matches!(found, DataType::Struct(_));
+        match &statement.kind {
+            StatementKind::Trim(selectors) => {
+                let Some(named) = self.columns(typing, selectors, Takes(DataType::is_string, "strings")) else {
+                    return Some(());
+                };
+                let mut columns = if selectors.is_empty() { all(typing, DataType::is_string) } else { named };
+                columns.retain(|column| typing.type_of(column).is_string());
+                if columns.iter().any(|column| typing.key.contains(column)) {
+                    typing.key.clear();
+                }
+                self.step(typing, Step::Trim { columns }, place)
             }
+            StatementKind::Rename(pairs) => self.rename(typing, pairs, place),
             StatementKind::RenameAll { style } => {
-                return self.refuse(
-                    Problem::new(Code::Syntax, style.span, "expected `{`").help("write `rename { OLD -> NEW, … }`"),
-                );
+                self.word(style, &[("snake_case", ())])?;
+                let at_style = |value: String| Name { value, span: style.span };
+                let changing = typing.lowering.shown().filter(|name| snake_case(name) != *name);
+                self.rename(
+                    typing,
+                    &changing.map(|name| (at_style(name.to_owned()), at_style(snake_case(name)))).collect::<Vec<_>>(),
+                    place,
+                )
             }
             StatementKind::Select(selectors) => {
-                let columns = self.selected(typing, selectors)?;
-                (columns.len() == selectors.len()).then_some(Step::Select { columns })?
+                let columns = self.some_columns(typing, selectors, ANY)?;
+                self.select(typing, columns, place)
             }
             StatementKind::Drop(selectors) => {
-                let dropped = self.selected(typing, selectors)?;
+                let Some(dropped) = self.columns(typing, selectors, ANY) else { return Some(()) };
                 let kept = typing.lowering.shown().filter(|name| !dropped.iter().any(|column| column == name));
-                Step::Select { columns: kept.map(str::to_owned).collect() }
+                self.select(typing, kept.map(str::to_owned).collect(), place)
             }
             StatementKind::Derive { column, expression } => {
-                typing.declared.remove(&column.value);
-                typing.named_at.insert(column.value.clone(), column.span);
-                return self.sql_step(typing, expression, |expression| Step::Derive {
+                typing.add(column);
+                self.sql_step(typing, expression, |expression| Step::Derive {
                     column: column.value.clone(),
                     expression,
-                });
+                })
+                .map(drop)
             }
             StatementKind::Filter(condition) => {
-                return self.sql_step(typing, condition, |condition| Step::Filter { condition });
+                self.sql_step(typing, condition, |condition| Step::Filter { condition }).map(drop)
             }
-            StatementKind::Unknown | StatementKind::Broken if statement.keyword.value != "filter" => return None,
-            _ => return Some(()),
-        };
-        self.step(typing, step, place)
-    }
-
-    fn step(&mut self, typing: &mut Typing, step: Step, place: Span) -> Option<()> {
-        if let Err(problems) = typing.lowering.apply(&step) {
-            problems.into_iter().for_each(|problem| self.report(Problem { span: place, ..problem }));
-            return None;
-        }
-        typing.steps.push(step);
-        Some(())
-    }
-
-    /// Checks the SQL as typed, for its spans, and keeps it in its normal form.
-    fn sql_step(&mut self, typing: &mut Typing, sql: &Sql, step: impl Fn(String) -> Step) -> Option<()> {
-        if self.broken.iter().any(|name| sql.value.contains(&format!("${name}"))) {
-            return None;
-        }
-        match typing.lowering.apply(&step(sql.value.clone())) {
-            Ok(()) => typing.steps.push(step(SqlText::new(&sql.value).ok()?.normalised())),
-            Err(problems) => problems.into_iter().for_each(|problem| self.report(problem.shifted(sql.span.start))),
-        }
-        Some(())
-    }
-
-    fn selected(&mut self, typing: &Typing, selectors: &[Selector]) -> Option<Vec<String>> {
-        let names = selectors.iter().map(|selector| match selector {
-            Selector::Name(name) => Some(name),
-            Selector::Pattern(pattern) => self.refuse(
-                Problem::unsupported(pattern.span, "a column pattern").help("a column's name goes in double quotes"),
-            ),
-        });
-        let names: Vec<&Name> = names.collect::<Option<_>>()?;
-        Some(self.column_names(names, &typing.lowering.names().collect::<Vec<_>>()))
-    }
-
-    fn trimmed(&mut self, typing: &Typing, selectors: &[Selector]) -> Option<Vec<String>> {
-        let type_of = |name: &str| typing.lowering.field(name).map(|field| field.data_type());
-        let mut columns = match selectors {
-            [] => typing.lowering.shown().map(str::to_owned).collect(),
-            _ => self.selected(typing, selectors)?,
-        };
-        for selector in selectors {
-            if let Selector::Name(Name { value: name, span }) = selector
-                && let Some(other) = type_of(name).filter(|found| !found.is_string() && !found.is_null())
+            StatementKind::Cast { columns, data_type, format } => {
+                self.cast(typing, columns, data_type, format.as_ref())
+            }
+            StatementKind::Fill { columns, expression } => {
+                self.columns(typing, columns, ANY)?.into_iter().try_for_each(|column| {
+                    typing.change(&column);
+                    self.sql_step(typing, expression, |expression| Step::Fill { column: column.clone(), expression })
+                        .map(drop)
+                })
+            }
+            StatementKind::Timezone { columns, to_local, zone } => {
+                let takes = match to_local {
+                    true => Takes(|found| *found == Type::Timestamptz.to_arrow(), "instants (timestamptz) after `to`"),
+                    false => {
+                        Takes(|found| *found == Type::Timestamp.to_arrow(), "local times (timestamp) after `from`")
+                    }
+                };
+                self.each_column(typing, columns, takes, zone.span, |column| Step::Timezone {
+                    column,
+                    zone: zone.value.clone(),
+                    to_local: *to_local,
+                })
+            }
+            StatementKind::Julian { columns, style } => {
+                let style = self.word(style, JULIAN_STYLES)?;
+                let takes = Takes(|found| found.is_numeric() || found.is_string(), "numbers or strings");
+                self.each_column(typing, columns, takes, place, |column| Step::Julian { column, style })
+            }
+            StatementKind::Flatten(selectors) => {
+                let named = self.columns(typing, selectors, Takes(is_struct, "structs"))?;
+                let columns = if selectors.is_empty() { all(typing, is_struct) } else { named };
+                columns.iter().for_each(|column| typing.change(column));
+                self.step(typing, Step::Flatten { columns }, place)
+            }
+            StatementKind::Redact { columns, with } => {
+                let with = self.redaction(with)?;
+                // A pattern that misses would leave the values in the clear.
+                let takes = || if let Redaction::Null = with { ANY } else { SCALARS };
+                columns.chunks(1).try_for_each(|one| self.some_columns(typing, one, takes()).map(drop))?;
+                self.each_column(typing, columns, takes(), place, |column| Step::Redact { column, with: with.clone() })
+            }
+            StatementKind::Surrogate { column, from } => {
+                let from = self.some_columns(
+                    typing,
+                    from,
+                    Takes(|found| SCALARS.0(found) && !found.is_floating(), "single values other than floats"),
+                )?;
+                typing.add(column);
+                self.step(typing, Step::Surrogate { column: column.value.clone(), from }, place)
+            }
+            StatementKind::Expect { name, condition, otherwise } => self.expect(typing, name, condition, otherwise),
+            StatementKind::Keyed { .. } => self.keyed(typing, statement),
+            StatementKind::Unknown | StatementKind::Broken
+                if !matches!(statement.keyword.value.as_str(), "filter" | "expect") =>
             {
-                let message = format!("`trim` takes strings, and `{name}` is {}", describe(other));
-                self.report(Problem::new(Code::TypeMismatch, *span, message).help("leave it out"));
+                None
             }
+            other => self.reshape(typing, other, place),
         }
-        columns.retain(|name| type_of(name).is_some_and(|found| found.is_string()));
-        Some(columns)
+    }
+
+    pub(super) fn word<T: Copy>(&mut self, word: &Name, choices: &[(&str, T)]) -> Option<T> {
+        self.choice(Some(&Value { value: ValueKind::Word(word.value.clone()), span: word.span }), choices)
+    }
+
+    /// One step for each column, which changes that column's values.
+    fn each_column(
+        &mut self,
+        typing: &mut Typing,
+        selectors: &[Selector],
+        takes: Takes,
+        place: Span,
+        step: impl Fn(String) -> Step,
+    ) -> Option<()> {
+        self.columns(typing, selectors, takes)?.into_iter().try_for_each(|column| {
+            typing.change(&column);
+            self.step(typing, step(column), place)
+        })
+    }
+
+    fn select(&mut self, typing: &mut Typing, columns: Vec<String>, place: Span) -> Option<()> {
+        let leaving: Vec<String> = typing
+            .lowering
+            .shown()
+            .filter(|name| !columns.iter().any(|kept| kept == name))
+            .map(str::to_owned)
+            .collect();
+        leaving.iter().for_each(|column| typing.change(column));
+        self.step(typing, Step::Select { columns }, place)
     }
 
     /// All names change at once, so two columns can swap theirs.
-    fn renamed(&mut self, typing: &mut Typing, pairs: &[(Name, Name)]) -> Option<BTreeMap<String, String>> {
+    fn rename(&mut self, typing: &mut Typing, pairs: &[(Name, Name)], place: Span) -> Option<()> {
         let before = self.errors;
-        let old = self.column_names(pairs.iter().map(|(old, _)| old), &typing.lowering.names().collect::<Vec<_>>());
-        let mut taken: Vec<&str> = typing.lowering.shown().filter(|name| !old.iter().any(|old| old == name)).collect();
-        for (_, Name { value: new, span }) in pairs {
-            if taken.contains(&new.as_str()) {
-                let problem = Problem::new(Code::Duplicate, *span, format!("two columns would be named `{new}`"));
-                self.report(problem.help("choose another name, or drop the other column first"));
+        let old = self.column_names(pairs.iter().map(|(old, _)| old), &typing.lowering.nameable().collect::<Vec<_>>());
+        let staying = typing.lowering.shown().filter(|name| !old.iter().any(|old| old == name));
+        let mut taken: BTreeMap<&str, &str> = staying.map(|name| (name, name)).collect();
+        for (old, Name { value: new, span }) in pairs {
+            if let Some(other) = taken.insert(new, &old.value) {
+                let problem = Problem::new(
+                    Code::Duplicate,
+                    *span,
+                    format!("`{other}` and `{}` would both be named `{new}`", old.value),
+                );
+                self.report(problem.help("rename or drop one of them first"));
             }
-            taken.push(new);
         }
-        let moved: Vec<_> = pairs.iter().map(|(old, new)| (new, typing.declared.remove(&old.value))).collect();
-        for (new, declared) in moved {
-            typing.named_at.insert(new.value.clone(), new.span);
-            typing.declared.remove(&new.value);
-            typing.declared.extend(declared.map(|declared| (new.value.clone(), declared)));
+        if self.errors > before {
+            return None;
         }
-        (self.errors == before).then(|| pairs.iter().map(|(old, new)| (old.value.clone(), new.value.clone())).collect())
+        let columns: BTreeMap<String, String> =
+            pairs.iter().map(|(old, new)| (old.value.clone(), new.value.clone())).collect();
+        let renamed = |name: String| columns.get(&name).cloned().unwrap_or(name);
+        typing.key = std::mem::take(&mut typing.key).into_iter().map(renamed).collect();
+        typing.declared =
+            std::mem::take(&mut typing.declared).into_iter().map(|(name, column)| (renamed(name), column)).collect();
+        typing.named_at.extend(pairs.iter().map(|(_, new)| (new.value.clone(), new.span)));
+        self.step(typing, Step::Rename { columns }, place)
     }
 
-    /// The columns of the rule's table, each of which Delta must be able to store.
-    pub(super) fn result_columns(&mut self, typing: &Typing, rule: Span) -> Option<Vec<Column>> {
-        let before = self.errors;
-        let mut columns = Vec::new();
-        let mut folded = HashMap::new();
-        for name in typing.lowering.shown() {
-            let field = typing.lowering.field(name)?;
-            let problem = |code, message: String| Problem::new(code, typing.place_of(name).unwrap_or(rule), message);
-            if let Some(other) = folded.insert(name.to_lowercase(), name) {
-                let message = format!("`{other}` and `{name}` differ only in case, which a Delta table does not allow");
-                self.report(problem(Code::Duplicate, message).help("rename one"));
-            }
-            let declared = typing.declared.get(name);
-            let Some(data_type) =
-                declared.map(|column| column.data_type.clone()).or_else(|| Type::from_arrow(field.data_type()))
-            else {
-                let found = describe(field.data_type());
-                let problem =
-                    problem(Code::InvalidType, format!("`{name}` has the type {found}, which a table cannot store"));
-                self.report(problem.help("give it another with `cast(… as TYPE)`, or take a part of it"));
-                continue;
-            };
-            if name.contains([' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '=']) {
-                let message = format!("some engines cannot read a Delta column named `{name}`");
-                self.report(
-                    problem(Code::AwkwardColumnName, message).help("give it a plain name with `rename` or `as`"),
+    fn cast(
+        &mut self,
+        typing: &mut Typing,
+        selectors: &[Selector],
+        written: &syntax::DataType,
+        format: Option<&Name>,
+    ) -> Option<()> {
+        let to = self.scalar_type(written, "the result of `cast`")?;
+        let format = format.map_or(Some(None), |format| self.time_format(format, &to).map(Some))?;
+        for column in self.columns(typing, selectors, SCALARS)? {
+            let from = Type::from_arrow(typing.type_of(&column));
+            if matches!(
+                (&from, &to),
+                (Some(Type::Timestamp), Type::Timestamptz) | (Some(Type::Timestamptz), Type::Timestamp)
+            ) {
+                let problem = Problem::new(
+                    Code::TypeMismatch,
+                    written.span,
+                    format!("casting `{column}` to {to} would need a time zone"),
+                );
+                return self.refuse(
+                    problem.help(format!("write `timezone {column} from 'UTC'` or `timezone {column} to 'UTC'`")),
                 );
             }
-            let doc = declared.and_then(|column| column.doc.clone());
-            columns.push(Column { doc, ..Column::new(name, data_type, field.is_nullable()) });
+            typing.change(&column);
+            typing.declared.insert(column.clone(), Column::new(&column, to.clone(), true));
+            self.step(typing, Step::Cast { column, to: to.clone(), format: format.clone() }, written.span)?;
         }
-        if typing.lowering.shown().next().is_none() {
-            self.report(Problem::new(Code::Missing, rule, "this rule leaves no columns").help("keep at least one"));
-        }
-        (self.errors == before).then_some(columns)
+        Some(())
     }
+
+    fn redaction(&mut self, value: &Value) -> Option<Redaction> {
+        let expected = "`null`, `mask(4)` or `hash(secret('KEY'))`";
+        match &value.value {
+            ValueKind::Word(word) if word == "null" => Some(Redaction::Null),
+            ValueKind::Call { function, arguments } => match (function.value.as_str(), arguments.as_slice()) {
+                ("mask", [last]) => self.count(Some(last), 0).map(|last| Redaction::Mask { last }),
+                ("hash", [key]) => match self.text(key)? {
+                    Text::Secret { secret } => Some(Redaction::Hash { secret }),
+                    Text::Template(_) => {
+                        self.expected(key, "`secret('KEY')`, since anyone who has the key can test guesses")
+                    }
+                },
+                _ => self.expected(value, expected),
+            },
+            _ => self.expected(value, expected),
+        }
+    }
+
+    fn expect(&mut self, typing: &mut Typing, name: &Name, condition: &Expectation, otherwise: &Name) -> Option<()> {
+        let otherwise = self
+            .word(otherwise, &[("reject", Otherwise::Reject), ("warn", Otherwise::Warn), ("fail", Otherwise::Fail)])?;
+        if typing.steps.iter().any(|step| matches!(step, Step::Expect { name: own, .. } | Step::Reference { name: own, .. } if *own == name.value)) {
+            self.report(Problem::new(Code::Duplicate, name.span, format!("this rule has an expectation `{}` already", name.value)).help("rename one"));
+        }
+        match condition {
+            Expectation::Condition(sql) => self
+                .sql_step(typing, sql, |condition| Step::Expect { name: name.value.clone(), condition, otherwise })
+                .map(drop),
+            Expectation::Reference { column, table, target } => {
+                let (ours, other) = (self.column(typing, column, SCALARS)?, self.other_table(typing, table)?);
+                let target = self
+                    .column_names(
+                        [target],
+                        &other.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(),
+                    )
+                    .pop()?;
+                self.step(
+                    typing,
+                    Step::Reference { name: name.value.clone(), column: ours, table: table.full(), target, otherwise },
+                    column.span,
+                )
+            }
+        }
+    }
+}
+
+/// A word starts at a capital after a small letter or a digit, at the last capital of a run before a small
+/// letter, and after anything that is no letter or digit.
+fn snake_case(name: &str) -> String {
+    let letters: Vec<char> = name.chars().collect();
+    let mut snake: String = letters.iter().take_while(|&&letter| letter == '_').collect();
+    let mut starts_word = false;
+    for (index, letter) in letters.iter().enumerate() {
+        let (before, after) = (letters[index.saturating_sub(1)], letters.get(index + 1));
+        // The `s` of `OrderIDs` starts no word.
+        let starts_small_word = after.is_some_and(|after| {
+            after.is_lowercase() && (*after != 's' || letters.get(index + 2).is_some_and(|next| next.is_lowercase()))
+        });
+        starts_word |= letter.is_uppercase() && (!before.is_uppercase() || starts_small_word);
+        if !letter.is_alphanumeric() {
+            starts_word = true;
+            continue;
+        }
+        if std::mem::take(&mut starts_word) && snake.ends_with(char::is_alphanumeric) {
+            snake.push('_');
+        }
+        snake.extend(letter.to_lowercase());
+    }
+    if snake.is_empty() { name.to_owned() } else { snake }
 }

@@ -16,19 +16,21 @@ pub(crate) struct Convert {
     pub(crate) format: Option<String>,
     /// Whether a value that does not fit becomes null, as in `try_cast`.
     pub(crate) lenient: bool,
+    /// Whether any value goes by way of its text, so that nothing is rounded or cut.
+    pub(crate) exact: bool,
 }
 
 impl Convert {
     pub(crate) fn strict(to: Type) -> Convert {
-        Convert { to, format: None, lenient: false }
+        Convert { to, format: None, lenient: false, exact: false }
     }
 
     pub(super) fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
         // Arrow would not notice that these do not fit.
         let narrows =
             matches!((array.data_type(), &self.to), (_, Type::String(Some(_))) | (DataType::Float64, Type::Float32));
-        if array.data_type().is_string() || self.format.is_some() || narrows {
-            return self.read_text(&cast(array, &DataType::Utf8)?);
+        if array.data_type().is_string() || self.format.is_some() || narrows || self.exact {
+            return self.read_text(array);
         }
         let target = self.to.to_arrow();
         if target.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
@@ -77,13 +79,18 @@ impl Convert {
         )
     }
 
-    fn read_text(&self, text: &ArrayRef) -> Result<ArrayRef> {
+    /// The values read from their text, and the reason for each that does not fit.
+    pub(super) fn exactly(&self, array: &ArrayRef) -> Result<(ArrayRef, Vec<(usize, String)>)> {
+        let text = cast_with_options(array, &DataType::Utf8, &CastOptions { safe: false, ..CastOptions::default() })?;
         let column = Column { format: self.format.clone(), ..Column::new("", self.to.clone(), true) };
         let (array, misfits) = TextReader::new(&column, &Spelling::default()).read(text.as_string::<i32>().iter());
-        match misfits.into_iter().next() {
-            Some((_, reason)) if !self.lenient => {
-                exec_err!("{}; `try_cast` gives null for such a value", without_settings(reason))
-            }
+        Ok((array, misfits.into_iter().map(|(row, reason)| (row, without_settings(reason))).collect()))
+    }
+
+    fn read_text(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let (array, misfits) = self.exactly(array)?;
+        match misfits.first() {
+            Some((_, reason)) if !self.lenient => exec_err!("{reason}; `try_cast` gives null for such a value"),
             _ => Ok(array),
         }
     }

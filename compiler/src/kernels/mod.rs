@@ -2,7 +2,10 @@
 
 mod arithmetic;
 mod convert;
+mod julian;
 mod length;
+mod redact;
+mod surrogate;
 mod trim;
 mod truncate;
 mod zone;
@@ -17,16 +20,24 @@ use datafusion_common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+pub(crate) use redact::HashKey;
 pub(crate) use trim::Side;
 pub(crate) use truncate::Period;
 pub(crate) use zone::TimeZone;
 
+use crate::plan::rule::JulianStyle;
 use crate::types::Type;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
     Arithmetic(Vec<Arithmetic>),
     Convert(Convert),
+    Julian(JulianStyle),
+    /// Why the `Convert` or `Julian` would fail for a value, or null.
+    Misfit(Box<Kernel>),
+    Mask(u64),
+    Hash(HashKey),
+    Surrogate,
     Length,
     Trim(Side),
     Truncate(Period),
@@ -36,6 +47,8 @@ pub(crate) enum Kernel {
     Bound,
     /// Its argument, as a value that may be null.
     Nullable,
+    /// Its argument, which is known never to be null.
+    Present,
 }
 
 impl Kernel {
@@ -83,18 +96,24 @@ impl ScalarUDFImpl for Function {
         Ok(match &self.kernel {
             Kernel::Convert(convert) => convert.to.to_arrow(),
             Kernel::Length => length::LENGTH,
-            Kernel::Trim(_) => DataType::Utf8,
+            Kernel::Julian(_) => DataType::Date32,
+            Kernel::Trim(_) | Kernel::Misfit(_) | Kernel::Mask(_) | Kernel::Hash(_) | Kernel::Surrogate => {
+                DataType::Utf8
+            }
             Kernel::ToLocal(_) => Type::Timestamp.to_arrow(),
             Kernel::FromLocal(_) => Type::Timestamptz.to_arrow(),
-            Kernel::Arithmetic(_) | Kernel::Truncate(_) | Kernel::Bound | Kernel::Nullable => first,
+            Kernel::Arithmetic(_) | Kernel::Truncate(_) | Kernel::Bound | Kernel::Nullable | Kernel::Present => first,
         })
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let types: Vec<_> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
         let nullable = match &self.kernel {
-            Kernel::Bound => false,
-            Kernel::Nullable | Kernel::Convert(Convert { lenient: true, .. }) => true,
+            Kernel::Bound | Kernel::Present | Kernel::Surrogate => false,
+            Kernel::Nullable
+            | Kernel::Julian(_)
+            | Kernel::Misfit(_)
+            | Kernel::Convert(Convert { lenient: true, .. }) => true,
             _ => call.arg_fields.iter().any(|field| field.is_nullable()),
         };
         Ok(Arc::new(Field::new(&self.name, self.return_type(&types)?, nullable)))
@@ -107,12 +126,26 @@ impl ScalarUDFImpl for Function {
         let result = match &self.kernel {
             Kernel::Arithmetic(operations) => Arithmetic::apply(operations, &arrays)?,
             Kernel::Convert(convert) => convert.apply(first)?,
+            Kernel::Julian(style) => julian::dates(*style, first)?.0,
+            Kernel::Misfit(kernel) => {
+                let misfits = match &**kernel {
+                    Kernel::Julian(style) => julian::dates(*style, first)?.1,
+                    Kernel::Convert(convert) => convert.exactly(first)?.1,
+                    _ => Vec::new(),
+                };
+                let mut reasons = vec![None; first.len()];
+                misfits.into_iter().for_each(|(row, reason)| reasons[row] = Some(reason));
+                Arc::new(arrow::array::StringArray::from(reasons))
+            }
+            Kernel::Mask(last) => redact::mask(first, *last)?,
+            Kernel::Hash(key) => key.hash(first)?,
+            Kernel::Surrogate => surrogate::surrogate(&arrays)?,
             Kernel::Length => length::length(first)?,
             Kernel::Trim(side) => side.apply(first)?,
             Kernel::Truncate(period) => period.apply(first)?,
             Kernel::ToLocal(zone) => zone.to_local(first)?,
             Kernel::FromLocal(zone) => zone.to_instant(first)?,
-            Kernel::Bound | Kernel::Nullable => Arc::clone(first),
+            Kernel::Bound | Kernel::Nullable | Kernel::Present => Arc::clone(first),
         };
         Ok(match constant {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),

@@ -7,6 +7,7 @@ use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone a
 use chrono_tz::Tz;
 use datafusion_common::{Result, exec_datafusion_err};
 
+use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,8 +17,17 @@ pub(crate) enum TimeZone {
 }
 
 impl TimeZone {
-    pub(crate) fn new(name: &str) -> Option<TimeZone> {
-        name.parse().map(TimeZone::Named).ok().or_else(|| name.parse().map(TimeZone::Fixed).ok())
+    pub(crate) fn new(name: &str) -> Result<TimeZone, Problem> {
+        let zone = name.parse().map(TimeZone::Named).ok().or_else(|| name.parse().map(TimeZone::Fixed).ok());
+        zone.ok_or_else(|| {
+            Problem::unknown(
+                Code::UnknownName,
+                Default::default(),
+                "time zone",
+                name,
+                &chrono_tz::TZ_VARIANTS.map(Tz::name),
+            )
+        })
     }
 
     pub(super) fn to_local(self, instants: &ArrayRef) -> Result<ArrayRef> {

@@ -1,4 +1,4 @@
-//! The `filter` step's plan node.
+//! The plan node of a step that tests each row.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -8,33 +8,55 @@ use datafusion_common::{DFSchema, DFSchemaRef, Result, internal_err};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-/// Keeps the rows for which `condition` is true. Unlike a plain filter it is never moved or merged,
-/// so steps apply in their order and the rows that it drops can be counted.
+/// Passes on the rows for which `condition` is true, and does with the others as `verdict` says. Unlike
+/// a plain filter it is never moved or merged, so steps apply in their order and rows can be counted.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Keep {
     input: LogicalPlan,
     pub condition: Expr,
+    pub verdict: Verdict,
+    /// What is told of a row that fails: the reason, the four columns of its origin, and then its `record`.
+    pub details: Vec<Expr>,
+    /// The names of the row's columns.
+    pub record: Vec<String>,
     schema: DFSchemaRef,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    Filter,
+    Reject {
+        column: Option<String>,
+    },
+    /// The row stays. The text says what is wrong with such rows.
+    Warn(String),
+    Fail(String),
+}
+
 impl Keep {
-    pub(super) fn new(input: LogicalPlan, condition: Expr) -> Result<Keep> {
-        let present: Vec<&str> = split_conjunction(&condition)
-            .into_iter()
+    pub(super) fn new(
+        input: LogicalPlan,
+        condition: Expr,
+        verdict: Verdict,
+        details: Vec<Expr>,
+        record: Vec<String>,
+    ) -> Result<Keep> {
+        let parts = split_conjunction(&condition).into_iter().filter(|_| !matches!(verdict, Verdict::Warn(_)));
+        let present: Vec<&str> = parts
             .filter_map(|part| if let Expr::IsNotNull(operand) = part { operand.try_as_col() } else { None })
             .map(|column| column.name.as_str())
             .collect();
-        Keep::with_present(input, condition.clone(), |name| present.contains(&name))
+        let schema = narrowed(input.schema(), |name| present.contains(&name))?;
+        Ok(Keep { input, condition, verdict, details, record, schema })
     }
+}
 
-    fn with_present(input: LogicalPlan, condition: Expr, is_present: impl Fn(&str) -> bool) -> Result<Keep> {
-        let fields = input.schema().iter().map(|(qualifier, field)| {
-            let nullable = field.is_nullable() && !is_present(field.name());
-            (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(nullable)))
-        });
-        let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?);
-        Ok(Keep { input, condition, schema })
-    }
+fn narrowed(schema: &DFSchema, is_present: impl Fn(&str) -> bool) -> Result<DFSchemaRef> {
+    let fields = schema.iter().map(|(qualifier, field)| {
+        let nullable = field.is_nullable() && !is_present(field.name());
+        (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(nullable)))
+    });
+    Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?))
 }
 
 impl PartialOrd for Keep {
@@ -57,21 +79,22 @@ impl UserDefinedLogicalNodeCore for Keep {
     }
 
     fn expressions(&self) -> Vec<Expr> {
-        vec![self.condition.clone()]
+        self.details.iter().chain([&self.condition]).cloned().collect()
     }
 
     fn fmt_for_explain(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Keep: {}", self.condition)
     }
 
-    fn with_exprs_and_inputs(&self, mut conditions: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        let (Some(condition), Some(input)) = (conditions.pop(), inputs.pop()) else {
-            return internal_err!("a filter has one condition and one input");
+    fn with_exprs_and_inputs(&self, mut details: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        let (Some(condition), Some(input)) = (details.pop(), inputs.pop()) else {
+            return internal_err!("a test has one condition and one input");
         };
         // The optimiser may have reworded the condition, but what it proved still holds.
-        Keep::with_present(input, condition, |name| {
+        let schema = narrowed(input.schema(), |name| {
             self.schema.field_with_unqualified_name(name).is_ok_and(|field| !field.is_nullable())
-        })
+        })?;
+        Ok(Keep { input, condition, verdict: self.verdict.clone(), details, record: self.record.clone(), schema })
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {

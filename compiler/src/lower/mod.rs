@@ -1,31 +1,41 @@
 //! Lowers a rule's steps to a DataFusion plan. The checker and the runtime both come here, so they
 //! cannot disagree.
 
+mod fold;
 mod keep;
+mod reshape;
+mod rows;
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion_common::{DataFusionError, TableReference};
-use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, cast, ident};
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion_common::{DataFusionError, ScalarValue};
+use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, Projection, cast, ident, lit};
 use elt_grammar::internal::Span;
-pub use keep::Keep;
+pub use fold::Fold;
+pub use keep::{Keep, Verdict};
 
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Kernel, Side};
-use crate::plan::model::{Rule, Step};
+use crate::plan::rule::{Rule, SNAPSHOT_DATE, Step};
 use crate::sql::{self, Purpose, Scope, SqlText, Usage, plain_message};
-use crate::types::describe;
+use crate::types::{BATCH, ORIGIN_COLUMNS, ROW, WHOLE, describe};
 
-/// The plan whose result is the rule's table.
+/// The plan whose result is the rows that the rule's table is to gain.
 pub fn lower_rule(rule: &Rule, scope: &Scope) -> Result<LogicalPlan, String> {
     let mut lowering = Lowering::new(scope.clone());
-    rule.steps.iter().try_for_each(|step| lowering.apply(step)).map_err(in_one_message)?;
+    rule.steps.iter().try_for_each(|step| lowering.apply(step)).map_err(|problems| in_one_message(problems.0))?;
     let shown: Vec<Expr> = lowering.shown().map(ident).collect();
-    LogicalPlanBuilder::from(lowering.plan)
-        .project(shown)
-        .and_then(LogicalPlanBuilder::build)
-        .map_err(|error| plain_message(&error))
+    // In this order, a writer needs only one partition's file open at a time.
+    let order = rule
+        .partition_by
+        .iter()
+        .chain(rule.keyed().into_iter().flat_map(|keyed| &keyed.by))
+        .map(|name| ident(name).sort(true, true));
+    let order: Vec<_> = order.collect();
+    let result = LogicalPlanBuilder::from(lowering.plan).project(shown);
+    let result = result.and_then(|result| if rule.partition_by.is_empty() { Ok(result) } else { result.sort(order) });
+    result.and_then(LogicalPlanBuilder::build).map_err(|error| plain_message(&error))
 }
 
 /// The plan of a query whose result is shown and not stored.
@@ -57,7 +67,39 @@ fn in_one_message(problems: Vec<Problem>) -> String {
     problems.into_iter().map(Problem::into_message).collect::<Vec<_>>().join("\n")
 }
 
-/// A rule's plan after some of its steps. Spans in its problems are within the step's SQL.
+/// What is wrong with a step. A span is within the step's SQL, and empty if it is about the whole step.
+pub(crate) struct Problems(pub(crate) Vec<Problem>);
+
+pub(crate) type Lowered<T = ()> = Result<T, Problems>;
+
+impl From<Vec<Problem>> for Problems {
+    fn from(problems: Vec<Problem>) -> Problems {
+        Problems(problems)
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Problems {
+        Problems(vec![problem])
+    }
+}
+
+impl From<DataFusionError> for Problems {
+    fn from(error: DataFusionError) -> Problems {
+        Problem::new(Code::InvalidSql, Span::default(), plain_message(&error)).into()
+    }
+}
+
+fn refuse<T>(code: Code, message: impl Into<String>) -> Lowered<T> {
+    Err(Problem::new(code, Span::default(), message).into())
+}
+
+/// For SQL that the user did not write.
+fn without_spans(problems: Problems) -> Problems {
+    Problems(problems.0.into_iter().map(|problem| Problem { span: Span::default(), ..problem }).collect())
+}
+
+/// A rule's plan after some of its steps. Its own columns, whose names start with `elt `, are never shown.
 pub(crate) struct Lowering<'a> {
     scope: Scope<'a>,
     plan: LogicalPlan,
@@ -80,126 +122,187 @@ impl<'a> Lowering<'a> {
 
     /// The result's columns, in order.
     pub(crate) fn shown(&self) -> impl Iterator<Item = &str> {
-        self.names().filter(|name| !self.hidden.iter().any(|hidden| hidden == name))
+        self.nameable().filter(|name| !self.hidden.iter().any(|hidden| hidden == name))
     }
 
     /// The columns that a step may name.
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn nameable(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|name| !name.starts_with("elt "))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
         self.plan.schema().fields().iter().map(|field| field.name().as_str())
     }
 
-    pub(crate) fn field(&self, name: &str) -> Option<&arrow::datatypes::FieldRef> {
+    pub(crate) fn field(&self, name: &str) -> Option<&FieldRef> {
         self.plan.schema().field_with_unqualified_name(name).ok()
     }
 
-    pub(crate) fn apply(&mut self, step: &Step) -> Result<(), Vec<Problem>> {
+    pub(crate) fn is_nullable(&self, name: &str) -> bool {
+        self.field(name).is_none_or(|field| field.is_nullable())
+    }
+
+    pub(crate) fn apply(&mut self, step: &Step) -> Lowered {
         match step {
-            Step::From { input } => {
-                let table =
-                    self.scope.catalog.table(input).ok_or_else(|| vec![unknown_table(input, Span::default(), &[])])?;
-                self.hidden = table.hidden.iter().map(|(name, _)| (*name).to_owned()).collect();
-                let scan = LogicalPlanBuilder::scan(TableReference::bare(input.as_str()), table.source, None);
-                self.start(scan.and_then(LogicalPlanBuilder::build).map_err(internal)?)
-            }
-            Step::Sql { query } => {
-                let plan = sql::plan_query(query, &self.scope, Purpose::Rule, &mut self.usage)?;
-                let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name()).collect();
-                if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
-                    let span = SqlText::new(query).map(|sql| sql.result_span(name)).unwrap_or_default();
-                    let problem =
-                        Problem::new(Code::Duplicate, span, format!("the result has two columns named `{name}`"));
-                    return Err(vec![problem.help("rename one with `as`, or leave it out with `* exclude (…)`")]);
-                }
-                self.start(plan)
-            }
+            Step::From { inputs } => self.unite_inputs(inputs),
+            Step::Sql { query } => self.query(query),
             Step::Trim { columns } => self.map_columns(|name| match columns.iter().any(|column| column == name) {
                 true => Kernel::Trim(Side::Both).call(vec![ident(name)]).alias(name),
                 false => ident(name),
             }),
             Step::Rename { columns } => {
-                self.reveal(columns.values().filter(|new| !columns.contains_key(*new)));
-                self.hidden.retain(|hidden| !columns.contains_key(hidden));
-                self.map_columns(|name| columns.get(name).map_or_else(|| ident(name), |new| ident(name).alias(new)))
+                // A hidden column gives way to one that takes its name.
+                let is_taken = |name: &str| !columns.contains_key(name) && columns.values().any(|new| new == name);
+                let renamed = |name: &str| columns.get(name).map_or_else(|| ident(name), |new| ident(name).alias(new));
+                let result = self.names().filter(|name| !is_taken(name)).map(renamed).collect();
+                self.hidden.retain(|hidden| !columns.contains_key(hidden) && !is_taken(hidden));
+                self.project(result)
             }
             Step::Select { columns } => {
                 self.hidden.retain(|hidden| !columns.contains(hidden));
-                self.project(columns.iter().chain(&self.hidden).map(ident).collect())
+                let origin = ORIGIN_COLUMNS.iter().map(|(name, _)| ident(*name));
+                self.project(columns.iter().chain(&self.hidden).map(ident).chain(origin).collect())
             }
-            Step::Derive { column, expression } => {
-                let (value, problems) = match self.expression(expression) {
-                    Ok(value) => (value, None),
-                    Err(problems) => (Expr::default(), Some(problems)),
-                };
-                let is_new = !self.shown().any(|name| name == column);
-                let value = value.unalias().alias(column);
-                let kept = self.names().filter(|name| !(is_new && name == column));
-                let kept = kept.map(|name| if name == column { value.clone() } else { ident(name) });
-                let columns = kept.chain(is_new.then(|| value.clone())).collect();
-                self.hidden.retain(|hidden| hidden != column);
-                self.project(columns)?;
-                problems.map_or(Ok(()), Err)
+            // After a fault the column is there all the same, so that later steps can be checked.
+            Step::Derive { column, expression } => match self.expression(expression) {
+                Ok(value) => self.set(column, value),
+                Err(problems) => self.set(column, Expr::default()).and(Err(problems)),
+            },
+            Step::Filter { condition } => {
+                let condition = self.condition(condition)?;
+                self.keep(condition, Verdict::Filter, Expr::default())
             }
-            Step::Filter { condition: text } => {
-                let condition = match self.expression(text)? {
-                    condition if self.type_of(&condition)? == DataType::Boolean => condition,
-                    condition if self.type_of(&condition)?.is_null() => cast(condition, DataType::Boolean),
-                    other => {
-                        let message =
-                            format!("a filter needs a bool, and this is {}", describe(&self.type_of(&other)?));
-                        let span = Span { start: 0, end: text.trim_end().len() };
-                        return Err(vec![
-                            Problem::new(Code::TypeMismatch, span, message).help("compare it with something"),
-                        ]);
-                    }
-                };
-                let keep = Keep::new(std::mem::take(&mut self.plan), condition).map_err(internal)?;
-                self.plan = LogicalPlan::Extension(Extension { node: Arc::new(keep) });
-                Ok(())
+            Step::Cast { column, to, format } => self.cast(column, to, format.as_ref()),
+            Step::Fill { column, expression } => self.fill(column, expression),
+            Step::Timezone { column, zone, to_local } => self.timezone(column, zone, *to_local),
+            Step::Julian { column, style } => self.convert(column, Kernel::Julian(*style)),
+            Step::Flatten { columns } => self.flatten(columns),
+            Step::Redact { column, with } => self.redact(column, with),
+            Step::Surrogate { column, from } => {
+                self.set(column, Kernel::Surrogate.call(from.iter().map(ident).collect()))
+            }
+            Step::Expect { name, condition, otherwise } => {
+                let condition = self.condition(condition)?;
+                self.expect(name, condition, *otherwise)
+            }
+            Step::Reference { name, column, table, target, otherwise } => {
+                self.reference(name, column, table, target, *otherwise)
+            }
+            Step::Keyed(keyed) => self.fold(keyed),
+            Step::Pivot { aggregate, column, cells, by } => self.pivot(aggregate, column, cells, by),
+            Step::Unpivot { columns, name, value } => self.unpivot(columns, name, value),
+            Step::Explode { column, name } => self.explode(column, name),
+            Step::Lookup(lookup) => self.lookup(lookup),
+            Step::Snapshot { by } => {
+                self.check_free([SNAPSHOT_DATE], &[])?;
+                let day = lit(ScalarValue::Date32(Some(by.start(self.scope.now.unwrap_or(0)))));
+                self.set(SNAPSHOT_DATE, day)
             }
         }
     }
 
-    fn expression(&mut self, text: &str) -> Result<Expr, Vec<Problem>> {
+    fn query(&mut self, query: &str) -> Lowered {
+        let plan = sql::plan_query(query, &self.scope, Purpose::Rule, &mut self.usage)?;
+        let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name()).collect();
+        if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+            let span = SqlText::new(query).map(|sql| sql.result_span(name)).unwrap_or_default();
+            let problem = Problem::new(Code::Duplicate, span, format!("the result has two columns named `{name}`"));
+            return Err(problem.help("rename one with `as`, or leave it out with `* exclude (…)`").into());
+        }
+        self.start(plan)
+    }
+
+    fn expression(&mut self, text: &str) -> Lowered<Expr> {
         let purpose = Purpose::Step { after_fault: self.after_fault };
         let planned = sql::plan_expression(text, self.plan.schema(), &self.scope, purpose, &mut self.usage);
         self.after_fault |= planned.is_err();
-        planned
+        Ok(planned?)
     }
 
-    fn type_of(&self, expression: &Expr) -> Result<DataType, Vec<Problem>> {
-        expression.get_type(self.plan.schema()).map_err(internal)
-    }
-
-    /// Steps know columns by name alone.
-    fn start(&mut self, plan: LogicalPlan) -> Result<(), Vec<Problem>> {
-        let columns = plan.schema().columns().into_iter().map(|column| Expr::Column(column.clone()).alias(column.name));
-        let columns = columns.collect();
-        self.plan = plan;
-        self.project(columns)
-    }
-
-    /// Gives up hidden columns whose names are about to be taken.
-    fn reveal<'n>(&mut self, names: impl Iterator<Item = &'n String> + Clone) {
-        let taken =
-            |name: &str| self.hidden.iter().any(|hidden| hidden == name) && names.clone().any(|new| new == name);
-        if self.names().any(taken) {
-            let kept = self.names().filter(|name| !taken(name)).map(ident).collect();
-            let _ = self.project(kept);
-            self.hidden.retain(|hidden| !names.clone().any(|new| new == hidden));
+    fn condition(&mut self, text: &str) -> Lowered<Expr> {
+        let condition = self.expression(text)?;
+        match self.type_of(&condition)? {
+            DataType::Boolean => Ok(condition),
+            DataType::Null => Ok(cast(condition, DataType::Boolean)),
+            other => {
+                let message = format!("a condition must be a bool, and this is {}", describe(&other));
+                let span = Span { start: 0, end: text.trim_end().len() };
+                Err(Problem::new(Code::TypeMismatch, span, message).help("compare it with something").into())
+            }
         }
     }
 
-    fn map_columns(&mut self, column: impl Fn(&str) -> Expr) -> Result<(), Vec<Problem>> {
+    fn type_of(&self, expression: &Expr) -> Lowered<DataType> {
+        Ok(expression.get_type(self.plan.schema())?)
+    }
+
+    /// Goes on from a new plan. Steps know its columns by name alone.
+    fn start(&mut self, plan: LogicalPlan) -> Lowered {
+        let mut columns: Vec<Expr> =
+            plan.schema().columns().into_iter().map(|column| Expr::Column(column.clone()).alias(column.name)).collect();
+        for (name, data_type) in
+            ORIGIN_COLUMNS.iter().filter(|(name, _)| !plan.schema().has_column_with_unqualified_name(name))
+        {
+            let value = match *name {
+                BATCH => lit(WHOLE),
+                ROW => lit(0_i64),
+                _ => lit(ScalarValue::try_new_null(&data_type.to_arrow())?),
+            };
+            columns.push(value.alias(*name));
+        }
+        (self.plan, self.hidden) = (plan, Vec::new());
+        self.project(columns)
+    }
+
+    /// Replaces a column, or adds it at the end.
+    fn set(&mut self, column: &str, value: Expr) -> Lowered {
+        let is_new = !self.shown().any(|name| name == column);
+        let value = value.unalias().alias(column);
+        let kept = self.names().filter(|name| !(is_new && *name == column));
+        let columns = kept
+            .map(|name| if name == column { value.clone() } else { ident(name) })
+            .chain(is_new.then(|| value.clone()))
+            .collect();
+        self.hidden.retain(|hidden| hidden != column);
+        self.project(columns)
+    }
+
+    fn keep(&mut self, condition: Expr, verdict: Verdict, reason: Expr) -> Lowered {
+        let record: Vec<String> = self.shown().filter(|_| verdict != Verdict::Filter).map(str::to_owned).collect();
+        let details = [reason]
+            .into_iter()
+            .chain(ORIGIN_COLUMNS.iter().map(|(name, _)| ident(*name)))
+            .chain(record.iter().map(ident));
+        let details = details.filter(|_| verdict != Verdict::Filter).collect();
+        let keep = Keep::new(std::mem::take(&mut self.plan), condition, verdict, details, record)?;
+        self.plan = LogicalPlan::Extension(Extension { node: Arc::new(keep) });
+        Ok(())
+    }
+
+    /// Refuses names that a step would add and that are there already, other than among `leaving`.
+    fn check_free<'n>(&self, names: impl IntoIterator<Item = &'n str>, leaving: &[String]) -> Lowered {
+        let mut taken: Vec<&str> = self.names().filter(|name| !leaving.iter().any(|column| column == name)).collect();
+        for name in names {
+            if taken.contains(&name) {
+                let problem =
+                    Problem::new(Code::Duplicate, Span::default(), format!("two columns would be named `{name}`"));
+                return Err(problem.help("choose another name, or rename the other column first").into());
+            }
+            taken.push(name);
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, column: &str) -> Lowered {
+        self.project(self.names().filter(|name| *name != column).map(ident).collect())
+    }
+
+    fn map_columns(&mut self, column: impl Fn(&str) -> Expr) -> Lowered {
         self.project(self.names().map(column).collect())
     }
 
-    fn project(&mut self, columns: Vec<Expr>) -> Result<(), Vec<Problem>> {
-        let projection = datafusion_expr::Projection::try_new(columns, Arc::new(self.plan.clone()));
-        self.plan = LogicalPlan::Projection(projection.map_err(internal)?);
+    fn project(&mut self, columns: Vec<Expr>) -> Lowered {
+        self.plan = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(self.plan.clone()))?);
         Ok(())
     }
-}
-
-fn internal(error: DataFusionError) -> Vec<Problem> {
-    vec![Problem::new(Code::InvalidSql, Span::default(), plain_message(&error))]
 }

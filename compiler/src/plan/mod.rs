@@ -3,6 +3,7 @@
 pub(crate) mod format;
 mod graph;
 pub(crate) mod model;
+pub(crate) mod rule;
 pub(crate) mod text;
 
 use std::collections::{BTreeMap, HashSet};

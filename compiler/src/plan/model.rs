@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::format::Format;
+use super::rule::Rule;
 use super::text::Text;
 use crate::types::{Column, EXTERNAL_COLUMNS, STREAM_COLUMNS, Type};
 
@@ -141,37 +142,30 @@ pub enum Rejects {
     Share { percent: f64, sample: Option<u64> },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rule {
-    pub inputs: Vec<String>,
-    pub steps: Vec<Step>,
-    pub rejects: Rejects,
-    /// The params that its SQL uses.
-    pub params: Vec<String>,
-    pub uses_now: bool,
-    pub strategy: Strategy,
-    /// Changes when the rule's meaning does, and not with its layout or comments.
-    pub fingerprint: String,
+impl Rejects {
+    pub fn is_exceeded(self, rejected: u64, rows: u64) -> bool {
+        match self {
+            Rejects::Count { limit } => rejected > limit,
+            // In whole numbers, so that 7 in 100 is not over 7%.
+            Rejects::Share { percent, .. } => {
+                u128::from(rejected) * 100_000_000_000
+                    > u128::from(rows).saturating_mul((percent * 1e9).round() as u128)
+            }
+        }
+    }
+
+    pub fn sample(self) -> Option<u64> {
+        if let Rejects::Share { sample: Some(sample @ 1..), .. } = self { Some(sample) } else { None }
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "snake_case")]
-pub enum Step {
-    From { input: String },
-    Sql { query: String },
-    Trim { columns: Vec<String> },
-    Rename { columns: BTreeMap<String, String> },
-    Select { columns: Vec<String> },
-    Derive { column: String, expression: String },
-    Filter { condition: String },
-}
-
-/// The cheapest way by which a rule can catch up with its inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Strategy {
-    Append,
-    Rebuild,
+impl std::fmt::Display for Rejects {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Rejects::Count { limit } => write!(formatter, "{limit}"),
+            Rejects::Share { percent, .. } => write!(formatter, "{percent}%"),
+        }
+    }
 }
 
 impl Node {

@@ -78,7 +78,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn has_function(&self, name: &str) -> bool {
+    pub(crate) fn has_function(&self, name: &str) -> bool {
         let planned_specially = matches!(name, "unnest" | "make_map");
         planned_specially
             || self.scalars.contains_key(name)

@@ -27,7 +27,7 @@ impl Fault {
     pub(super) fn unknown_column<'a>(name: &str, columns: impl Iterator<Item = &'a str>) -> Fault {
         let mut known: Vec<&str> = Vec::new();
         for column in columns {
-            if !known.contains(&column) {
+            if !known.contains(&column) && !column.starts_with("elt ") {
                 known.push(column);
             }
         }

@@ -74,7 +74,8 @@ pub(super) fn refuse_in_row_step(expression: &Expr) -> Result<(), Fault> {
     Err(Fault(not_row_wise(Default::default(), what)))
 }
 
-pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+/// Only `in_step` is it sure that a column which is not nullable here is never null.
+pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Result<Expr, Fault> {
     match &mut expression {
         Expr::Unnest(_) | Expr::OuterReferenceColumn(..) => return Ok(expression),
         Expr::Literal(value, _) => return Ok(lit(long_number(value)?)),
@@ -85,13 +86,15 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Faul
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
             let length = field.metadata().get(LENGTH).and_then(|length| length.parse().ok());
-            if let Some(to) =
-                length.map(|length| Type::String(Some(length))).or_else(|| Type::from_arrow(field.data_type()))
+            if let Some(to) = length
+                .map(|length| Type::String(Some(length)))
+                .or_else(|| Type::from_arrow(field.data_type()))
+                .filter(|to| !to.is_nested())
             {
                 let operand = std::mem::take(&mut **expr);
                 return convert(
                     operand,
-                    Convert { to, format: None, lenient: matches!(expression, Expr::TryCast(_)) },
+                    Convert { lenient: matches!(expression, Expr::TryCast(_)), ..Convert::strict(to) },
                     schema,
                 );
             }
@@ -145,6 +148,7 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Faul
         _ => {}
     }
     let typed = review_operands(coerce(expression, schema)?, schema)?;
+    let typed = if in_step { functions::mark_present(typed, schema)? } else { typed };
     storable(functions::checked_totals(typed, schema)?, schema)
 }
 
@@ -255,10 +259,7 @@ fn make_lenient(mut operand: Expr) -> Expr {
 /// As in standard SQL: an instant gives the local time there, and a local time gives its instant.
 fn at_time_zone(operand: Expr, target: &DataType, schema: &DFSchema) -> Result<Expr, Fault> {
     let name = if let DataType::Timestamp(_, Some(name)) = target { name } else { "UTC" };
-    let zone = TimeZone::new(name).ok_or_else(|| {
-        let known: Vec<_> = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()).collect();
-        Fault(Problem::unknown(Code::UnknownName, Default::default(), "time zone", name, &known))
-    })?;
+    let zone = TimeZone::new(name).map_err(Fault)?;
     let operand = functions::as_timestamp(operand, "at time zone", schema)?;
     let is_instant = matches!(operand.get_type(schema)?, DataType::Timestamp(_, Some(_)));
     Ok(if is_instant { Kernel::ToLocal(zone) } else { Kernel::FromLocal(zone) }.call(vec![operand]))

@@ -159,7 +159,8 @@ fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> R
     for (index, format) in formats.iter().enumerate() {
         let format = check_time_format(text_literal(format).unwrap_or_default())
             .map_err(|cause| Fault::new(Code::InvalidValue, format!("a format {cause}")))?;
-        let attempt = Convert { to: to.clone(), format: Some(format), lenient: index + 1 < formats.len() };
+        let attempt =
+            Convert { format: Some(format), lenient: index + 1 < formats.len(), ..Convert::strict(to.clone()) };
         attempts.push(convert(operand.clone(), attempt, schema)?);
     }
     match attempts.len() {
@@ -169,6 +170,42 @@ fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> R
         1 => Ok(attempts.remove(0)),
         _ => Ok(datafusion_functions::core::coalesce().call(attempts)),
     }
+}
+
+/// DataFusion says of most functions that they may give null, and then their results could be no keys.
+pub(super) fn mark_present(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    const NULL_ONLY_FOR_NULL: &[&str] = &[
+        "abs",
+        "btrim",
+        "ceil",
+        "character_length",
+        "concat_ws",
+        "floor",
+        "initcap",
+        "left",
+        "lower",
+        "lpad",
+        "ltrim",
+        "md5",
+        "regexp_replace",
+        "replace",
+        "reverse",
+        "right",
+        "round",
+        "rpad",
+        "rtrim",
+        "split_part",
+        "substr",
+        "to_char",
+        "translate",
+        "trunc",
+        "upper",
+    ];
+    let Expr::ScalarFunction(call) = &expression else { return Ok(expression) };
+    let is_present = |operand: &Expr| operand.nullable(schema).is_ok_and(|nullable| !nullable);
+    let never_null =
+        call.name() == "concat" || NULL_ONLY_FOR_NULL.contains(&call.name()) && call.args.iter().all(is_present);
+    Ok(if never_null && !is_present(&expression) { Kernel::Present.call(vec![expression]) } else { expression })
 }
 
 /// DataFusion's totals wrap round. These add up in a type that cannot, and then must fit the result.

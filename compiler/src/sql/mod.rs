@@ -6,6 +6,7 @@
 
 mod dialect;
 mod errors;
+mod expansion;
 mod expression;
 mod functions;
 mod guard;
@@ -21,7 +22,7 @@ mod unify;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::DFSchema;
 use datafusion_expr::sqlparser::ast::{Statement, Visit, VisitMut};
 use datafusion_expr::{Expr, LogicalPlan, TableSource};
@@ -29,6 +30,7 @@ use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 pub use dialect::dialect;
 pub use errors::plain_message;
+pub(crate) use expansion::{Expansion, Function};
 pub use guard::{guard_conditions, guarded};
 use planner::{Context, Found, Hooks};
 use relation::Place;
@@ -63,6 +65,8 @@ pub struct Scope<'a> {
     pub params: Arc<BTreeMap<String, Param>>,
     /// The run's logical time in microseconds. The checker has none.
     pub now: Option<i64>,
+    /// The keys of `hash` redactions, by their variables.
+    pub secrets: BTreeMap<String, String>,
 }
 
 /// What a piece of SQL depends on, beside tables.
@@ -80,6 +84,8 @@ pub(crate) enum Purpose {
     Step {
         after_fault: bool,
     },
+    /// The aggregate of a `pivot`.
+    Cell,
     AdHoc,
 }
 
@@ -116,6 +122,19 @@ pub(crate) fn plan_expression(
     plan(&sql, sql.expression(), scope, purpose, usage, |expression, planner, _| {
         planner.sql_to_expr(expression, schema, &mut PlannerContext::new())
     })
+}
+
+/// Casts expressions to their common type, as `union` and `=` do.
+pub(crate) fn unite<'a>(
+    operands: impl IntoIterator<Item = &'a mut Expr>,
+    schema: &DFSchema,
+    verb: &str,
+) -> Result<(), Problem> {
+    unify::unify(operands, schema, verb).map(drop).map_err(|fault| fault.0)
+}
+
+pub(crate) fn common_type(left: &DataType, right: &DataType) -> Result<DataType, Problem> {
+    unify::common_type(left, right, "unite").map_err(|fault| fault.0)
 }
 
 fn plan<Tree: Visit + VisitMut, Planned>(

@@ -120,7 +120,7 @@ impl Hooks {
             }
             _ => {}
         }
-        mend(expression, schema)
+        mend(expression, schema, self.row_wise)
     }
 
     fn param(&self, name: &str) -> Result<Expr, Fault> {

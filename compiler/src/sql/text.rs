@@ -63,9 +63,9 @@ const SPECIAL_CALLS: &[&str] = &[
 pub(crate) struct SqlText<'a> {
     text: &'a str,
     /// Without white space and comments.
-    tokens: Vec<TokenWithSpan>,
+    pub(super) tokens: Vec<TokenWithSpan>,
     /// Each token's bytes in `text`.
-    spans: Vec<Span>,
+    pub(super) spans: Vec<Span>,
 }
 
 impl<'a> SqlText<'a> {
@@ -174,7 +174,7 @@ impl<'a> SqlText<'a> {
     }
 
     /// How a token changes the depth of brackets.
-    fn depth(&self, index: usize) -> i32 {
+    pub(super) fn depth(&self, index: usize) -> i32 {
         match self.tokens[index].token {
             Token::LParen => 1,
             Token::RParen => -1,

@@ -98,6 +98,11 @@ impl TextReader {
                 let default = i64::from(DEFAULT_DAY) * MICROSECONDS_PER_DAY;
                 self.primitives::<TimestampMicrosecondType>(values, default, found, |text| format.time(text, instant))
             }
+            Type::List(_) | Type::Struct(_) => {
+                let count = values.len();
+                found.extend((0..count).map(|row| (row, format!("text does not fit {}", self.data_type))));
+                arrow::array::new_null_array(&self.data_type.to_arrow(), count)
+            }
             Type::Bool => {
                 let cells = values.enumerate().map(|(row, text)| self.cell(row, text, false, found, boolean));
                 Arc::new(cells.collect::<BooleanArray>())

@@ -1,6 +1,7 @@
 //! DataFusion, set up with the compiler's dialect and one memory limit for the whole run.
 
-mod keep;
+mod judge;
+mod planner;
 
 use std::collections::HashMap;
 use std::num::NonZero;
@@ -16,9 +17,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::TableSource;
 use datafusion::prelude::SessionConfig;
 use elt_compiler::internal::{Catalog, CatalogTable, Type, dialect};
-pub(crate) use keep::rows_filtered;
+use futures::stream::BoxStream;
+pub(crate) use judge::{Judge, Judged};
+pub(crate) use planner::Planner;
 
 use crate::error::Result;
+
+pub(crate) type Rows = BoxStream<'static, Result<arrow::array::RecordBatch>>;
 
 pub(crate) struct Engine {
     runtime: Arc<RuntimeEnv>,
@@ -31,12 +36,14 @@ pub(crate) struct Mode {
     pub(crate) partitions: usize,
     /// Join by sorting, which is slower than hashing but can spill to disk.
     pub(crate) frugal: bool,
+    /// Deal the batches of a single stream out to all partitions, which mixes up their order.
+    pub(crate) spreads: bool,
 }
 
 impl Mode {
     /// Small inputs are not worth splitting, and then keep their order and make one file.
     pub(crate) fn for_size(bytes: u64) -> Mode {
-        Mode { partitions: cores().min((bytes >> 20).max(1) as usize), frugal: false }
+        Mode { partitions: cores().min((bytes >> 20).max(1) as usize), frugal: false, spreads: true }
     }
 }
 
@@ -56,11 +63,11 @@ impl Engine {
         Ok(Engine { runtime, memory })
     }
 
-    pub(crate) fn session(&self, mode: Mode) -> SessionState {
+    pub(crate) fn session(&self, mode: Mode, planner: Planner) -> SessionState {
         let mut options = dialect().options.as_ref().clone();
         options.execution.target_partitions = mode.partitions;
         options.optimizer.prefer_hash_join = !mode.frugal;
-        options.optimizer.enable_round_robin_repartition = mode.partitions > 1;
+        options.optimizer.enable_round_robin_repartition = mode.spreads && mode.partitions > 1;
         let reserve = &mut options.execution.sort_spill_reservation_bytes;
         *reserve = (*reserve).min(self.memory / (16 * mode.partitions));
         // Our functions state more exactly than the engine's whether a result may be null.
@@ -69,7 +76,7 @@ impl Engine {
             .with_config(SessionConfig::from(options))
             .with_runtime_env(Arc::clone(&self.runtime))
             .with_aggregate_functions(datafusion::functions_aggregate::all_default_aggregate_functions())
-            .with_query_planner(Arc::new(keep::Planner))
+            .with_query_planner(Arc::new(planner))
             .build()
     }
 }

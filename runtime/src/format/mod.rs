@@ -31,10 +31,13 @@ pub(crate) struct Opened {
     pub(crate) pieces: Box<dyn Iterator<Item = Result<Piece, ReadError>> + Send>,
 }
 
-pub(crate) type Piece = Box<dyn FnOnce() -> Result<Chunk, ReadError> + Send>;
+/// Its argument says whether to find each row's line.
+pub(crate) type Piece = Box<dyn FnOnce(bool) -> Result<Chunk, ReadError> + Send>;
 
 pub(crate) struct Chunk {
     pub(crate) rows: RecordBatch,
+    /// The line on which each row starts, if that was asked for.
+    pub(crate) lines: Vec<i64>,
     /// In file order.
     pub(crate) rejects: Vec<Reject>,
     /// Rows with no value in any field, which are neither.

@@ -90,16 +90,20 @@ impl Log {
         Ok(())
     }
 
-    /// The batches whose rows are the stream's, in order.
-    pub(crate) fn active(&self) -> Vec<&Manifest> {
+    /// The batches whose rows are the stream's, in order, each with the batch whose place it has.
+    /// With `replays`, a full extract does not put the earlier ones aside.
+    pub(crate) fn active(&self, replays: bool) -> Vec<(&Manifest, &Manifest)> {
+        let in_own_place = |manifest| (manifest, manifest);
         match self.load {
-            Load::Full => self.manifests.last().into_iter().collect(),
-            Load::Files { changed: Changed::Add } => self.manifests.iter().collect(),
+            Load::Full if !replays => self.manifests.last().into_iter().map(in_own_place).collect(),
+            Load::Full | Load::Files { changed: Changed::Add } => self.manifests.iter().map(in_own_place).collect(),
             // A file keeps the place of its first version, with the content of its last.
             Load::Files { changed: Changed::Replace } => {
                 let mut newest = self.newest.clone();
-                let places = self.manifests.iter().filter_map(|manifest| newest.remove(&manifest.files.first()?.name));
-                places.map(|index| &self.manifests[index]).collect()
+                self.manifests
+                    .iter()
+                    .filter_map(|first| Some((&self.manifests[newest.remove(&first.files.first()?.name)?], first)))
+                    .collect()
             }
         }
     }

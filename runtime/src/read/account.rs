@@ -1,13 +1,13 @@
 //! Counts each batch's rows and rejects, keeps the rejects, and judges the limit.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use elt_compiler::internal::Rejects;
 
-use super::rejects::RejectWriter;
-use super::{FileInput, RejectStore};
+use super::{FileInput, RejectStore, RejectWriter, StoredReject};
 use crate::error::{Error, Result, counted};
-use crate::format::Chunk;
+use crate::format::{Chunk, Reject};
 
 /// A batch that is over its limit is read on for this many more rejects, so that one run shows them all.
 const REJECTS_PAST_LIMIT: u64 = 10_000;
@@ -19,6 +19,8 @@ pub(crate) struct Account {
     /// Good and bad.
     pub(crate) rows: u64,
     pub(crate) rejected: u64,
+    /// Those two for each batch.
+    pub(crate) batches: BTreeMap<usize, (u64, u64)>,
     pub(crate) notes: Vec<String>,
     pub(super) failure: Option<Error>,
 }
@@ -61,13 +63,17 @@ impl Accountant {
 
     pub(super) async fn count(&mut self, batch: usize, file: usize, chunk: &Chunk) -> Result<()> {
         let name = &self.input.batches[batch].files[file].name;
+        let stored = |reject: &Reject| {
+            let Reject { line, column, reason, record, .. } = reject.clone();
+            StoredReject { file: Some(name.clone()), line: Some(line.cast_signed()), column, reason, record }
+        };
+        let rejects: Vec<StoredReject> = chunk.rejects.iter().map(stored).collect();
         if let Some(writer) = &mut self.writer {
-            writer.write(&self.input.node.name, name, &chunk.rejects).await?;
+            writer.write(&self.input.node.name, &rejects).await?;
         }
-        for reject in chunk.rejects.iter().take(EXAMPLES - self.batch.examples.len()) {
-            let column = reject.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
-            self.batch.examples.push(format!("{name}, line {}{column}: {}", reject.line, reject.reason));
-        }
+        self.batch
+            .examples
+            .extend(rejects.iter().take(EXAMPLES - self.batch.examples.len()).map(StoredReject::describe));
         self.empty_rows += chunk.empty_rows;
         let (rows_before, rejected_before) = (self.batch.rows, self.batch.rejected);
         let (rejected, rows) = (chunk.rejects.len() as u64, (chunk.rows.num_rows() + chunk.rejects.len()) as u64);
@@ -84,7 +90,7 @@ impl Accountant {
                 marks.try_for_each(|mark| {
                     let so_far = rejected_before
                         + chunk.rejects.partition_point(|reject| rows_before + (reject.position as u64) < mark) as u64;
-                    if self.is_over(so_far, mark) {
+                    if self.input.dataset.rejects.is_exceeded(so_far, mark) {
                         Err(self.over_limit(batch, so_far, mark, "the first "))
                     } else {
                         Ok(())
@@ -96,9 +102,10 @@ impl Accountant {
     }
 
     pub(super) fn end_batch(&mut self, batch: usize) -> Result<()> {
-        if self.is_over(self.batch.rejected, self.batch.rows) {
+        if self.input.dataset.rejects.is_exceeded(self.batch.rejected, self.batch.rows) {
             return Err(self.over_limit(batch, self.batch.rejected, self.batch.rows, ""));
         }
+        self.account.batches.insert(batch, (self.batch.rows, self.batch.rejected));
         self.batch = BatchCount::default();
         Ok(())
     }
@@ -108,7 +115,7 @@ impl Accountant {
         if self.published.get().is_some() {
             return Ok(());
         }
-        if let Some(writer) = self.writer.take() {
+        if let Some(writer) = &mut self.writer {
             writer.close().await?;
         }
         if self.empty_rows > 0 {
@@ -122,25 +129,9 @@ impl Accountant {
         Ok(())
     }
 
-    fn is_over(&self, rejected: u64, rows: u64) -> bool {
-        match self.input.dataset.rejects {
-            Rejects::Count { limit } => rejected > limit,
-            // In whole numbers, so that 7 in 100 is not over 7%.
-            Rejects::Share { percent, .. } => {
-                u128::from(rejected) * 100_000_000_000 > u128::from(rows) * (percent * 1e9).round() as u128
-            }
-        }
-    }
-
     fn over_limit(&self, batch: usize, rejected: u64, rows: u64, first: &str) -> Error {
         let name = &self.input.node.name;
-        let limit = match self.input.dataset.rejects {
-            Rejects::Count { limit } => limit.to_string(),
-            Rejects::Share { percent, .. } => format!("{percent}%"),
-        };
-        let place = self.input.batches[batch]
-            .number
-            .map_or_else(|| format!("`{name}`"), |number| format!("batch {number} of `{name}`"));
+        let (limit, place) = (self.input.dataset.rejects, self.input.describe(batch));
         let kept = if self.writer.is_some() { " (see `elt.rejects`)" } else { "" };
         Error::new(format!(
             "{place} has {} in {first}{}, and its limit is {limit}{kept}:\n  {}\nmend the file or the declaration, or allow more with `rejects {{ limit = … }}` in `{name}`",

@@ -7,7 +7,7 @@ mod scan;
 use std::sync::Arc;
 
 use elt_compiler::internal::{Column, Dataset, FormatOptions, Load, Node, NodeKind, arrow_schema, fingerprint};
-pub(crate) use rejects::{RejectStore, all_rejects};
+pub(crate) use rejects::{RejectStore, RejectWriter, StoredReject, all_rejects};
 pub(crate) use scan::Scan;
 
 use crate::error::{Error, Result};
@@ -52,6 +52,8 @@ pub(crate) struct Batch {
     /// An external's has none.
     pub(crate) number: Option<u64>,
     loaded_at: i64,
+    /// The load time of the batch whose place it has: its own, unless it corrects an earlier file.
+    pub(crate) placed_at: i64,
     files: Vec<SourceFile>,
     pub(crate) size: u64,
     /// A hash that differs whenever the rows may.
@@ -60,13 +62,15 @@ pub(crate) struct Batch {
 
 pub(crate) struct TableInput {
     table: Table,
-    pub(crate) snapshot: Snapshot,
+    snapshot: Snapshot,
 }
 
 impl Input {
-    pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Input> {
+    pub(crate) async fn open(workspace: &Workspace, node: &Node, replays: bool) -> Result<Input> {
         match &node.kind {
-            NodeKind::Stream(stream) => Input::from_log(workspace, node, &Log::read(workspace, node, stream).await?),
+            NodeKind::Stream(stream) => {
+                Input::from_log(workspace, node, &Log::read(workspace, node, stream).await?, replays)
+            }
             NodeKind::External(dataset) => {
                 let files = source::open(workspace, node, dataset)?.list_some().await?;
                 let identity =
@@ -76,7 +80,7 @@ impl Input {
                     workspace,
                     node,
                     dataset,
-                    vec![Batch { number: None, loaded_at: 0, files, size, identity }],
+                    vec![Batch { number: None, loaded_at: 0, placed_at: 0, files, size, identity }],
                 )
             }
             NodeKind::L1(_) | NodeKind::L2(_) => {
@@ -87,11 +91,11 @@ impl Input {
         }
     }
 
-    pub(crate) fn from_log(workspace: &Workspace, node: &Node, log: &Log) -> Result<Input> {
+    pub(crate) fn from_log(workspace: &Workspace, node: &Node, log: &Log, replays: bool) -> Result<Input> {
         let NodeKind::Stream(stream) = &node.kind else {
             return Err(Error::new(format!("`{}` is not a stream", node.name)));
         };
-        let batch = |manifest: &Manifest| {
+        let batch = |(manifest, place): (&Manifest, &Manifest)| {
             let files = manifest.files.iter().map(|file| {
                 Ok(SourceFile {
                     name: file.name.clone(),
@@ -104,13 +108,14 @@ impl Input {
             let loaded_at = manifest.loaded_at.timestamp_micros();
             Ok(Batch {
                 number: Some(manifest.batch),
+                placed_at: place.loaded_at.timestamp_micros(),
                 loaded_at,
                 files: files.collect::<Result<_>>()?,
                 size: manifest.files.iter().map(|file| file.size).sum(),
                 identity: fingerprint(&(manifest.batch, loaded_at, contents)),
             })
         };
-        let batches: Vec<Batch> = log.active().into_iter().map(batch).collect::<Result<_>>()?;
+        let batches: Vec<Batch> = log.active(replays).into_iter().map(batch).collect::<Result<_>>()?;
         if batches.is_empty() && stream.load == Load::Full {
             return Err(not_there(node, "has landed nothing"));
         }
@@ -135,7 +140,7 @@ impl Input {
         match self {
             Input::Table(input) => input.snapshot.position(),
             Input::Files(input) => {
-                let (digest, settings) = (input.digest(input.batches.len()), input.settings.clone());
+                let (digest, settings) = (self.digest(input.batches.len()), input.settings.clone());
                 match input.node.kind {
                     NodeKind::Stream(_) => Position::Stream { batches: input.batches.len(), digest, settings },
                     _ => Position::External { digest, settings },
@@ -144,30 +149,44 @@ impl Input {
         }
     }
 
-    /// Its bytes, less those of the first `skipped` batches.
+    /// A hash of its first `count` batches or files.
+    pub(crate) fn digest(&self, count: usize) -> String {
+        match self {
+            Input::Files(input) => {
+                fingerprint(&input.batches.iter().take(count).map(|batch| &batch.identity).collect::<Vec<_>>())
+            }
+            Input::Table(input) => input.snapshot.digest(count),
+        }
+    }
+
+    /// Its bytes, less those of the first `skipped` batches or files.
     pub(crate) fn size(&self, skipped: usize) -> u64 {
         match self {
             Input::Files(input) => input.batches.iter().skip(skipped).map(|batch| batch.size).sum(),
-            Input::Table(input) => input.snapshot.files.iter().map(|file| file.size).sum(),
+            Input::Table(input) => input.snapshot.files.iter().skip(skipped).map(|file| file.size).sum(),
         }
     }
 }
 
 impl FileInput {
-    /// A hash of the first `count` batches in their order.
-    pub(crate) fn digest(&self, count: usize) -> String {
-        fingerprint(&self.batches.iter().take(count).map(|batch| &batch.identity).collect::<Vec<_>>())
+    fn describe(&self, batch: usize) -> String {
+        let name = &self.node.name;
+        self.batches[batch].number.map_or_else(|| format!("`{name}`"), |number| format!("batch {number} of `{name}`"))
     }
 }
 
 impl TableInput {
+    pub(crate) fn rows(&self, skipped: usize) -> u64 {
+        self.snapshot.files.iter().skip(skipped).map(|file| file.rows).sum()
+    }
+
     /// The table as it is stored.
     pub(crate) fn stored(&self) -> Result<ParquetFiles> {
-        ParquetFiles::new(arrow_schema(&self.snapshot.columns, &[]), &self.table.folder, &self.snapshot.files)
+        self.table.files(self.snapshot.files.clone()).table(&arrow_schema(&self.snapshot.columns, &[]))
     }
 
     /// The table with the columns that its readers were compiled against.
-    pub(crate) fn as_planned(&self, node: &Node) -> Result<ParquetFiles> {
+    pub(crate) fn as_planned(&self, node: &Node, skipped: usize) -> Result<ParquetFiles> {
         let is_stored = |planned: &Column| {
             let fits = |stored: &Column| {
                 stored.data_type.to_arrow() == planned.data_type.to_arrow() && (planned.nullable || !stored.nullable)
@@ -176,7 +195,10 @@ impl TableInput {
         };
         match node.columns.iter().find(|column| !is_stored(column)) {
             Some(column) => Err(not_there(node, &format!("has not been rebuilt with its column `{}`", column.name))),
-            None => Ok(ParquetFiles { schema: arrow_schema(&node.columns, &[]), ..self.stored()? }),
+            None => self
+                .table
+                .files(self.snapshot.files.iter().skip(skipped).cloned().collect())
+                .table(&arrow_schema(&node.columns, &[])),
         }
     }
 }

@@ -9,7 +9,6 @@ use datafusion::datasource::listing::PartitionedFile;
 use elt_compiler::internal::{Column, Node, Tier, Type, arrow_schema};
 
 use crate::error::Result;
-use crate::format::Reject;
 use crate::store::Folder;
 use crate::table::{ParquetFiles, ParquetWriter};
 use crate::workspace::Workspace;
@@ -49,36 +48,64 @@ impl RejectStore {
     }
 }
 
-pub(super) struct RejectWriter {
+pub(crate) struct StoredReject {
+    pub(crate) file: Option<String>,
+    pub(crate) line: Option<i64>,
+    pub(crate) column: Option<String>,
+    pub(crate) reason: String,
+    pub(crate) record: String,
+}
+
+impl StoredReject {
+    pub(crate) fn place(&self) -> Option<String> {
+        Some(format!("{}, line {}", self.file.as_ref()?, self.line?))
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let parts: Vec<String> =
+            self.place().into_iter().chain(self.column.iter().map(|column| format!("column {column}"))).collect();
+        if parts.is_empty() { self.reason.clone() } else { format!("{}: {}", parts.join(", "), self.reason) }
+    }
+
+    pub(crate) fn short_record(&self) -> String {
+        match self.record.char_indices().nth(200) {
+            Some((end, _)) => format!("{}…", &self.record[..end]),
+            None => self.record.clone(),
+        }
+    }
+}
+
+pub(crate) struct RejectWriter {
     store: RejectStore,
     file: Option<ParquetWriter>,
 }
 
 impl RejectWriter {
-    pub(super) fn new(store: RejectStore) -> RejectWriter {
+    pub(crate) fn new(store: RejectStore) -> RejectWriter {
         RejectWriter { store, file: None }
     }
 
-    pub(super) async fn write(&mut self, node: &str, file: &str, rejects: &[Reject]) -> Result<()> {
+    /// `node` is the one whose limit applies.
+    pub(crate) async fn write(&mut self, node: &str, rejects: &[StoredReject]) -> Result<()> {
         if rejects.is_empty() {
             return Ok(());
         }
-        let file = self.store.workspace.scrub(file);
+        let files = rejects.iter().map(|reject| reject.file.as_ref().map(|file| self.store.workspace.scrub(file)));
         let columns: Vec<ArrayRef> = vec![
             Arc::new(Int64Array::from_value(self.store.instance, rejects.len())),
             Arc::new(StringArray::new_repeated(node, rejects.len())),
-            Arc::new(StringArray::new_repeated(file, rejects.len())),
-            Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.line.cast_signed()))),
+            Arc::new(StringArray::from_iter(files)),
+            Arc::new(Int64Array::from_iter(rejects.iter().map(|reject| reject.line))),
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.column.as_deref()))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.record))),
         ];
-        let writer = self.file.take().map_or_else(|| ParquetWriter::new(&self.store.folder, &schema()), Ok)?;
+        let writer = self.file.take().map_or_else(|| ParquetWriter::new(&self.store.folder, "", &schema()), Ok)?;
         self.file.insert(writer).write(&RecordBatch::try_new(schema(), columns)?).await
     }
 
-    pub(super) async fn close(self) -> Result<()> {
-        match self.file {
+    pub(crate) async fn close(&mut self) -> Result<()> {
+        match self.file.take() {
             Some(file) => file.close().await.map(drop),
             None => Ok(()),
         }
@@ -94,5 +121,5 @@ pub(crate) async fn all_rejects(workspace: &Workspace) -> Result<ParquetFiles> {
         let listed = listed.into_iter().filter(|meta| meta.location.extension() == Some("parquet"));
         files.extend(listed.map(|meta| (meta.location.clone(), PartitionedFile::new_from_meta(meta))));
     }
-    Ok(ParquetFiles { schema: schema(), rows: files.len() as u64, files: files.into_values().collect() })
+    Ok(ParquetFiles::new(schema(), files.into_values().collect()))
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -15,19 +15,20 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use elt_compiler::internal::{ExtraColumns, Load, NodeKind, arrow_schema};
+use elt_compiler::internal::{ExtraColumns, Load, NodeKind, WHOLE, arrow_schema};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, mpsc};
 
 use super::account::{Account, Accountant};
 use super::{FileInput, Progress, RejectStore};
-use crate::engine::cores;
+use crate::engine::{Rows, cores};
 use crate::error::{Error, Result, counted};
 use crate::format::{Chunk, Piece};
 use crate::source::SourceFile;
 
-type Rows = BoxStream<'static, Result<RecordBatch>>;
+/// The hidden column that is costly to fill.
+const LINE: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Scan {
@@ -36,6 +37,8 @@ pub(crate) struct Scan {
     first_batch: usize,
     /// More than one only for a plan that reads each partition exactly once.
     partitions: usize,
+    /// Each batch's place in the reader's order.
+    places: Arc<[i64]>,
     rejects: Option<RejectStore>,
     progress: Progress,
     /// A query may read a table twice, or only in part. The first reading keeps the account.
@@ -64,7 +67,24 @@ impl Scan {
         rejects: Option<RejectStore>,
         progress: Progress,
     ) -> Scan {
-        Scan { input, first_batch, partitions, rejects, progress, claimed: Arc::default(), account: Arc::default() }
+        Scan {
+            input,
+            first_batch,
+            partitions,
+            places: Arc::default(),
+            rejects,
+            progress,
+            claimed: Arc::default(),
+            account: Arc::default(),
+        }
+    }
+
+    pub(crate) fn placed(self, places: Vec<i64>) -> Scan {
+        Scan { places: places.into(), ..self }
+    }
+
+    pub(crate) fn describe(&self, batch: usize) -> String {
+        self.input.describe(batch)
     }
 
     /// What was read, if the reading came to an end, good or bad.
@@ -91,15 +111,19 @@ impl Scan {
         });
         // Were the cutter to die, its channel would look like the end of the data.
         let ending = stream::once(cutter).filter_map(|ended| async { ended.err().map(|error| Err(error.into())) });
-        let (scan, projection) = (self.clone(), Arc::new(projection));
+        let (scan, with_lines) = (self.clone(), projection.contains(&(self.input.node.columns.len() + LINE)));
         let typed = stream::poll_fn(move |context| receiver.poll_recv(context)).chain(ending).map(move |step| {
-            let (scan, projection) = (scan.clone(), Arc::clone(&projection));
-            let task = tokio::spawn(async move { scan.type_step(step?, &projection) });
+            let scan = scan.clone();
+            let task = tokio::spawn(async move { scan.type_step(step?, with_lines) });
             async { task.await? }
         });
         let accountant = keeps_account
             .then(|| Accountant::new(Arc::clone(&self.input), self.rejects.clone(), Arc::clone(&self.account)));
-        let steps = typed.buffered(cores() + 1).boxed();
+        let (scan, mut earlier) = (self.clone(), 0);
+        let project = move |step: Result<Step<Chunk>>| {
+            step.and_then(|mut step| scan.project(&mut step, &projection, &mut earlier).map(|()| step))
+        };
+        let steps = typed.buffered(cores() + 1).map(project).boxed();
         stream::try_unfold((steps, accountant), |(mut steps, mut accountant)| async move {
             let outcome = next_rows(&mut steps, accountant.as_mut()).await;
             if let (Ok(None) | Err(_), Some(accountant)) = (&outcome, accountant.as_mut()) {
@@ -136,6 +160,7 @@ impl Scan {
                     // One empty file among a feed's is a quiet day. An empty extract is a failed export.
                     if !matches!(&input.node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
                         && empty_files == files.len()
+                        && batch + 1 == input.batches.len()
                     {
                         return Err(Error::new(format!(
                             "{name}: the file is empty, or `skip` leaves nothing of it; replace it with a whole one"
@@ -162,30 +187,49 @@ impl Scan {
     }
 
     /// Every declared column is typed, whichever are wanted, so that each reader sees the same rows.
-    fn type_step(&self, step: Step<Piece>, projection: &[usize]) -> Result<Step<Chunk>> {
-        let (batch, file, piece) = match step {
-            Step::Piece { batch, file, piece } => (batch, file, piece),
-            Step::Note(note) => return Ok(Step::Note(note)),
-            Step::EndOfBatch(batch) => return Ok(Step::EndOfBatch(batch)),
+    fn type_step(&self, step: Step<Piece>, with_lines: bool) -> Result<Step<Chunk>> {
+        Ok(match step {
+            Step::Piece { batch, file, piece } => {
+                let piece =
+                    piece(with_lines).map_err(|error| error.in_file(&self.input.batches[batch].files[file].name))?;
+                Step::Piece { batch, file, piece }
+            }
+            Step::Note(note) => Step::Note(note),
+            Step::EndOfBatch(batch) => Step::EndOfBatch(batch),
+        })
+    }
+
+    /// Leaves a chunk with the wanted columns. `earlier` counts the batch's records before it.
+    fn project(&self, step: &mut Step<Chunk>, projection: &[usize], earlier: &mut i64) -> Result<()> {
+        let Step::Piece { batch, file, piece: Chunk { rows, lines, rejects, .. } } = step else {
+            if let Step::EndOfBatch(_) = step {
+                *earlier = 0;
+            }
+            return Ok(());
         };
-        let source = &self.input.batches[batch];
-        let name = &source.files[file].name;
-        let chunk = piece().map_err(|error| error.in_file(name))?;
-        let rows = &chunk.rows;
-        // In the order of `STREAM_COLUMNS`.
-        let hidden = [
-            ScalarValue::from(name.as_str()),
-            ScalarValue::Int64(source.number.map(u64::cast_signed)),
-            ScalarValue::TimestampMicrosecond(Some(source.loaded_at), Some("UTC".into())),
-        ];
+        let source = &self.input.batches[*batch];
+        let (count, records) = (rows.num_rows(), rows.num_rows() + rejects.len());
+        let repeated = |value: ScalarValue| value.to_array_of_size(count);
+        let numbers = |numbers: Vec<i64>| Ok(Arc::new(Int64Array::from(numbers)) as ArrayRef);
+        // In the order of `Node::hidden_columns`.
         let column = |&index: &usize| match index.checked_sub(rows.num_columns()) {
-            Some(index) => hidden[index].to_array_of_size(rows.num_rows()),
             None => Ok(Arc::clone(rows.column(index))),
+            Some(0) => repeated(self.places.get(*batch).copied().unwrap_or(WHOLE).into()),
+            Some(1) => {
+                let is_good =
+                    |position: &usize| rejects.binary_search_by_key(position, |reject| reject.position).is_err();
+                numbers((0..records).filter(is_good).map(|position| *earlier + position as i64).collect())
+            }
+            Some(2 | 4) => repeated(source.files[*file].name.as_str().into()),
+            Some(LINE) => numbers(lines.clone()),
+            Some(5) => repeated(ScalarValue::Int64(source.number.map(u64::cast_signed))),
+            Some(_) => repeated(ScalarValue::TimestampMicrosecond(Some(source.loaded_at), Some("UTC".into()))),
         };
         let columns = projection.iter().map(column).collect::<Result<Vec<ArrayRef>, _>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        let rows = RecordBatch::try_new_with_options(Arc::new(self.schema().project(projection)?), columns, &options)?;
-        Ok(Step::Piece { batch, file, piece: Chunk { rows, ..chunk } })
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        *rows = RecordBatch::try_new_with_options(Arc::new(self.schema().project(projection)?), columns, &options)?;
+        *earlier += records as i64;
+        Ok(())
     }
 }
 

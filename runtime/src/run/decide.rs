@@ -2,78 +2,194 @@
 
 use std::collections::BTreeMap;
 
-use elt_compiler::internal::{Rule, Strategy};
+use elt_compiler::internal::{Rule, Step, Strategy};
 
-use crate::error::counted;
-use crate::read::Input;
-use crate::table::{Position, TableState};
+use super::Action;
+use super::inputs::Inputs;
+use crate::error::{Error, Result, counted};
+use crate::table::{Past, Position, TableState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Work {
     Nothing,
-    /// Read the input's batches from this one on.
-    Append(usize),
+    Append,
+    /// Fold new rows into the table or, `afresh`, fold all rows and write what differs.
+    Merge {
+        afresh: bool,
+    },
+    /// Add this period's copy, in place of any earlier one.
+    Snapshot {
+        replaces: bool,
+    },
     Rebuild,
 }
 
-/// `wanted` is the state that the table would have once it is up to date.
-pub(super) fn decide(
-    rule: &Rule,
-    stored: Option<&TableState>,
-    wanted: &TableState,
-    inputs: &BTreeMap<String, Input>,
-    rebuild: bool,
-) -> (Work, String) {
-    let because = |reason: &str| (Work::Rebuild, reason.to_owned());
-    let Some(stored) = stored else { return because("it has not been built") };
-    if rebuild {
-        return because("a rebuild was asked for");
-    }
-    if stored.semantics != wanted.semantics {
-        return because("another release of elt built it");
-    }
-    if stored.fingerprint != wanted.fingerprint {
-        return because("its definition changed");
-    }
-    if let Some(name) = wanted.params.keys().find(|name| stored.params.get(*name) != wanted.params.get(*name)) {
-        return because(&format!("the param `{name}` changed"));
-    }
-    if rule.uses_now {
-        return because("it uses the run's time");
-    }
-    let mut changes = inputs
-        .iter()
-        .filter_map(|(name, input)| change(name, stored.inputs.get(name), wanted.inputs.get(name)?, input));
-    match changes.next() {
-        None => (Work::Nothing, "it is up to date".to_owned()),
-        Some((Work::Append(first), reason)) if rule.strategy == Strategy::Append => (Work::Append(first), reason),
-        Some((_, reason)) => because(&reason),
+impl Work {
+    pub(super) fn action(self) -> Action {
+        match self {
+            Work::Nothing => Action::Skip,
+            Work::Append | Work::Snapshot { replaces: false } => Action::Append,
+            Work::Merge { .. } | Work::Snapshot { replaces: true } => Action::Merge,
+            Work::Rebuild => Action::Rebuild,
+        }
     }
 }
 
-/// How an input has changed since the table read it, and the least work that could make up for it.
-fn change(name: &str, before: Option<&Position>, now: &Position, input: &Input) -> Option<(Work, String)> {
-    use Position::{External, Stream, Table};
-    let rebuild = |reason: String| Some((Work::Rebuild, reason));
-    match (before, now, input) {
-        _ if before == Some(now) => None,
-        // Compacting a table gives it a new version, and leaves its state alone.
-        (Some(Table { id, state, .. }), Table { id: new_id, state: new_state, .. }, _)
-            if (id, state) == (new_id, new_state) =>
-        {
-            None
-        }
-        (
-            Some(Stream { settings: old, .. } | External { settings: old, .. }),
-            Stream { settings, .. } | External { settings, .. },
-            _,
-        ) if old != settings => rebuild(format!("`{name}` is read differently now")),
-        (Some(Stream { batches, digest, .. }), Stream { batches: all, .. }, Input::Files(files)) => {
-            match all > batches && files.digest(*batches) == *digest {
-                true => Some((Work::Append(*batches), format!("`{name}` has {}", counted(all - batches, "new batch")))),
-                false => rebuild(format!("a batch of `{name}` was replaced")),
+pub(super) struct Decision {
+    pub(super) work: Work,
+    pub(super) reason: String,
+    /// How many of each input's batches or files the table has already, and need not be read.
+    pub(super) done: BTreeMap<String, usize>,
+}
+
+pub(super) struct Situation<'a> {
+    pub(super) rule: &'a Rule,
+    pub(super) exists: bool,
+    pub(super) stored: Option<&'a TableState>,
+    /// The state that the table would have once it is up to date.
+    pub(super) wanted: &'a TableState,
+    pub(super) inputs: &'a Inputs,
+    pub(super) rebuild: bool,
+    pub(super) discard_history: bool,
+}
+
+struct Change<'a> {
+    input: &'a str,
+    only_grew: bool,
+    reason: String,
+}
+
+impl Situation<'_> {
+    pub(super) fn decide(&self) -> Result<Decision> {
+        let rule = self.rule;
+        let whole = |work, reason: &str| Ok(Decision { work, reason: reason.to_owned(), done: BTreeMap::new() });
+        match self.loss_of_past() {
+            Some(cause) if self.discard_history => {
+                return whole(Work::Rebuild, &format!("{cause}, and its history is discarded"));
             }
+            Some(cause) => {
+                return Err(Error::new(format!(
+                    "{cause}, and the table holds a past that cannot be made again; undo that, or start over with `--discard-history`"
+                )));
+            }
+            None if self.discard_history && self.rebuild => return whole(Work::Rebuild, "a rebuild was asked for"),
+            None => {}
         }
-        _ => rebuild(format!("`{name}` changed")),
+        let Some(stored) = self.stored else { return whole(Work::Rebuild, "it has not been built") };
+        let own = self.own_change(stored);
+        let changes: Vec<Change> = rule.inputs.iter().filter_map(|name| self.input_change(name, stored)).collect();
+        let Some(reason) =
+            own.as_ref().or(changes.iter().min_by_key(|change| change.only_grew).map(|change| &change.reason))
+        else {
+            return whole(Work::Nothing, "it is up to date");
+        };
+        if let (Some(before), Some(now)) = (&stored.past, &self.wanted.past) {
+            return whole(
+                if now.period.is_some() {
+                    Work::Snapshot { replaces: before.period >= now.period }
+                } else {
+                    Work::Merge { afresh: false }
+                },
+                reason,
+            );
+        }
+        let is_referenced =
+            |name: &str| rule.steps.iter().any(|step| matches!(step, Step::Reference { table, .. } if table == name));
+        if own.is_some()
+            || rule.strategy == Strategy::Rebuild
+            || changes.iter().any(|change| is_referenced(change.input))
+        {
+            return whole(Work::Rebuild, reason);
+        }
+        let sources = rule.sources();
+        let done: BTreeMap<String, usize> =
+            sources.iter().map(|name| (name.clone(), stored.inputs.get(name).map_or(0, Position::count))).collect();
+        let only_grew = changes.iter().all(|change| change.only_grew && done.contains_key(change.input))
+            && !sources.iter().any(|name| rule.consults(name));
+        match rule.keyed() {
+            None if only_grew => Ok(Decision { work: Work::Append, reason: reason.clone(), done }),
+            None => whole(Work::Rebuild, reason),
+            Some(keyed) if only_grew && keyed.by_batch && self.inputs.follow_on(&done) => {
+                Ok(Decision { work: Work::Merge { afresh: false }, reason: reason.clone(), done })
+            }
+            Some(_) => whole(Work::Merge { afresh: true }, reason),
+        }
+    }
+
+    /// Why the table's past could not be carried on.
+    fn loss_of_past(&self) -> Option<String> {
+        let retyped = |before: &Past, now: &Past| {
+            now.types
+                .iter()
+                .find(|(name, now)| before.types.get(*name).is_some_and(|before| before.to_arrow() != now.to_arrow()))
+                .map(|(name, _)| name.clone())
+        };
+        match (self.stored.map(|stored| &stored.past), &self.wanted.past) {
+            (None, Some(_)) if self.exists => Some("its state is lost".to_owned()),
+            (Some(Some(_)), None) => Some("it no longer keeps a history or snapshots of its own".to_owned()),
+            (Some(Some(before)), Some(now)) if before.key != now.key => {
+                Some("its key, its partitions or its measure of time changed".to_owned())
+            }
+            (Some(Some(before)), Some(now)) if before.redaction != now.redaction => {
+                Some("its redaction changed".to_owned())
+            }
+            (Some(Some(before)), Some(now)) => retyped(before, now).map(|name| format!("the type of `{name}` changed")),
+            _ => None,
+        }
+    }
+
+    fn own_change(&self, stored: &TableState) -> Option<String> {
+        let wanted = self.wanted;
+        let period = |state: &TableState| state.past.as_ref().and_then(|past| past.period);
+        let differing = |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| {
+            new.keys().find(|name| old.get(*name) != new.get(*name)).cloned()
+        };
+        Some(match () {
+            _ if self.rebuild => "a rebuild was asked for".to_owned(),
+            _ if stored.semantics != wanted.semantics => "another release of elt built it".to_owned(),
+            _ if stored.fingerprint != wanted.fingerprint => "its definition changed".to_owned(),
+            _ if self.rule.uses_now => "it uses the run's time".to_owned(),
+            _ if period(stored) != period(wanted) => "this period has no snapshot of it yet".to_owned(),
+            _ => {
+                let param = differing(&stored.params, &wanted.params).map(|name| format!("the param `{name}` changed"));
+                param.or_else(|| {
+                    differing(&stored.secrets, &wanted.secrets).map(|name| format!("the hash key `{name}` changed"))
+                })?
+            }
+        })
+    }
+
+    fn input_change<'n>(&self, name: &'n str, stored: &TableState) -> Option<Change<'n>> {
+        use Position::{External, Stream, Table};
+        let change = |only_grew, reason| Some(Change { input: name, only_grew, reason });
+        if let Some(&only_grew) = self.inputs.forecasts.get(name) {
+            return change(only_grew, format!("`{name}` would {}", if only_grew { "grow" } else { "change" }));
+        }
+        let (Some(before), Some(now)) = (stored.inputs.get(name), self.wanted.inputs.get(name)) else {
+            return change(false, format!("`{name}` changed"));
+        };
+        let has_grown = |digest: &String| {
+            now.count() > before.count()
+                && self.inputs.get(name).is_some_and(|input| input.digest(before.count()) == *digest)
+        };
+        match (before, now) {
+            _ if before == now => None,
+            // Compacting a table leaves its state alone, and a batch that changes nothing leaves its files alone.
+            (Table { id, state, digest, .. }, Table { id: new_id, state: new_state, digest: new_digest, .. })
+                if id == new_id && (state == new_state || digest == new_digest) =>
+            {
+                None
+            }
+            (
+                Stream { settings: old, .. } | External { settings: old, .. },
+                Stream { settings, .. } | External { settings, .. },
+            ) if old != settings => change(false, format!("`{name}` is read differently now")),
+            (Stream { digest, .. }, Stream { .. }) if has_grown(digest) => {
+                change(true, format!("`{name}` has {}", counted(now.count() - before.count(), "new batch")))
+            }
+            (Stream { .. }, Stream { .. }) => change(false, format!("a batch of `{name}` was replaced")),
+            (Table { digest, .. }, Table { .. }) if has_grown(digest) => change(true, format!("`{name}` grew")),
+            _ => change(false, format!("`{name}` changed")),
+        }
     }
 }

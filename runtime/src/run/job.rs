@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use elt_compiler::internal::{Node, NodeKind};
 
-use super::{Action, Event, Forecast, NodeReport, Run, State};
+use super::{Action, Counts, Event, Forecast, NodeReport, Run, State};
 use crate::error::Result;
 use crate::ledger::Entry;
 use crate::read::Progress;
@@ -61,6 +61,10 @@ impl Job {
 
     pub(super) fn conclude(&mut self, state: State, action: Action, reason: String) {
         (self.report.state, self.report.action, self.report.reason) = (state, action, reason);
+    }
+
+    pub(super) fn record(&mut self, counts: Counts) {
+        (self.entry.counts, self.report.rows) = (Some(counts), Some(counts));
     }
 
     pub(super) fn forecast(&self, forecast: Forecast) {

@@ -1,9 +1,12 @@
 //! Brings the selected nodes up to date, each as soon as its inputs are.
 
+mod attempt;
 mod decide;
 mod ingest;
+mod inputs;
 mod job;
 mod key;
+mod reading;
 mod report;
 mod rule;
 
@@ -31,6 +34,8 @@ pub struct RunOptions {
     pub dry_run: bool,
     /// Rebuild the selected tables even if they are up to date.
     pub rebuild: bool,
+    /// Let a table that holds a past of its own lose it, where an edit or `rebuild` needs that.
+    pub discard_history: bool,
     /// For the ledger.
     pub git_commit: Option<String>,
 }
@@ -41,6 +46,7 @@ struct Run {
     /// A dry run has none.
     ledger: Option<Ledger>,
     rebuild: bool,
+    discard_history: bool,
     observe: Box<dyn Fn(Event) + Send + Sync>,
     forecasts: Mutex<HashMap<String, Forecast>>,
 }
@@ -49,7 +55,7 @@ struct Run {
 #[derive(Clone)]
 enum Forecast {
     Stream(Log),
-    Table,
+    Table { only_grows: bool },
 }
 
 /// Runs a plan. A node's failure is in the report; an `Err` means that the run could not start.
@@ -90,6 +96,7 @@ pub fn run(
             workspace: Arc::clone(&workspace),
             ledger,
             rebuild: options.rebuild,
+            discard_history: options.discard_history,
             observe: Box::new(observe),
             forecasts: Mutex::default(),
         };

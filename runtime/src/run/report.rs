@@ -75,6 +75,7 @@ pub enum Action {
     Skip,
     Land,
     Append,
+    Merge,
     Rebuild,
 }
 

@@ -1,6 +1,6 @@
 //! The one place where a table changes: a compare-and-swap on the version that the work was planned from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake_core::kernel::transaction::CommitData;
@@ -12,7 +12,7 @@ use elt_compiler::internal::{Column, arrow_schema};
 use object_store::ObjectStoreExt;
 use serde_json::json;
 
-use super::{DataFile, STATE_PROPERTY, Table, TableState};
+use super::{DataFile, Files, STATE_PROPERTY, Table, TableState};
 use crate::error::{Context, Result};
 use crate::workspace::clock;
 
@@ -22,11 +22,20 @@ const FEATURES: [&str; 3] = ["appendOnly", "invariants", "timestampNtz"];
 /// What every strategy comes down to.
 pub(crate) struct Change<'a> {
     pub(crate) columns: &'a [Column],
-    /// Whether the files that the table has now leave it.
-    pub(crate) replaces: bool,
+    pub(crate) partition_by: &'a [String],
+    pub(crate) removed: Vec<DataFile>,
     /// Written and checked already.
-    pub(crate) added: Vec<DataFile>,
+    pub(crate) added: Files,
+    /// Those of the state's kept files that were written for this change.
+    pub(crate) newly_kept: Files,
     pub(crate) state: TableState,
+}
+
+impl Change<'_> {
+    pub(crate) async fn discard(&self) {
+        self.added.discard().await;
+        self.newly_kept.discard().await;
+    }
 }
 
 impl Table {
@@ -36,7 +45,10 @@ impl Table {
         let failed = format!("cannot commit to {}", self.folder);
         let (hash, state_file) = match change.state.write(&self.folder).await {
             Ok(written) => written,
-            Err(error) => return self.discard(&change.added).await.and(Err(error)),
+            Err(error) => {
+                change.discard().await;
+                return Err(error);
+            }
         };
         let entry = self.log_entry(&change, &hash).context(&failed)?;
         // `CommitBuilder` refuses non-null columns unless its own DataFusion checks them, which ours has done.
@@ -50,7 +62,8 @@ impl Table {
             };
             if found != entry {
                 state_file.discard().await;
-                return self.discard(&change.added).await.map(|()| None);
+                change.discard().await;
+                return Ok(None);
             }
         }
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
@@ -58,14 +71,6 @@ impl Table {
             let _ = self.checkpoint(version).await;
         }
         Ok(Some(version))
-    }
-
-    /// Removes files that were written for a commit which will not happen.
-    pub(crate) async fn discard(&self, files: &[DataFile]) -> Result<()> {
-        for file in files {
-            self.folder.file(&file.path)?.discard().await;
-        }
-        Ok(())
     }
 
     async fn checkpoint(&self, version: u64) -> DeltaResult<()> {
@@ -84,24 +89,37 @@ impl Table {
         }) {
             actions.push(Action::Protocol(protocol(needs_features)?));
         }
-        let metadata = match current {
-            Some(current) => current.metadata().clone().with_schema(&schema)?,
-            None => new_metadata(&schema, [""; 0], [("", ""); 0])?,
-        };
+        let mut metadata = new_metadata(
+            &schema,
+            change.partition_by,
+            current.iter().flat_map(|current| current.metadata().configuration()),
+        )?;
+        match current.map(|current| current.metadata()) {
+            Some(old) if old.partition_columns() == change.partition_by => {
+                metadata = old.clone().with_schema(&schema)?
+            }
+            Some(old) => metadata = metadata.with_table_id(old.id().to_owned())?,
+            None => {}
+        }
         actions.push(Action::Metadata(metadata.add_config_key(STATE_PROPERTY.to_owned(), state_hash.to_owned())?));
-        let removed = current.filter(|_| change.replaces).into_iter().flat_map(|current| current.log_data());
+        let leaving: HashSet<&str> = change.removed.iter().map(|file| file.path.as_str()).collect();
+        let removed = current
+            .into_iter()
+            .flat_map(|current| current.log_data())
+            .filter(|file| leaving.contains(file.path().as_ref()));
         actions.extend(removed.map(|file| Action::Remove(file.remove_action(true))));
-        actions.extend(change.added.iter().map(|file| {
+        actions.extend(change.added.files.iter().map(|file| {
             Action::Add(Add {
                 path: file.path.clone(),
                 size: file.size.cast_signed(),
                 modification_time: clock() / 1000,
                 data_change: true,
                 stats: file.statistics.clone(),
+                partition_values: file.partition.clone().into_iter().collect(),
                 ..Add::default()
             })
         }));
-        let mode = if change.replaces { SaveMode::Overwrite } else { SaveMode::Append };
+        let mode = if change.removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
         let operation = DeltaOperation::Write { mode, partition_by: None, predicate: None };
         Ok(CommitData::new(actions, operation, HashMap::new(), Vec::new()).get_bytes()?)
     }

@@ -1,7 +1,7 @@
 //! A rule's Delta table, and the state that says what it was built from.
 
 mod commit;
-mod scan;
+mod files;
 mod state;
 mod statistics;
 mod writer;
@@ -12,11 +12,12 @@ pub(crate) use commit::Change;
 use deltalake_core::DeltaTable;
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::table::state::DeltaTableState;
-use elt_compiler::internal::{Column, Node, Type};
+use elt_compiler::internal::{Column, Node, Type, fingerprint};
+pub(crate) use files::{DataFile, Files, ParquetFiles};
 use object_store::prefix::PrefixStore;
-pub(crate) use scan::ParquetFiles;
-pub(crate) use state::{Position, TableState};
-pub(crate) use writer::{DataFile, ParquetWriter, write_all};
+pub(crate) use state::{Past, Position, TableState};
+pub(crate) use statistics::Bounds;
+pub(crate) use writer::{Layout, ParquetWriter};
 
 use url::Url;
 
@@ -57,6 +58,15 @@ impl Table {
         Ok(Table { folder, log, current })
     }
 
+    pub(crate) fn files(&self, files: Vec<DataFile>) -> Files {
+        Files { folder: self.folder.clone(), files }
+    }
+
+    /// Files of rows that a keyed step must remember, and that the table does not show.
+    pub(crate) fn kept(&self, files: Vec<DataFile>) -> Result<Files> {
+        Ok(Files { folder: self.folder.folder("_elt/kept")?, files })
+    }
+
     pub(crate) async fn state(&self) -> Result<Option<TableState>> {
         match &self.current {
             Some(current) => TableState::read(&self.folder, &current.state_hash).await,
@@ -72,7 +82,7 @@ impl Snapshot {
         };
         let state_hash =
             delta.metadata().configuration().get(STATE_PROPERTY).ok_or_else(|| foreign("was not written by elt"))?;
-        if !commit::is_supported(delta.protocol()) || !delta.metadata().partition_columns().is_empty() {
+        if !commit::is_supported(delta.protocol()) {
             return Err(foreign("uses features that this version cannot keep up"));
         }
         let schema = delta.snapshot().arrow_schema();
@@ -87,11 +97,12 @@ impl Snapshot {
             path: file.path().into_owned(),
             size: file.size().unsigned_abs(),
             rows: file.num_records().unwrap_or(0) as u64,
-            statistics: None,
+            statistics: file.stats(),
+            partition: file.partition_values_map().into_iter().collect(),
         });
         let mut files: Vec<DataFile> = files.collect();
         // Names start with their time, so this is the order in which the rows came.
-        files.sort_by(|left, right| left.path.cmp(&right.path));
+        files.sort_by(|left, right| left.path.rsplit('/').next().cmp(&right.path.rsplit('/').next()));
         Ok(Snapshot { columns, files, state_hash: state_hash.clone(), delta })
     }
 
@@ -99,8 +110,9 @@ impl Snapshot {
         self.delta.version()
     }
 
-    pub(crate) fn rows(&self) -> u64 {
-        self.files.iter().map(|file| file.rows).sum()
+    /// A hash of the names of the first `count` files.
+    pub(crate) fn digest(&self, count: usize) -> String {
+        fingerprint(&self.files.iter().take(count).map(|file| &file.path).collect::<Vec<_>>())
     }
 
     pub(crate) fn position(&self) -> Position {
@@ -108,6 +120,8 @@ impl Snapshot {
             id: self.delta.metadata().id().to_owned(),
             version: self.version(),
             state: self.state_hash.clone(),
+            files: self.files.len(),
+            digest: self.digest(self.files.len()),
         }
     }
 }

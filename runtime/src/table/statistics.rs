@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, DurationMicrosecondArray, Scalar};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{SortOptions, sort_limit};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::array_value_to_string;
+use elt_compiler::internal::{Column, Spelling, TextReader, Type};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
+
+use super::DataFile;
+use crate::error::Result;
 
 /// As many as Delta's own writers describe.
 const INDEXED_COLUMNS: usize = 32;
@@ -26,7 +32,13 @@ struct Statistics<'a> {
 pub(super) fn statistics(metadata: &ParquetMetaData, schema: &Schema) -> String {
     let mut statistics = Statistics { num_records: metadata.file_metadata().num_rows(), ..Statistics::default() };
     let groups = metadata.row_groups();
-    for name in schema.fields().iter().take(INDEXED_COLUMNS).map(|field| field.name().as_str()) {
+    for name in schema
+        .fields()
+        .iter()
+        .take(INDEXED_COLUMNS)
+        .filter(|field| !field.data_type().is_nested())
+        .map(|field| field.name().as_str())
+    {
         let Ok(column) = StatisticsConverter::try_new(name, schema, metadata.file_metadata().schema_descr()) else {
             continue;
         };
@@ -52,5 +64,41 @@ fn extreme(values: &ArrayRef, descending: bool) -> Option<Box<RawValue>> {
         DataType::Utf8 => to_raw_value(&text).ok(),
         DataType::Date32 | DataType::Timestamp(..) if text.as_bytes().get(4) == Some(&b'-') => to_raw_value(&text).ok(),
         _ => None,
+    }
+}
+
+/// The least and the greatest value that a file may hold in one column.
+pub(crate) struct Bounds(ArrayRef);
+
+impl Bounds {
+    pub(crate) fn of(file: &DataFile, field: &Field) -> Option<Bounds> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Stored {
+            min_values: BTreeMap<String, Box<RawValue>>,
+            max_values: BTreeMap<String, Box<RawValue>>,
+        }
+        let column =
+            Column::new("", Type::from_arrow(field.data_type()).filter(|_| !field.data_type().is_floating())?, true);
+        let stored: Stored = serde_json::from_str(file.statistics.as_deref()?).ok()?;
+        let text = |values: &BTreeMap<String, Box<RawValue>>| {
+            let json = values.get(field.name())?.get();
+            serde_json::from_str::<Option<String>>(json).unwrap_or_else(|_| Some(json.to_owned()))
+        };
+        let (least, greatest) = (text(&stored.min_values)?, text(&stored.max_values)?);
+        let (mut bounds, misfits) =
+            TextReader::new(&column, &Spelling::default()).read([Some(least.as_str()), Some(&greatest)].into_iter());
+        if let DataType::Timestamp(..) = field.data_type() {
+            // Other writers cut these to milliseconds.
+            bounds = numeric::add(&bounds, &DurationMicrosecondArray::from(vec![0, 999])).ok()?;
+        }
+        misfits.is_empty().then_some(Bounds(bounds))
+    }
+
+    /// Bounds say nothing of nulls, so a null may be there.
+    pub(crate) fn may_hold(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
+        let bound = |index| Scalar::new(self.0.slice(index, 1));
+        let within = cmp::gt_eq(values, &bound(0))?.values() & cmp::lt_eq(values, &bound(1))?.values();
+        Ok(values.nulls().map_or_else(|| within.clone(), |nulls| &within | &!nulls.inner()))
     }
 }

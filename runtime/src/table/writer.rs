@@ -1,11 +1,12 @@
 //! Writes rows to Parquet files, which no table names yet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, partition};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, SchemaRef, TimestampMicrosecondType};
-use datafusion::execution::SendableRecordBatchStream;
+use arrow::util::display::array_value_to_string;
 use elt_compiler::internal::{DAYS, MICROSECONDS_PER_DAY};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
@@ -17,6 +18,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::statistics::statistics;
+use super::{DataFile, Files};
+use crate::engine::Rows;
 use crate::error::{Context, Error, Result};
 use crate::store::{File, Folder};
 
@@ -26,16 +29,6 @@ const FILE_BYTES: usize = 64 << 20;
 
 /// A column with more distinct values than fit here gains little from a dictionary, and pays for each lookup.
 const DICTIONARY_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Debug)]
-pub(crate) struct DataFile {
-    /// Relative to the table's folder.
-    pub(crate) path: String,
-    pub(crate) size: u64,
-    pub(crate) rows: u64,
-    /// As Delta's JSON, for a file that is new.
-    pub(crate) statistics: Option<String>,
-}
 
 /// One Parquet file. It appears when it is closed, and not at all if it is dropped.
 pub(crate) struct ParquetWriter {
@@ -47,18 +40,18 @@ pub(crate) struct ParquetWriter {
 }
 
 impl ParquetWriter {
-    pub(crate) fn new(folder: &Folder, schema: &SchemaRef) -> Result<ParquetWriter> {
-        let path = format!("{}.parquet", uuid::Uuid::now_v7().simple());
+    pub(crate) fn new(folder: &Folder, prefix: &str, schema: &SchemaRef) -> Result<ParquetWriter> {
+        let path = format!("{prefix}{}.parquet", uuid::Uuid::now_v7().simple());
         let file = folder.file(&path)?;
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_statistics_enabled(EnabledStatistics::None)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
         // Parquet's bounds leave NaN out, and a reader that trusts them would skip it.
-        for float in schema.fields().iter().filter(|field| field.data_type().is_floating()) {
+        for field in schema.fields().iter().filter(|field| !field.data_type().is_floating()) {
             properties =
-                properties.set_column_statistics_enabled(float.name().as_str().into(), EnabledStatistics::None);
+                properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::Chunk);
         }
         let encoder = ArrowWriter::try_new(Vec::new(), Arc::clone(schema), Some(properties.build()))
             .context(format_args!("cannot write {file}"))?;
@@ -71,6 +64,10 @@ impl ParquetWriter {
             self.encoder.flush().context(format_args!("cannot write {}", self.file))?;
         }
         self.send().await
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.encoder.in_progress_rows() == 0 && self.encoder.flushed_row_groups().is_empty()
     }
 
     async fn send(&mut self) -> Result<()> {
@@ -87,54 +84,111 @@ impl ParquetWriter {
         self.send().await?;
         self.upload.shutdown().await.context(failed)?;
         let (size, rows) = (self.encoder.bytes_written() as u64, metadata.file_metadata().num_rows().unsigned_abs());
-        Ok(DataFile { path: self.path, size, rows, statistics: Some(statistics(&metadata, &self.schema)) })
+        Ok(DataFile {
+            path: self.path,
+            size,
+            rows,
+            statistics: Some(statistics(&metadata, &self.schema)),
+            ..DataFile::default()
+        })
     }
 }
 
-/// Writes the streams side by side. On an error it leaves no file behind.
-pub(crate) async fn write_all(
-    streams: Vec<SendableRecordBatchStream>,
-    folder: &Folder,
-    schema: &SchemaRef,
-    key: &[String],
-) -> Result<Vec<DataFile>> {
-    let written = Arc::new(Mutex::new(Vec::new()));
-    let mut tasks = JoinSet::new();
-    for mut stream in streams {
-        let (folder, schema, key, written) = (folder.clone(), Arc::clone(schema), key.to_vec(), Arc::clone(&written));
-        tasks.spawn(async move {
-            let mut open = None;
-            while let Some(rows) = stream.try_next().await? {
-                if rows.num_rows() == 0 {
-                    continue;
-                }
-                let mut writer = open.take().map_or_else(|| ParquetWriter::new(&folder, &schema), Ok)?;
-                writer.write(&conform(&rows, &schema, &key)?).await?;
-                if writer.encoder.bytes_written() < FILE_BYTES {
-                    open = Some(writer);
-                } else {
-                    let file = writer.close().await?;
-                    written.lock().await.push(file);
-                }
+/// The shape of a table's files.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    pub(crate) schema: SchemaRef,
+    pub(crate) key: Vec<String>,
+    pub(crate) partition_by: Vec<String>,
+}
+
+type Partition = BTreeMap<String, Option<String>>;
+
+impl Layout {
+    /// Writes the streams side by side. On an error it leaves no file behind.
+    pub(crate) async fn write(&self, streams: Vec<Rows>, folder: &Folder) -> Result<Vec<DataFile>> {
+        let written = Arc::new(Mutex::new(Files { folder: folder.clone(), files: Vec::new() }));
+        let mut tasks = JoinSet::new();
+        for rows in streams {
+            tasks.spawn(self.clone().write_stream(rows, folder.clone(), Arc::clone(&written)));
+        }
+        while let Some(finished) = tasks.join_next().await {
+            if let Err(error) = finished.map_err(Error::from).flatten() {
+                tasks.shutdown().await;
+                written.lock().await.discard().await;
+                return Err(error);
             }
-            // A stream that ends early for another's error looks complete, but its file is discarded below.
-            if let Some(writer) = open {
-                let file = writer.close().await?;
-                written.lock().await.push(file);
+        }
+        Ok(std::mem::take(&mut written.lock().await.files))
+    }
+
+    async fn write_stream(self, mut stream: Rows, folder: Folder, written: Arc<Mutex<Files>>) -> Result<()> {
+        let close = async |open: Option<(ParquetWriter, Partition)>| {
+            if let Some((writer, partition)) = open {
+                let file = DataFile { partition, ..writer.close().await? };
+                written.lock().await.files.push(file);
             }
             Ok::<_, Error>(())
-        });
-    }
-    while let Some(finished) = tasks.join_next().await {
-        if let Err(error) = finished.map_err(Error::from).flatten() {
-            tasks.shutdown().await;
-            for file in written.lock().await.iter() {
-                folder.file(&file.path)?.discard().await;
+        };
+        let mut open: Option<(ParquetWriter, Partition)> = None;
+        while let Some(rows) = stream.try_next().await? {
+            for (partition, rows) in self.split(&conform(&rows, &self.schema, &self.key)?)? {
+                close(open.take_if(|(writer, own)| *own != partition || writer.encoder.bytes_written() >= FILE_BYTES))
+                    .await?;
+                let (writer, _) = match &mut open {
+                    Some(open) => open,
+                    None => open.insert((
+                        ParquetWriter::new(&folder, &self.folders(&partition), rows.schema_ref())?,
+                        partition,
+                    )),
+                };
+                writer.write(&rows).await?;
             }
-            return Err(error);
         }
+        close(open).await
     }
-    Ok(std::mem::take(&mut *written.lock().await))
+
+    /// Each run of rows that share their partition, without its columns.
+    fn split(&self, rows: &RecordBatch) -> Result<Vec<(Partition, RecordBatch)>> {
+        if self.partition_by.is_empty() || rows.num_rows() == 0 {
+            return Ok(Vec::from_iter((rows.num_rows() > 0).then(|| (Partition::new(), rows.clone()))));
+        }
+        let (inside, outside): (Vec<usize>, Vec<usize>) =
+            (0..rows.num_columns()).partition(|&index| !self.partition_by.contains(self.schema.field(index).name()));
+        let (stored, values) = (rows.project(&inside)?, rows.project(&outside)?);
+        let run = |range: std::ops::Range<usize>| {
+            let value = |(column, field): (&ArrayRef, &Arc<Field>)| match column
+                .is_valid(range.start)
+                .then(|| array_value_to_string(column, range.start))
+                .transpose()?
+            {
+                Some(text) if text.is_empty() => Err(Error::new(format!(
+                    "Delta would read the empty text in the partition column `{0}` as null; `derive {0} = nullif({0}, '')` says so",
+                    field.name()
+                ))),
+                text => Ok((field.name().clone(), text)),
+            };
+            Ok((
+                values.columns().iter().zip(values.schema_ref().fields()).map(value).collect::<Result<_>>()?,
+                stored.slice(range.start, range.len()),
+            ))
+        };
+        partition(values.columns())?.ranges().into_iter().map(run).collect()
+    }
+
+    /// Readers take the values from the log, so a folder's name only has to be safe and to hint at them.
+    fn folders(&self, partition: &Partition) -> String {
+        let safe = |text: &str| {
+            text.chars()
+                .take(60)
+                .map(|one| if one.is_ascii_alphanumeric() || one == '-' { one } else { '_' })
+                .collect::<String>()
+        };
+        let folder = |name: &String| {
+            format!("{}={}/", safe(name), safe(partition[name].as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__")))
+        };
+        self.partition_by.iter().map(folder).collect()
+    }
 }
 
 /// Holds rows to the table's exact types, which the engine's own checks do not.

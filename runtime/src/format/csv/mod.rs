@@ -73,7 +73,7 @@ impl Format for Csv {
         let pieces = std::iter::from_fn(move || {
             let (layout, typing) = (Arc::clone(&layout), Arc::clone(&typing));
             let block = blocks.next(&layout.syntax).transpose()?;
-            Some(block.map(|block| Box::new(move || typing.type_block(&block, &layout)) as Piece))
+            Some(block.map(|block| Box::new(move |with_lines| typing.type_block(&block, &layout, with_lines)) as Piece))
         });
         Ok(Some(Opened { undeclared, note, pieces: Box::new(pieces) }))
     }
@@ -87,7 +87,7 @@ struct Bad {
 }
 
 impl Typing {
-    fn type_block(&self, block: &Block, layout: &Layout) -> Result<Chunk, ReadError> {
+    fn type_block(&self, block: &Block, layout: &Layout, with_lines: bool) -> Result<Chunk, ReadError> {
         let text = block.text()?;
         let mut records = Records::new(text, &layout.syntax);
         records.fields.reserve(text.len() / 6);
@@ -141,15 +141,25 @@ impl Typing {
                 .collect::<Result<_, _>>()
                 .map_err(internal)?;
         }
-        let (mut line, mut counted_to) = (block.line, 0);
+        let line_counter = || {
+            let (mut line, mut counted_to) = (block.line, 0);
+            move |offset: usize| {
+                line += count_lines(&text.as_bytes()[std::mem::replace(&mut counted_to, offset)..offset]);
+                line
+            }
+        };
+        let good_rows =
+            rows.iter().map(|row| row.start).take_while(|_| with_lines).filter(|start| !bad.contains_key(start));
+        let lines = good_rows.map(line_counter()).map(u64::cast_signed).collect();
+        let mut line_at = line_counter();
         let rejects = bad.into_values().map(|Bad { bytes, column, reason }| {
-            line += count_lines(&text.as_bytes()[counted_to..bytes.start]);
-            counted_to = bytes.start;
+            let line = line_at(bytes.start);
             let position = rows.partition_point(|row| row.start < bytes.start)
                 + malformed.partition_point(|&start| start < bytes.start);
             Reject { position, line, column, reason, record: text[bytes].to_owned() }
         });
         Ok(Chunk {
+            lines,
             rejects: rejects.collect(),
             empty_rows: records.empty_rows,
             rows: RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(internal)?,

@@ -20,7 +20,7 @@ fn ours(text: &str, options: CsvOptions, width: usize, block_size: usize) -> Res
     let opened = csv.open("file.csv", Box::new(std::io::Cursor::new(text.to_owned()))).map_err(|error| error.cause)?;
     let mut outcome = Outcome::new();
     for piece in opened.into_iter().flat_map(|opened| opened.pieces) {
-        let Chunk { rows, rejects, .. } = piece.and_then(|piece| piece()).map_err(|error| error.cause)?;
+        let Chunk { rows, rejects, .. } = piece.and_then(|piece| piece(false)).map_err(|error| error.cause)?;
         let cell = |row| rows.columns().iter().map(move |column| column.as_string::<i32>().value(row).to_owned());
         let mut chunk: Outcome = (0..rows.num_rows()).map(|row| Ok(cell(row).collect())).collect();
         rejects.iter().for_each(|reject| chunk.insert(reject.position, Err(reject.line)));

@@ -1,0 +1,177 @@
+//! Puts the body of a project's `function` in place of each call, before the SQL is parsed. So the plan
+//! holds no functions, and a rule's fingerprint changes with those that it uses.
+
+use std::ops::{ControlFlow, Range};
+
+use datafusion_expr::sqlparser::ast::{Expr, visit_expressions};
+use datafusion_expr::sqlparser::tokenizer::Token;
+use elt_grammar::internal::{Name, Span, Sql};
+
+use super::survey::check_size;
+use super::text::{SqlText, too_large};
+use crate::diagnostic::{Code, Problem};
+
+const LONGEST_EXPANSION: usize = 4 << 20;
+
+pub(crate) struct Function {
+    parameters: usize,
+    /// Each text is followed by the argument of that number, if any.
+    pieces: Vec<(String, Option<usize>)>,
+}
+
+/// SQL with no calls of the project's functions left in it.
+#[derive(Default)]
+pub(crate) struct Expansion {
+    pub(crate) text: String,
+    /// Where each part of `text` starts, what it stands for in the file, and whether it is that letter for letter.
+    parts: Vec<(usize, Span, bool)>,
+}
+
+type Functions<'a> = &'a dyn Fn(&str) -> Option<&'a Function>;
+
+impl Function {
+    pub(crate) fn new(parameters: &[Name], body: &Expansion) -> Result<Function, Problem> {
+        let template = || {
+            let sql = SqlText::new(&body.text)?;
+            let tree = sql.expression()?;
+            check_size(&tree, &sql)?;
+            let mut mentions = Vec::new();
+            let _ = visit_expressions(&tree, |expression| {
+                if let Expr::Identifier(name) = expression {
+                    mentions.push((sql.bytes(name.span, false), name.value.clone()));
+                }
+                ControlFlow::<()>::Continue(())
+            });
+            mentions.sort();
+            let names: Vec<&str> = parameters.iter().map(|name| name.value.as_str()).collect();
+            let (mut pieces, mut from) = (Vec::new(), 0);
+            for (span, name) in mentions {
+                let number = names.iter().position(|own| *own == name);
+                let number =
+                    number.ok_or_else(|| Problem::unknown(Code::UnknownName, span, "parameter", &name, &names))?;
+                pieces.push((body.text.get(from..span.start).unwrap_or_default().to_owned(), Some(number)));
+                from = span.end;
+            }
+            pieces.push((body.text[from..].to_owned(), None));
+            Ok(Function { parameters: parameters.len(), pieces })
+        };
+        template().map_err(|problem| body.place(problem))
+    }
+
+    /// The names that a piece of SQL calls.
+    pub(crate) fn called_in(sql: &Sql) -> Vec<String> {
+        let Ok(text) = SqlText::new(&sql.value) else { return Vec::new() };
+        (0..text.tokens.len()).filter_map(|index| call_at(&text, index)).map(str::to_owned).collect()
+    }
+}
+
+impl Expansion {
+    pub(crate) fn new<'a>(sql: &Sql, functions: Functions<'a>) -> Result<Expansion, Problem> {
+        let text = SqlText::new(&sql.value).map_err(|problem| problem.shifted(sql.span.start))?;
+        let mut expansion = Expansion::default();
+        expansion.expand(sql, &text, 0..text.tokens.len(), functions)?;
+        expansion.parts.push((expansion.text.len(), Span { start: sql.span.end, end: sql.span.end }, true));
+        Ok(expansion)
+    }
+
+    fn expand<'a>(
+        &mut self,
+        sql: &Sql,
+        text: &SqlText,
+        tokens: Range<usize>,
+        functions: Functions<'a>,
+    ) -> Result<(), Problem> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let (mut index, mut copied) = (tokens.start, text.spans[tokens.start].start);
+        while index < tokens.end {
+            let found =
+                call_at(text, index).and_then(|name| Some((name, functions(name)?, arguments(text, index + 1)?)));
+            let Some((name, function, (arguments, close))) = found else {
+                index += 1;
+                continue;
+            };
+            self.copy(sql, copied..text.spans[index].start);
+            let call = Span { start: text.spans[index].start, end: text.spans[close].end }.shifted(sql.span.start);
+            if arguments.len() != function.parameters {
+                let message =
+                    format!("`{name}` has {} parameters, and is given {}", function.parameters, arguments.len());
+                return Err(Problem::new(Code::TypeMismatch, call, message));
+            }
+            self.write("(", call)?;
+            for (piece, argument) in &function.pieces {
+                self.write(piece, call)?;
+                if let Some(argument) = argument {
+                    self.write("(", call)?;
+                    self.expand(sql, text, arguments[*argument].clone(), functions)?;
+                    self.write(")", call)?;
+                }
+            }
+            self.write(")", call)?;
+            (index, copied) = (close + 1, text.spans[close].end);
+        }
+        self.copy(sql, copied..text.spans[tokens.end - 1].end.max(copied));
+        Ok(())
+    }
+
+    fn copy(&mut self, sql: &Sql, bytes: Range<usize>) {
+        self.parts.push((self.text.len(), Span { start: bytes.start, end: bytes.end }.shifted(sql.span.start), true));
+        self.text.push_str(&sql.value[bytes]);
+    }
+
+    fn write(&mut self, text: &str, call: Span) -> Result<(), Problem> {
+        self.parts.push((self.text.len(), call, false));
+        self.text.push_str(text);
+        if self.text.len() > LONGEST_EXPANSION {
+            Err(too_large(call, "with its functions written out, this is longer than 4 MiB"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where some of `text` comes from. A function's body comes from its call.
+    pub(crate) fn locate(&self, span: Span) -> Span {
+        let part =
+            |offset: usize| self.parts[self.parts.partition_point(|(start, ..)| *start <= offset).saturating_sub(1)];
+        let start = match part(span.start) {
+            (at, origin, true) => origin.start + span.start - at,
+            (_, call, false) => call.start,
+        };
+        let end = match part(span.end.saturating_sub(1).max(span.start)) {
+            (at, origin, true) => origin.start + span.end - at,
+            (_, call, false) => call.end,
+        };
+        Span { start, end: end.max(start) }
+    }
+
+    pub(crate) fn place(&self, problem: Problem) -> Problem {
+        Problem { span: self.locate(problem.span), ..problem }
+    }
+}
+
+fn call_at<'t>(text: &'t SqlText, index: usize) -> Option<&'t str> {
+    let Token::Word(word) = &text.tokens[index].token else { return None };
+    let is_qualified = index > 0 && text.tokens[index - 1].token == Token::Period;
+    (text.tokens.get(index + 1)?.token == Token::LParen && !is_qualified).then_some(&word.value)
+}
+
+/// The tokens of each argument after the bracket at `open`, and the closing bracket.
+fn arguments(text: &SqlText, open: usize) -> Option<(Vec<Range<usize>>, usize)> {
+    let (mut arguments, mut start, mut depth) = (Vec::new(), open + 1, 0);
+    for (index, token) in text.tokens.iter().enumerate().skip(open) {
+        depth += match token.token {
+            Token::LBracket | Token::LBrace => 1,
+            Token::RBracket | Token::RBrace => -1,
+            _ => text.depth(index),
+        };
+        if depth == 0 || depth == 1 && token.token == Token::Comma {
+            arguments.extend((index > open + 1).then_some(start..index));
+            start = index + 1;
+        }
+        if depth == 0 {
+            return Some((arguments, index));
+        }
+    }
+    None
+}

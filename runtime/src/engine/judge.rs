@@ -1,0 +1,231 @@
+//! Runs the steps that test each row, and keeps the account of the rows that fail.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{filter_record_batch, is_not_null, kernels::boolean};
+use arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::PhysicalExpr;
+use elt_compiler::internal::{Keep, Rejects, Verdict, WHOLE};
+use futures::{StreamExt, TryStreamExt};
+
+use super::Rows;
+use crate::error::{Error, Result, counted};
+use crate::read::{RejectStore, RejectWriter, StoredReject};
+use crate::value::{Value, values};
+
+const EXAMPLES: usize = 5;
+
+/// One attempt at one rule.
+pub(crate) struct Judge {
+    rule: String,
+    writer: tokio::sync::Mutex<RejectWriter>,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) filtered: u64,
+    /// By the `BATCH` that they came from.
+    pub(crate) rejects: BTreeMap<i64, Rejected>,
+    /// For what is wrong, the number of rows and the first of them.
+    warnings: BTreeMap<String, (u64, String)>,
+    /// The most rows that any one step saw.
+    pub(crate) most_rows: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Rejected {
+    /// Each one's place in its batch.
+    pub(crate) rows: Vec<u64>,
+    examples: Vec<String>,
+}
+
+/// A batch that the rule has read.
+pub(crate) struct Judged {
+    pub(crate) place: String,
+    pub(crate) rows: u64,
+    /// The rejects among its rows that earlier runs read.
+    pub(crate) rejected_before: u64,
+}
+
+impl Judge {
+    pub(crate) fn new(rule: &str, store: RejectStore) -> Judge {
+        Judge { rule: rule.to_owned(), writer: RejectWriter::new(store).into(), tally: Mutex::default() }
+    }
+
+    pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Stores the rejects.
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.writer.lock().await.close().await
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.tally()
+            .warnings
+            .iter()
+            .map(|(wrong, (rows, first))| format!("{wrong} for {}, such as {first}", counted(*rows, "row")))
+            .collect()
+    }
+
+    pub(crate) fn check_limit(&self, limit: Rejects, batch: impl Fn(i64) -> Judged) -> Result<()> {
+        for (&number, rejected) in &mut self.tally().rejects {
+            let Judged { place, rows, rejected_before } = batch(number);
+            rejected.rows.sort_unstable();
+            // Only a file's rows have an order, for a sample to go by.
+            let sample = limit.sample().filter(|_| number != WHOLE);
+            let marks =
+                sample.into_iter().flat_map(|sample| rejected.rows.iter().map(move |row| (row / sample + 1) * sample));
+            let sampled = marks
+                .filter(|&mark| mark < rows)
+                .map(|mark| (rejected.rows.partition_point(|&row| row < mark) as u64, mark, "the first "));
+            let mut judged = sampled.chain([(rejected.rows.len() as u64 + rejected_before, rows, "")]);
+            if let Some((count, rows, first)) = judged.find(|&(count, rows, _)| limit.is_exceeded(count, rows)) {
+                return Err(Error::new(format!(
+                    "its steps reject {count} of {first}{} of {place}, and its limit is {limit} (see `elt.rejects`):\n  {}\nmend the data, or allow more with `rejects {{ limit = … }}` in `{}`",
+                    counted(rows, "row"),
+                    rejected.examples.join("\n  "),
+                    self.rule
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One step.
+pub(super) struct Test {
+    judge: Arc<Judge>,
+    condition: Arc<dyn PhysicalExpr>,
+    verdict: Verdict,
+    details: Vec<Arc<dyn PhysicalExpr>>,
+    record: Vec<String>,
+    schema: SchemaRef,
+    rows: AtomicU64,
+}
+
+/// A row that failed a test.
+struct Failure {
+    batch: i64,
+    row: u64,
+    reject: StoredReject,
+}
+
+impl Test {
+    pub(super) fn new(
+        judge: &Arc<Judge>,
+        keep: &Keep,
+        condition: Arc<dyn PhysicalExpr>,
+        details: Vec<Arc<dyn PhysicalExpr>>,
+        schema: SchemaRef,
+    ) -> Arc<Test> {
+        let (verdict, record) = (keep.verdict.clone(), keep.record.clone());
+        Arc::new(Test {
+            judge: Arc::clone(judge),
+            condition,
+            verdict,
+            details,
+            record,
+            schema,
+            rows: AtomicU64::new(0),
+        })
+    }
+
+    pub(super) fn apply(self: Arc<Self>, rows: SendableRecordBatchStream) -> Rows {
+        rows.map_err(Error::from).and_then(move |rows| Arc::clone(&self).test(rows)).boxed()
+    }
+
+    async fn test(self: Arc<Self>, rows: RecordBatch) -> Result<RecordBatch> {
+        let seen = self.rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed) + rows.num_rows() as u64;
+        {
+            let most = &mut self.judge.tally().most_rows;
+            *most = seen.max(*most);
+        }
+        let outcome = self.condition.evaluate(&rows)?.into_array(rows.num_rows())?;
+        let passes = boolean::and_kleene(as_boolean_array(&outcome)?, &is_not_null(&outcome)?)?;
+        if passes.false_count() > 0 {
+            self.pass_sentence(&rows, &boolean::not(&passes)?).await?;
+        }
+        let kept = if let Verdict::Warn(_) = self.verdict { rows } else { filter_record_batch(&rows, &passes)? };
+        let options = RecordBatchOptions::new().with_row_count(Some(kept.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), kept.columns().to_vec(), &options)?)
+    }
+
+    async fn pass_sentence(&self, rows: &RecordBatch, fails: &BooleanArray) -> Result<()> {
+        let count = fails.true_count();
+        let first = |most: usize| self.failures(&filter_record_batch(rows, fails)?.slice(0, count.min(most)));
+        let shown = |failure: &Failure| {
+            format!(
+                "{}{}",
+                failure.reject.place().map(|place| place + ": ").unwrap_or_default(),
+                failure.reject.short_record()
+            )
+        };
+        match &self.verdict {
+            Verdict::Filter => self.judge.tally().filtered += count as u64,
+            Verdict::Warn(wrong) => {
+                let example = first(1)?.first().map(shown).unwrap_or_default();
+                self.judge.tally().warnings.entry(wrong.clone()).or_insert((0, example)).0 += count as u64;
+            }
+            Verdict::Fail(wrong) => {
+                let examples: Vec<String> = first(EXAMPLES)?.iter().map(shown).collect();
+                return Err(Error::new(format!(
+                    "{wrong}, for example for:\n  {}\nmend the data, or let it `reject` or `warn`",
+                    examples.join("\n  ")
+                )));
+            }
+            Verdict::Reject { .. } => {
+                let failures = first(count)?;
+                for failure in &failures {
+                    let mut tally = self.judge.tally();
+                    let rejected = tally.rejects.entry(failure.batch).or_default();
+                    rejected.rows.push(failure.row);
+                    if rejected.examples.len() < EXAMPLES {
+                        rejected.examples.push(format!(
+                            "{}, for {}",
+                            failure.reject.describe(),
+                            failure.reject.short_record()
+                        ));
+                    }
+                }
+                let rejects: Vec<StoredReject> = failures.into_iter().map(|failure| failure.reject).collect();
+                self.judge.writer.lock().await.write(&self.judge.rule, &rejects).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn failures(&self, rows: &RecordBatch) -> Result<Vec<Failure>> {
+        let details = self
+            .details
+            .iter()
+            .map(|detail| detail.evaluate(rows)?.into_array(rows.num_rows()))
+            .collect::<Result<Vec<ArrayRef>, _>>()?;
+        let [reason, batch, place, file, line, record @ ..] = details.as_slice() else { return Ok(Vec::new()) };
+        let record = record.iter().map(values).collect::<Result<Vec<_>>>()?;
+        let text = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_string::<i32>().value(row).to_owned());
+        let number = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row));
+        let failure = |row| Failure {
+            batch: number(batch, row).unwrap_or(WHOLE),
+            row: number(place, row).unwrap_or(0).unsigned_abs(),
+            reject: StoredReject {
+                file: text(file, row),
+                line: number(line, row),
+                column: if let Verdict::Reject { column } = &self.verdict { column.clone() } else { None },
+                reason: text(reason, row).unwrap_or_default(),
+                record: Value::Struct(
+                    self.record.iter().cloned().zip(record.iter().map(|column| column[row].clone())).collect(),
+                )
+                .to_json(),
+            },
+        };
+        Ok((0..rows.num_rows()).map(failure).collect())
+    }
+}

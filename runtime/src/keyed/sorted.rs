@@ -1,0 +1,80 @@
+//! Sorts rows by key in bounded memory, and hands them on so that no key is split between two batches.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use arrow::compute::{concat_batches, partition};
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::engine::Rows;
+use crate::error::{Error, Result};
+
+pub(super) fn whole_groups(rows: Rows, schema: &SchemaRef, key: &[usize], context: Arc<TaskContext>) -> Result<Rows> {
+    let by = |&index: &usize| PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(index).name(), index)));
+    let order = LexOrdering::new(key.iter().map(by)).ok_or_else(|| Error::new("a keyed step has no key"))?;
+    let once = Arc::new(Once { schema: Arc::clone(schema), rows: Mutex::new(Some(rows)) });
+    let input = StreamingTableExec::try_new(Arc::clone(schema), vec![once], None, [], false, None)?;
+    let sorted = SortExec::new(order, Arc::new(input)).execute(0, context)?.fuse();
+
+    let (schema, key) = (Arc::clone(schema), key.to_vec());
+    let groups = stream::try_unfold((sorted, Vec::new()), move |(mut sorted, mut held)| {
+        let (schema, key) = (Arc::clone(&schema), key.clone());
+        async move {
+            while let Some(rows) = sorted.try_next().await? {
+                // The last key may go on in the next batch, so it is held back.
+                let last = groups(&rows, &key)?.last().map_or(0, |last| last.start);
+                if last > 0 {
+                    held.push(rows.slice(0, last));
+                    return Ok(Some((
+                        concat_batches(&schema, &held)?,
+                        (sorted, vec![rows.slice(last, rows.num_rows() - last)]),
+                    )));
+                }
+                held.push(rows);
+            }
+            Ok((!held.is_empty())
+                .then(|| concat_batches(&schema, &held))
+                .transpose()?
+                .map(|rows| (rows, (sorted, Vec::new()))))
+        }
+    });
+    Ok(groups.boxed())
+}
+
+/// The ranges of sorted rows that share a key.
+pub(super) fn groups(rows: &RecordBatch, key: &[usize]) -> Result<Vec<std::ops::Range<usize>>> {
+    Ok(partition(rows.project(key)?.columns())?.ranges())
+}
+
+struct Once {
+    schema: SchemaRef,
+    rows: Mutex<Option<Rows>>,
+}
+
+impl std::fmt::Debug for Once {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("Once")
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            stream::iter(rows).flatten().map_err(Into::into),
+        ))
+    }
+}

@@ -1,0 +1,78 @@
+//! A rule's inputs as they are now, and the one order in which it takes the batches of its streams.
+
+use std::collections::BTreeMap;
+
+use elt_compiler::internal::{KeyedKind, Rule};
+
+use super::Forecast;
+use super::job::Job;
+use crate::error::Result;
+use crate::read::Input;
+use crate::table::Position;
+
+#[derive(Default)]
+pub(super) struct Inputs {
+    pub(super) opened: BTreeMap<String, Input>,
+    /// In a dry run, the tables that would change, and whether they would only grow. They are not opened.
+    pub(super) forecasts: BTreeMap<String, bool>,
+    pub(super) order: Vec<Place>,
+}
+
+/// A stream's batch, at its place in the rule's order.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) input: String,
+    /// Its index among that input's batches.
+    pub(super) batch: usize,
+    /// Its load time, unless an earlier batch of its stream has a later one.
+    pub(super) time: i64,
+}
+
+impl Inputs {
+    pub(super) async fn open(job: &Job, rule: &Rule) -> Result<Inputs> {
+        let workspace = &job.run.workspace;
+        // Keys outlive a full extract, so these need the earlier extracts too.
+        let replays = rule.keyed().is_some_and(|keyed| keyed.by_batch && keyed.kind != KeyedKind::Dedupe);
+        let mut inputs = Inputs::default();
+        for name in &rule.inputs {
+            let node = workspace.node(name)?;
+            let input = match job.forecast_of(name) {
+                None => Input::open(workspace, node, replays).await?,
+                Some(Forecast::Stream(log)) => Input::from_log(workspace, node, &log, replays)?,
+                Some(Forecast::Table { only_grows }) => {
+                    inputs.forecasts.insert(name.clone(), only_grows);
+                    continue;
+                }
+            };
+            inputs.opened.insert(name.clone(), input);
+        }
+        for name in rule.sources() {
+            let Some(Input::Files(files)) = inputs.opened.get(name) else { continue };
+            let mut time = i64::MIN;
+            for (index, batch) in files.batches.iter().enumerate().filter(|(_, batch)| batch.number.is_some()) {
+                time = time.max(batch.placed_at);
+                inputs.order.push(Place { input: name.clone(), batch: index, time });
+            }
+        }
+        inputs.order.sort_by_key(|place| place.time);
+        Ok(inputs)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Input> {
+        self.opened.get(name)
+    }
+
+    pub(super) fn positions(&self) -> BTreeMap<String, Position> {
+        self.opened.iter().map(|(name, input)| (name.clone(), input.position())).collect()
+    }
+
+    /// Whether the batches that are `done` all come before the others.
+    pub(super) fn follow_on(&self, done: &BTreeMap<String, usize>) -> bool {
+        self.order.is_sorted_by_key(|place| done.get(&place.input).is_none_or(|&done| place.batch >= done))
+    }
+
+    /// The place in the order of each of an input's batches.
+    pub(super) fn places_of(&self, name: &str) -> Vec<i64> {
+        (0..).zip(&self.order).filter(|(_, place)| place.input == name).map(|(number, _)| number).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! A fixed list of Parquet files, read as a table. DataFusion would cache a folder's listing for ever.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{ScalarValue, Statistics};
+use datafusion::datasource::TableType;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::SessionState;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Rows;
+use crate::error::{Error, Result};
+use crate::store::Folder;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct DataFile {
+    /// Relative to its folder.
+    pub(crate) path: String,
+    pub(crate) size: u64,
+    pub(crate) rows: u64,
+    /// As Delta's JSON.
+    pub(crate) statistics: Option<String>,
+    /// The values of the partition columns, which the file itself lacks.
+    #[serde(skip)]
+    pub(crate) partition: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Files {
+    pub(crate) folder: Folder,
+    pub(crate) files: Vec<DataFile>,
+}
+
+impl Files {
+    /// A column that a file lacks is null there.
+    pub(crate) fn table(&self, schema: &SchemaRef) -> Result<ParquetFiles> {
+        let is_partition =
+            |field: &FieldRef| self.files.first().is_some_and(|file| file.partition.contains_key(field.name()));
+        let (partitions, stored): (Vec<FieldRef>, Vec<FieldRef>) =
+            schema.fields().iter().cloned().partition(is_partition);
+        let mut table = ParquetFiles::new(Arc::clone(schema), Vec::new());
+        for file in &self.files {
+            let value = |field: &FieldRef| match file.partition.get(field.name()).cloned().flatten() {
+                Some(text) => ScalarValue::try_from_string(text, field.data_type()),
+                None => ScalarValue::try_new_null(field.data_type()),
+            };
+            let mut listed = PartitionedFile::new("", file.size);
+            listed.object_meta.location = self.folder.file(&file.path)?.path;
+            listed.partition_values = partitions.iter().map(value).collect::<Result<_, _>>()?;
+            table.files.push(listed);
+            table.rows += file.rows;
+        }
+        (table.stored, table.partitions) = (Arc::new(Schema::new(stored)), partitions);
+        Ok(table)
+    }
+
+    /// One file's rows, in their order.
+    pub(crate) fn read(&self, number: usize, schema: &SchemaRef, session: &SessionState) -> Rows {
+        let table = Files { folder: self.folder.clone(), files: self.files[number..=number].to_vec() }.table(schema);
+        let rows = table.and_then(|table| Ok(table.plan(session, None, None)?.execute(0, session.task_ctx())?));
+        stream::iter([rows.map(|rows| rows.map_err(Error::from))]).try_flatten().boxed()
+    }
+
+    /// The rows that stay in those files from which some leave.
+    pub(crate) fn staying(
+        &self,
+        leaving: &BTreeMap<usize, Vec<u32>>,
+        schema: &SchemaRef,
+        session: &SessionState,
+    ) -> Rows {
+        let partly = leaving.iter().filter(|(number, rows)| rows.len() as u64 != self.files[**number].rows);
+        let mut partly: Vec<_> = partly.map(|(&number, rows)| (number, rows.clone())).collect();
+        partly.sort_by(|(left, _), (right, _)| self.files[*left].partition.cmp(&self.files[*right].partition));
+        let (files, schema, session) = (self.clone(), Arc::clone(schema), session.clone());
+        let staying = stream::iter(partly).flat_map(move |(number, mut leaving)| {
+            leaving.sort_unstable();
+            let (mut leaving, mut next) = (leaving.into_iter().peekable(), 0..);
+            files.read(number, &schema, &session).map(move |rows| {
+                let rows = rows?;
+                let stays: BooleanArray =
+                    next.by_ref().take(rows.num_rows()).map(|row| Some(leaving.next_if_eq(&row).is_none())).collect();
+                Ok(filter_record_batch(&rows, &stays)?)
+            })
+        });
+        staying.boxed()
+    }
+
+    /// Removes files that were written for a commit which will not happen.
+    pub(crate) async fn discard(&self) {
+        for file in self.files.iter().filter_map(|file| self.folder.file(&file.path).ok()) {
+            file.discard().await;
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ParquetFiles {
+    schema: SchemaRef,
+    stored: SchemaRef,
+    partitions: Vec<FieldRef>,
+    files: Vec<PartitionedFile>,
+    /// An estimate, by which a join picks the side to hold in memory.
+    rows: u64,
+}
+
+impl ParquetFiles {
+    pub(crate) fn new(schema: SchemaRef, files: Vec<PartitionedFile>) -> ParquetFiles {
+        ParquetFiles { stored: Arc::clone(&schema), schema, partitions: Vec::new(), rows: files.len() as u64, files }
+    }
+
+    fn plan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        // The engine has the partition columns last.
+        let layout =
+            TableSchema::builder(Arc::clone(&self.stored)).with_table_partition_cols(self.partitions.clone()).build();
+        let all = (0..self.schema.fields().len()).collect();
+        let projection = projection
+            .unwrap_or(&all)
+            .iter()
+            .map(|&index| layout.table_schema().index_of(self.schema.field(index).name()));
+        let projection = projection.collect::<Result<_, _>>()?;
+        let statistics =
+            Statistics::new_unknown(layout.table_schema()).with_num_rows(Precision::Inexact(self.rows as usize));
+        let source = ParquetSource::new(layout).with_table_parquet_options(session.default_table_options().parquet);
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_group(self.files.clone().into())
+            .with_statistics(statistics)
+            .with_projection_indices(Some(projection))?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(scan.build()))
+    }
+}
+
+#[async_trait]
+impl TableProvider for ParquetFiles {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        self.plan(session, projection, limit)
+    }
+}
