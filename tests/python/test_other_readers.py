@@ -1,5 +1,6 @@
 """Python's deltalake and Polars read elt's tables, and get the values that were loaded."""
 
+import hashlib
 import math
 import os
 import shutil
@@ -105,6 +106,32 @@ class OtherReaders(unittest.TestCase):
         self.assertIn("2 up to date", self.elt("run"))
         self.assertEqual(self.load("3.csv", "4,,,,,,,,,,,,\n").to_pyarrow_dataset().to_table().num_rows, 5)
         self.assertEqual(self.elt("query", "select count(*) as n from silver.all", "--format", "csv"), "n\n5\n")
+
+    def test_a_partitioned_merge_with_lists_and_structs(self) -> None:
+        steps = """drop.all
+          select id, name, day
+          derive parts = named_struct('words', string_to_array(name, ' '), 'id', id)
+          merge by id
+          partition by name, day
+        }"""
+        (self.root / "main.elt").write_text(PIPELINE.replace("drop.all }", steps))
+        self.load("1.csv", "1,,,,,,,,a/b %41,,2024-01-01,,\n2,,,,,,,,a/b %41,,2024-01-01,,\n")
+        table = self.load("2.csv", "2,,,,,,,,,,,,\n")
+        expected = [
+            {"id": 1, "name": "a/b %41", "day": date(2024, 1, 1), "parts": {"words": ["a/b", "%41"], "id": 1}},
+            {"id": 2, "name": None, "day": None, "parts": {"words": None, "id": 2}},
+        ]
+        self.assertEqual(table.metadata().partition_columns, ["name", "day"])
+        self.assertEqual(table.to_pyarrow_dataset().to_table().sort_by("id").to_pylist(), expected)
+        self.assertEqual(pl.read_delta(table).sort("id").to_dicts(), expected)
+
+    def test_surrogate_keys_follow_the_documented_encoding(self) -> None:
+        steps = "drop.all\n surrogate key from id, name, money, day, flag }"
+        (self.root / "main.elt").write_text(PIPELINE.replace("drop.all }", steps))
+        table = self.load("1.csv", "-7,,,,,,,10.50,é,,1970-01-03,,\n")
+        values = (text.encode() for text in ("-7", "é", "10.5", "2"))
+        encoded = b"".join(b"\x01" + len(value).to_bytes(8) + value for value in values) + b"\x00"
+        self.assertEqual(pl.read_delta(table)["key"].to_list(), [hashlib.sha256(encoded).hexdigest()[:32]])
 
     def test_the_shop_has_the_same_figures(self) -> None:
         ignored = shutil.ignore_patterns("lake", ".elt")

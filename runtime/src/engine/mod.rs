@@ -70,6 +70,8 @@ impl Engine {
         options.optimizer.enable_round_robin_repartition = mode.spreads && mode.partitions > 1;
         let reserve = &mut options.execution.sort_spill_reservation_bytes;
         *reserve = (*reserve).min(self.memory / (16 * mode.partitions));
+        // Merging sorted batches before a spill needs memory just when there is none. Sorting them as one does not.
+        options.execution.sort_in_place_threshold_bytes = self.memory.min(1 << 30);
         // Our functions state more exactly than the engine's whether a result may be null.
         options.execution.skip_physical_aggregate_schema_check = true;
         SessionStateBuilder::new()
