@@ -33,7 +33,7 @@ pub(crate) enum Kernel {
     Arithmetic(Vec<Arithmetic>),
     Convert(Convert),
     Julian(JulianStyle),
-    /// Why the `Convert` or `Julian` would fail for a value, or null.
+    /// Why the other kernel would fail for a value, or null.
     Misfit(Box<Kernel>),
     Mask(u64),
     Hash(HashKey),
@@ -131,6 +131,8 @@ impl ScalarUDFImpl for Function {
                 let misfits = match &**kernel {
                     Kernel::Julian(style) => julian::dates(*style, first)?.1,
                     Kernel::Convert(convert) => convert.exactly(first)?.1,
+                    Kernel::ToLocal(zone) => zone::misfits(&zone.to_local(first)?)?,
+                    Kernel::FromLocal(zone) => zone::misfits(&zone.to_instant(first)?)?,
                     _ => Vec::new(),
                 };
                 let mut reasons = vec![None; first.len()];

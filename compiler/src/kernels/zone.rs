@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
-use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
 use chrono_tz::Tz;
 use datafusion_common::{Result, exec_datafusion_err};
 
 use crate::diagnostic::{Code, Problem};
+use crate::text::{DAYS, MICROSECONDS_PER_DAY};
 use crate::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +40,7 @@ impl TimeZone {
         shift(local_times, Type::Timestamptz, |local| {
             let offset = match self {
                 TimeZone::Fixed(offset) => offset,
-                TimeZone::Named(zone) => match zone.offset_from_local_datetime(&local).earliest() {
+                TimeZone::Named(zone) => match zone.offset_from_local_datetime(&within_tables(local)).earliest() {
                     Some(offset) => offset.fix(),
                     None => self.offset_at(local.checked_sub_signed(TimeDelta::days(1))?),
                 },
@@ -50,10 +51,25 @@ impl TimeZone {
 
     fn offset_at(self, instant: NaiveDateTime) -> FixedOffset {
         match self {
-            TimeZone::Named(zone) => zone.offset_from_utc_datetime(&instant).fix(),
+            TimeZone::Named(zone) => zone.offset_from_utc_datetime(&within_tables(instant)).fix(),
             TimeZone::Fixed(offset) => offset,
         }
     }
+}
+
+/// The zone tables end with 2099. A later time follows the rules of a year that has the same calendar.
+fn within_tables(time: NaiveDateTime) -> NaiveDateTime {
+    let is_alike = |other: &NaiveDateTime| other.weekday() == time.weekday() && other.ordinal() == time.ordinal();
+    let mut earlier = (2072..2100).filter(|_| time.year() >= 2100).filter_map(|year| time.with_year(year));
+    earlier.find(is_alike).unwrap_or(time)
+}
+
+/// The rows whose shifted times no table can hold.
+pub(super) fn misfits(shifted: &ArrayRef) -> Result<Vec<(usize, String)>> {
+    let is_beyond = |time: i64| !DAYS.contains(&time.div_euclid(MICROSECONDS_PER_DAY));
+    let rows = super::microseconds(shifted)?.iter().enumerate().filter(|(_, time)| time.is_some_and(is_beyond));
+    let reason = "the shifted time is outside the years 1 to 9999; `nullif` can take out a stand-in for \"never\"";
+    Ok(rows.map(|(row, _)| (row, reason.to_owned())).collect())
 }
 
 fn shift(array: &ArrayRef, to: Type, change: impl Fn(NaiveDateTime) -> Option<NaiveDateTime>) -> Result<ArrayRef> {

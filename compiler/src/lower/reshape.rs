@@ -3,7 +3,9 @@
 use arrow::datatypes::DataType;
 use datafusion_common::{Column, ScalarValue, TableReference, UnnestOptions};
 use datafusion_expr::utils::{conjunction, find_aggregate_exprs};
-use datafusion_expr::{Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
+use datafusion_expr::{
+    Expr, ExprFunctionExt, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
+};
 use datafusion_functions_aggregate::min_max::min_udaf;
 use datafusion_functions_nested::expr_fn::{array_empty, make_array};
 
@@ -193,6 +195,13 @@ impl Lowering<'_> {
             let (mut ours, mut other) = (ident(ours), theirs(other));
             unite([&mut ours, &mut other], &both, "compare").map(|()| (ours, other))
         };
+        for (ours, key) in on {
+            let (wanted, own) = (pair(ours, key)?.1.get_type(&both)?, theirs(key).get_type(&both)?);
+            if wanted.is_floating() && (own == DataType::Int64 || own.is_decimal()) {
+                let message = format!("as a float, `{ours}` could match several values of `{key}`; `cast` it first");
+                return refuse(Code::TypeMismatch, message);
+            }
+        }
         let mut conditions = on
             .iter()
             .map(|(ours, key)| pair(ours, key).map(|(ours, key)| ours.eq(key)))

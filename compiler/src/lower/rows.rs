@@ -47,10 +47,7 @@ impl Lowering<'_> {
 
     pub(super) fn timezone(&mut self, column: &str, zone: &str, to_local: bool) -> Lowered {
         let zone = TimeZone::new(zone)?;
-        self.set(
-            column,
-            if to_local { Kernel::ToLocal(zone) } else { Kernel::FromLocal(zone) }.call(vec![ident(column)]),
-        )
+        self.convert(column, if to_local { Kernel::ToLocal(zone) } else { Kernel::FromLocal(zone) })
     }
 
     pub(super) fn flatten(&mut self, columns: &[String]) -> Lowered {

@@ -95,8 +95,7 @@ impl Expansion {
             self.copy(sql, copied..text.spans[index].start);
             let call = Span { start: text.spans[index].start, end: text.spans[close].end }.shifted(sql.span.start);
             if arguments.len() != function.parameters {
-                let message =
-                    format!("`{name}` has {} parameters, and is given {}", function.parameters, arguments.len());
+                let message = format!("`{name}` takes {} and not {} arguments", function.parameters, arguments.len());
                 return Err(Problem::new(Code::TypeMismatch, call, message));
             }
             self.write("(", call)?;

@@ -20,7 +20,7 @@ impl Folder<'_> {
                 (Turn::Rows { rows, load_time }, last) => self.take_batch(&mut events, rows, *load_time, last),
             }
         }
-        self.versions(&events)
+        self.versions(&events, table)
     }
 
     fn take_batch(&self, events: &mut Vec<Slot>, rows: &[usize], load_time: i64, last: Option<Slot>) {
@@ -67,9 +67,18 @@ impl Folder<'_> {
         }
     }
 
-    fn versions(&self, events: &[Slot]) -> (Vec<Slot>, Vec<Slot>) {
+    fn versions(&self, events: &[Slot], table: &[Slot]) -> (Vec<Slot>, Vec<Slot>) {
+        let is_alike = |earlier: &Slot, later: &Slot| self.compare(&self.tracked, earlier.row, later.row).is_eq();
+        // What told these stored versions apart has since been dropped from the rule. They stay apart.
+        let alike = table
+            .array_windows()
+            .filter(|[earlier, later]| earlier.until == Some(later.time) && is_alike(earlier, later));
+        let settled: Vec<i64> = alike.map(|[_, later]| later.time).collect();
         let continues = |earlier: &Slot, later: &Slot| {
-            !earlier.is_gone() && !later.is_gone() && self.compare(&self.tracked, earlier.row, later.row).is_eq()
+            !earlier.is_gone()
+                && !later.is_gone()
+                && is_alike(earlier, later)
+                && settled.binary_search(&later.time).is_err()
         };
         let (mut versions, mut kept) = (Vec::new(), Vec::new());
         let mut runs = events.chunk_by(continues).peekable();

@@ -64,6 +64,10 @@ impl<'a> Attempt<'a> {
         let read = reading.counts();
         read.inspect(|counts| job.record(*counts));
         job.report.notes = reading.notes();
+        let before = self.table.current.iter().filter(|_| earlier.is_some()).flat_map(|current| &current.columns);
+        for old in before.filter(|old| self.node.columns.iter().all(|new| new.name != old.name)) {
+            job.report.notes.push(format!("`{}` is no longer a column, so its past values are not kept", old.name));
+        }
         match written.and_then(|counts| closed.map(|()| counts)) {
             Ok(Counts { inserted, updated, deleted, unchanged, .. }) => {
                 Ok((change, Counts { inserted, updated, deleted, unchanged, ..read.unwrap_or_default() }))
@@ -104,6 +108,10 @@ impl<'a> Attempt<'a> {
         let gained = change.added.clone();
         if let Work::Snapshot { .. } = self.decision.work {
             outcome.leaving_table = self.earlier_copy(&existing, &layout, &change.state, &plain).await?;
+        }
+        // A table that holds a past is never rebuilt, so its rows move when its partitions change.
+        for (number, _) in existing.files.iter().enumerate().filter(|(_, file)| !layout.fits(file)) {
+            outcome.leaving_table.entry(number).or_default();
         }
         change.added.files.extend(
             layout

@@ -128,7 +128,7 @@ impl Situation<'_> {
             (None, Some(_)) if self.exists => Some("its state is lost".to_owned()),
             (Some(Some(_)), None) => Some("it no longer keeps a history or snapshots of its own".to_owned()),
             (Some(Some(before)), Some(now)) if before.key != now.key => {
-                Some("its key, its partitions or its measure of time changed".to_owned())
+                Some("its key or its measure of time changed".to_owned())
             }
             (Some(Some(before)), Some(now)) if before.redaction != now.redaction => {
                 Some("its redaction changed".to_owned())

@@ -117,7 +117,7 @@ impl Job {
         redactions.sort_by_key(|(column, _)| *column);
         let keyed = rule.keyed().map(|keyed| (&keyed.by, &keyed.at));
         state.past = rule.holds_past().then(|| Past {
-            key: fingerprint(&(keyed, rule.snapshot().map(|period| (period, &self.node.key)), &rule.partition_by)),
+            key: fingerprint(&(keyed, rule.snapshot().map(|period| (period, &self.node.key)))),
             redaction: fingerprint(&(redactions, secrets.values().collect::<Vec<_>>())),
             types: self.node.columns.iter().map(|column| (column.name.clone(), column.data_type.clone())).collect(),
             time: workspace.now,

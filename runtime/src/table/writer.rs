@@ -105,6 +105,11 @@ pub(crate) struct Layout {
 type Partition = BTreeMap<String, Option<String>>;
 
 impl Layout {
+    pub(crate) fn fits(&self, file: &DataFile) -> bool {
+        file.partition.len() == self.partition_by.len()
+            && self.partition_by.iter().all(|name| file.partition.contains_key(name))
+    }
+
     /// Writes the streams side by side. On an error it leaves no file behind.
     pub(crate) async fn write(&self, streams: Vec<Rows>, folder: &Folder) -> Result<Vec<DataFile>> {
         let written = Arc::new(Mutex::new(Files { folder: folder.clone(), files: Vec::new() }));
