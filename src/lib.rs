@@ -10,7 +10,7 @@
 
 pub use elt_compiler::{
     Compilation, Diagnostic, Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError, Severity, SourceFile,
-    compile,
+    compile, format,
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{

@@ -10,7 +10,7 @@ mod suggest;
 mod text;
 mod types;
 
-pub use check::{Compilation, SourceFile, compile};
+pub use check::{Compilation, SourceFile, compile, format};
 pub use diagnostic::{Diagnostic, Severity};
 pub use plan::{Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError};
 
@@ -21,6 +21,8 @@ pub const STACK_SIZE: usize = 256 << 20;
 /// What the runtime needs. Not a stable interface.
 #[doc(hidden)]
 pub mod internal {
+    pub use elt_grammar::internal as syntax;
+
     pub use crate::diagnostic::CODES;
     pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};
     pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};

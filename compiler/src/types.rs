@@ -238,6 +238,9 @@ pub struct Column {
     pub nullable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doc: Option<String>,
+    /// Sorted. A table's are those of the columns that it is computed from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
     /// Whether a source may lack the field. This and the next two are for streams and externals.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
@@ -279,7 +282,8 @@ pub(crate) const ORIGIN_COLUMNS: &[(&str, Type)] = STREAM_COLUMNS.split_at(4).0;
 
 impl Column {
     pub fn new(name: impl Into<String>, data_type: Type, nullable: bool) -> Column {
-        Column { name: name.into(), data_type, nullable, doc: None, optional: false, from: None, format: None }
+        let (doc, labels, optional, from, format) = Default::default();
+        Column { name: name.into(), data_type, nullable, doc, labels, optional, from, format }
     }
 }
 

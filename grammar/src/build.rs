@@ -58,6 +58,11 @@ impl Builder<'_> {
             Rule::function => {
                 DeclarationKind::Function { name: names.next()?, parameters: names.collect(), body: expression(node)? }
             }
+            Rule::test => DeclarationKind::Test {
+                title: name(child(node, Rule::string)?),
+                subject: own_name(node)?,
+                fixtures: children(node, Rule::fixture).map(fixture).collect(),
+            },
             Rule::broken_declaration => self.broken_declaration(node),
             _ => return None,
         };
@@ -179,7 +184,16 @@ impl Builder<'_> {
             },
             Rule::snapshot => StatementKind::Snapshot(names.next()?),
             Rule::partition => StatementKind::Partition(selectors(node)),
-            Rule::allow => StatementKind::Allow(names.next()?),
+            Rule::allow => StatementKind::Allow { what: names.next()?, table: own_name(node) },
+            Rule::slice => {
+                let column = |path: Node| Some((own_name(&path)?, name(child(&path, Rule::name)?)));
+                let on = children(node, Rule::node_column).filter_map(column).collect();
+                StatementKind::Slice { period: names.next()?, on, options: self.body(node) }
+            }
+            Rule::retry => StatementKind::Retry {
+                times: verbatim(child(node, Rule::number)?),
+                pause: child(node, Rule::duration).map(verbatim),
+            },
             Rule::use_steps => StatementKind::Use(names.next()?),
             Rule::broken_item => self.broken_item(node, word),
             _ => return None,
@@ -231,6 +245,7 @@ impl Builder<'_> {
         let value = match node.as_rule() {
             Rule::string => ValueKind::String(name(node.clone()).value),
             Rule::name => ValueKind::Word(name(node.clone()).value),
+            Rule::node_name => ValueKind::Node(node_name(node.clone())?),
             Rule::number => ValueKind::Number(text.to_owned()),
             Rule::percentage => ValueKind::Percentage(text.trim_end_matches('%').to_owned()),
             Rule::duration => ValueKind::Duration(text.to_owned()),

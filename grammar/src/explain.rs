@@ -29,6 +29,7 @@ pub const DECLARATIONS: &[Form] = &[
     form("l2", Rule::table_rule, "`l2 ZONE.NAME { … }`"),
     form("steps", Rule::steps, "`steps NAME { … }`"),
     form("function", Rule::function, "`function NAME(PARAMETER, …) = EXPRESSION`"),
+    form("test", Rule::test, "`test 'title' for ZONE.TABLE { given NODE { | rows | } … expect { | rows | } }`"),
 ];
 
 pub const STATEMENTS: &[Form] = &[
@@ -45,7 +46,7 @@ pub const STATEMENTS: &[Form] = &[
     form("drop", Rule::drop, "`drop COLUMN, …`"),
     form("derive", Rule::derive, "`derive COLUMN = EXPRESSION`, one to a line; brackets let it span lines"),
     form("partition", Rule::partition, "`partition by COLUMN, …`"),
-    form("allow", Rule::allow, "`allow empty`"),
+    form("allow", Rule::allow, "`allow empty` or `allow fanout ZONE.TABLE`"),
     form("use", Rule::use_steps, "`use STEPS`"),
     form("cast", Rule::cast, "`cast COLUMN as TYPE [format '…']`"),
     form("fill", Rule::fill, "`fill COLUMN = EXPRESSION`"),
@@ -63,6 +64,8 @@ pub const STATEMENTS: &[Form] = &[
     form("explode", Rule::explode, "`explode COLUMN [as NAME]`"),
     form("lookup", Rule::lookup, "`lookup COLUMN [as NAME], … from ZONE.TABLE on OURS = THEIRS, … [at COLUMN]`"),
     form("snapshot", Rule::snapshot, "`snapshot by day` or `snapshot by month`"),
+    form("slice", Rule::slice, "`slice by day on ZONE.TABLE.COLUMN [{ OPTION = VALUE }]`"),
+    form("retry", Rule::retry, "`retry 3 every 30s`"),
     form("filter", Rule::filter, "`filter CONDITION`; brackets let it span lines"),
 ];
 
@@ -154,6 +157,11 @@ fn describe(rule: Rule) -> Option<&'static str> {
         Rule::number => "a number",
         Rule::data_type => "a type",
         Rule::expression => "an SQL expression",
+        Rule::node_column => "a column such as `zone.table.column`",
+        Rule::duration => "a duration such as `30s`",
+        Rule::fixture => "`given` or `expect`",
+        Rule::bar | Rule::table_row => "`|`",
+        Rule::word_every => "`every`",
         Rule::arrow => "`->`",
         Rule::colon => "`:`",
         Rule::comma => "`,`",

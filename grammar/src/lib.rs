@@ -2,6 +2,7 @@
 
 mod build;
 mod explain;
+mod format;
 mod node;
 mod tree;
 
@@ -10,6 +11,7 @@ mod tree;
 pub mod internal {
     pub use crate::build::parse;
     pub use crate::explain::{DECLARATIONS, STATEMENTS};
+    pub use crate::format::format;
     pub use crate::tree::*;
 }
 

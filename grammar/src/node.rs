@@ -3,7 +3,7 @@
 use pest::iterators::Pair;
 
 use crate::parser::Rule;
-use crate::tree::{Aliased, Expectation, Name, NodeName, Selector, Span, Spanned, Sql};
+use crate::tree::{Aliased, Expectation, Fixture, Name, NodeName, Selector, Span, Spanned, Sql};
 
 #[derive(Clone)]
 pub(crate) struct Node<'a> {
@@ -94,4 +94,18 @@ pub(crate) fn listed(list: &Node) -> Vec<Selector> {
         _ => None,
     };
     list.inner().filter_map(selector).collect()
+}
+
+pub(crate) fn fixture(node: Node) -> Fixture {
+    let cell = |cell: Node| {
+        let text = cell.inner().next().map_or_else(|| verbatim(cell.clone()), name);
+        Spanned { value: (!cell.as_str().is_empty()).then_some(text.value), span: text.span }
+    };
+    let row = |row: Node| Spanned { value: children(&row, Rule::table_cell).map(cell).collect(), span: span(&row) };
+    let (start, word) = (span(&node).start, crate::explain::leading_word(node.as_str()));
+    Fixture {
+        keyword: Span { start, end: start + word.len() },
+        node: own_name(&node),
+        rows: children(&node, Rule::table_row).map(row).collect(),
+    }
 }

@@ -91,11 +91,25 @@ pub enum DeclarationKind {
         parameters: Vec<Name>,
         body: Sql,
     },
+    Test {
+        title: Name,
+        subject: NodeName,
+        fixtures: Vec<Fixture>,
+    },
     /// It keeps its name, so that whatever refers to it stays quiet.
     Broken {
         unknown_keyword: Option<Name>,
         name: Option<String>,
     },
+}
+
+/// A test's `given NODE { … }`, or with no node its `expect { … }`.
+#[derive(Debug)]
+pub struct Fixture {
+    pub keyword: Span,
+    pub node: Option<NodeName>,
+    /// The first names the columns. A cell is `None` if it is empty.
+    pub rows: Vec<Spanned<Vec<Spanned<Option<String>>>>>,
 }
 
 /// `zone.table` or `source.stream`.
@@ -135,6 +149,7 @@ pub enum ValueKind {
     Percentage(String),
     Duration(String),
     Word(String),
+    Node(NodeName),
     Sql(Sql),
     List(Vec<Value>),
     Map(Block),
@@ -239,7 +254,19 @@ pub enum StatementKind {
     },
     Snapshot(Name),
     Partition(Vec<Selector>),
-    Allow(Name),
+    Allow {
+        what: Name,
+        table: Option<NodeName>,
+    },
+    Slice {
+        period: Name,
+        on: Vec<(NodeName, Name)>,
+        options: Block,
+    },
+    Retry {
+        times: Name,
+        pause: Option<Name>,
+    },
     Use(Name),
     /// Its keyword starts no statement.
     Unknown,

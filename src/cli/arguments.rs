@@ -35,7 +35,19 @@ pub(super) enum Command {
     /// Report every error, with no data or secrets
     Check {
         #[arg(long, value_enum, default_value = "human")]
-        format: ReportFormat,
+        format: super::check::CheckFormat,
+    },
+    /// Lay the project's files out in the standard way
+    Fmt {
+        /// Change nothing, and fail if a file would change
+        #[arg(long)]
+        check: bool,
+    },
+    /// Serve an editor by the Language Server Protocol, on standard input and output
+    Lsp {
+        /// Some editors pass this, and it changes nothing
+        #[arg(long, hide = true)]
+        stdio: bool,
     },
     /// Print the plan as JSON
     Compile {
@@ -91,6 +103,7 @@ pub(super) struct RunArguments {
     pub(super) format: ReportFormat,
 }
 
+#[cfg(feature = "runtime")]
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum ReportFormat {
     Human,

@@ -1,11 +1,14 @@
 //! Reads the command line, calls the libraries and shows what they return. No pipeline logic lives here.
 
 mod arguments;
+mod check;
 mod diagnostics;
+mod fmt;
 #[cfg(feature = "runtime")]
 mod grid;
 mod init;
 mod lineage;
+mod lsp;
 #[cfg(feature = "runtime")]
 mod progress;
 mod project;
@@ -17,7 +20,7 @@ mod run;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command, ReportFormat};
+use arguments::{Arguments, Command};
 use clap::Parser;
 use project::Project;
 
@@ -56,16 +59,9 @@ fn perform(arguments: Arguments) -> Outcome {
     let project = Project::new(arguments.directory, arguments.env, arguments.params);
     match arguments.command {
         Command::Init { target } => init::init(&project.directory, target.as_deref()),
-        Command::Check { format: ReportFormat::Human } => {
-            let nodes = project.plan()?.lineage(None).map_or(0, |lineage| lineage.nodes.len());
-            print(&format!("No errors in {nodes} {}.\n", if nodes == 1 { "node" } else { "nodes" }))
-        }
-        Command::Check { format: ReportFormat::Json } => {
-            let compilation = elt::compile(&project.files()?);
-            let plan = compilation.plan.map(|plan| project.bind(plan)).transpose()?;
-            print_json(&serde_json::json!({ "diagnostics": compilation.diagnostics }))?;
-            plan.map(drop).ok_or(Failure::Reported)
-        }
+        Command::Check { format } => check::check(&project, format),
+        Command::Fmt { check } => fmt::format(&project, check),
+        Command::Lsp { .. } => lsp::serve(&project),
         Command::Compile { output: None } => print(&project.plan()?.to_json()),
         Command::Compile { output: Some(file) } => {
             std::fs::write(project.directory.join(&file), project.plan()?.to_json())

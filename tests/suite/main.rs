@@ -3,6 +3,7 @@
 mod cases;
 mod documents;
 mod faults;
+mod format;
 mod histories;
 mod keyed;
 mod limits;

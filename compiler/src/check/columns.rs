@@ -104,9 +104,6 @@ impl Checker<'_> {
     }
 
     fn declared_column(&mut self, written: &syntax::Column, has_header: bool) -> Option<Column> {
-        if let Some(label) = written.labels.first() {
-            self.report(Problem::unsupported(label.span, format_args!("the label `@{}`", label.value)));
-        }
         let data_type = self.scalar_type(&written.data_type, "a field of a CSV file")?;
         let nullable = written.data_type.nullable;
         if let (Some(span), false) = (written.optional, nullable) {
@@ -128,6 +125,7 @@ impl Checker<'_> {
             data_type,
             nullable,
             doc: written.doc.clone(),
+            labels: labels(written),
             optional,
             from,
             format,
@@ -152,4 +150,9 @@ impl Checker<'_> {
         }
         found
     }
+}
+
+pub(super) fn labels(column: &syntax::Column) -> Vec<String> {
+    let labels: std::collections::BTreeSet<_> = column.labels.iter().map(|label| label.value.clone()).collect();
+    labels.into_iter().collect()
 }

@@ -29,7 +29,7 @@ use crate::types::arrow_schema;
 const LARGEST_FILE: usize = 16 << 20;
 
 /// Declarations that the language has and this version does not.
-const LATER_DECLARATIONS: &[&str] = &["sink", "test"];
+const LATER_DECLARATIONS: &[&str] = &["sink"];
 
 /// One `.elt` file.
 #[derive(Clone, Debug)]
@@ -64,6 +64,21 @@ pub struct Compilation {
     pub plan: Option<Plan>,
     /// In file and line order.
     pub diagnostics: Vec<Diagnostic>,
+    /// Where there is no plan, the parts that passed their checks.
+    partial: Option<Pipeline>,
+}
+
+impl Compilation {
+    /// All that is known of the project, errors or not, for an editor.
+    #[doc(hidden)]
+    pub fn pipeline(&self) -> Option<&Pipeline> {
+        self.plan.as_ref().map(Plan::pipeline).or(self.partial.as_ref())
+    }
+}
+
+/// A file's text in the standard layout. `None` if it does not parse; `compile` says why.
+pub fn format(file: &SourceFile) -> Option<String> {
+    (file.undecodable.is_none() && file.text.len() <= LARGEST_FILE).then(|| syntax::format(&file.text))?
 }
 
 /// Checks a project and compiles it. The order of the files makes no difference.
@@ -171,6 +186,7 @@ impl<'a> Checker<'a> {
                 DeclarationKind::Project { name, body } => self.project(name, body),
                 DeclarationKind::Steps { name, body } => self.declare_steps(name, body),
                 DeclarationKind::Function { .. } => {}
+                DeclarationKind::Test { title, .. } => self.report(Problem::unsupported(title.span, "`test`")),
                 DeclarationKind::Env { name, body } => self.env(name, body),
                 DeclarationKind::Zone { name, tier, body } => self.zone(name, tier, body, doc),
                 DeclarationKind::Source { name, kind, body } => self.source(name, kind, body, doc),
@@ -211,7 +227,10 @@ impl<'a> Checker<'a> {
             problem.in_file(&self.files[file].path, self.bases[file], &mut cursors[file])
         };
         let diagnostics = problems.into_iter().map(locate).collect();
-        Compilation { plan: (self.errors == 0).then_some(Plan(self.pipeline)), diagnostics }
+        match self.errors {
+            0 => Compilation { plan: Some(Plan(self.pipeline)), diagnostics, partial: None },
+            _ => Compilation { plan: None, diagnostics, partial: Some(self.pipeline) },
+        }
     }
 
     fn parse(&mut self, file: usize) -> syntax::File {
@@ -307,5 +326,6 @@ fn phase(kind: &DeclarationKind) -> u8 {
         | DeclarationKind::Zone { .. }
         | DeclarationKind::Source { .. } => 2,
         DeclarationKind::Stream { .. } | DeclarationKind::External { .. } | DeclarationKind::Rule { .. } => 3,
+        DeclarationKind::Test { .. } => 4,
     }
 }

@@ -199,7 +199,8 @@ impl<'a> Checker<'a> {
     ) -> Option<Node> {
         let before = self.errors;
         let body = declared.body;
-        let allowance = if let Some(StatementKind::Allow(word)) = body.statement("allow") { Some(word) } else { None };
+        let allowance =
+            if let Some(StatementKind::Allow { what: word, .. }) = body.statement("allow") { Some(word) } else { None };
         let allow_empty = allowance.is_some_and(|word| match word.value.as_str() {
             "fanout" => self.refuse(Problem::unsupported(word.span, "`allow fanout`")).unwrap_or(false),
             _ => self.word(word, &[("empty", true)]).unwrap_or(false),
