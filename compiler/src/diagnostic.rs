@@ -36,11 +36,12 @@ pub enum Severity {
 }
 
 macro_rules! codes {
-    ($($variant:ident $name:literal $severity:ident,)*) => {
+    ($($variant:ident $name:literal $severity:ident $meaning:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Code { $($variant,)* }
 
-        pub const CODES: &[&str] = &[$($name,)*];
+        /// Each code and what it means.
+        pub const CODES: &[(&str, &str)] = &[$(($name, $meaning),)*];
 
         impl Code {
             fn describe(self) -> (&'static str, Severity) {
@@ -51,29 +52,29 @@ macro_rules! codes {
 }
 
 codes! {
-    Syntax "syntax" Error,
-    TooLarge "too-large" Error,
-    Unsupported "unsupported" Error,
-    UnknownKeyword "unknown-keyword" Error,
-    UnknownName "unknown-name" Error,
-    UnknownSetting "unknown-setting" Error,
-    UnknownTable "unknown-table" Error,
-    UnknownColumn "unknown-column" Error,
-    UnknownFunction "unknown-function" Error,
-    AmbiguousColumn "ambiguous-column" Error,
-    Duplicate "duplicate" Error,
-    Missing "missing" Error,
-    Misplaced "misplaced" Error,
-    InvalidName "invalid-name" Error,
-    InvalidValue "invalid-value" Error,
-    InvalidType "invalid-type" Error,
-    WrongTier "wrong-tier" Error,
-    Cycle "cycle" Error,
-    TypeMismatch "type-mismatch" Error,
-    IntegerDivision "integer-division" Error,
-    NotRepeatable "not-repeatable" Error,
-    InvalidSql "invalid-sql" Error,
-    AwkwardColumnName "awkward-column-name" Warning,
+    Syntax "syntax" Error "The text does not parse, or is not UTF-8",
+    TooLarge "too-large" Error "It is past a limit of size or nesting",
+    Unsupported "unsupported" Error "This version does not have that feature",
+    UnknownKeyword "unknown-keyword" Error "No declaration or statement starts with that word",
+    UnknownName "unknown-name" Error "There is no such zone, source, param, tier, kind or time zone",
+    UnknownSetting "unknown-setting" Error "The block has no such setting",
+    UnknownTable "unknown-table" Error "There is no such node, or no such table in the query",
+    UnknownColumn "unknown-column" Error "There is no such column at that point",
+    UnknownFunction "unknown-function" Error "There is no such SQL function",
+    AmbiguousColumn "ambiguous-column" Error "Several tables in the query have that column",
+    Duplicate "duplicate" Error "A name, setting or column stands twice",
+    Missing "missing" Error "Something required is absent",
+    Misplaced "misplaced" Error "A statement or expression cannot stand there",
+    InvalidName "invalid-name" Error "The name is reserved, or cannot name a folder",
+    InvalidValue "invalid-value" Error "A setting, literal or format is wrong",
+    InvalidType "invalid-type" Error "A type is unknown or malformed, or a table cannot store it",
+    WrongTier "wrong-tier" Error "A node writes to or reads from the wrong kind of zone",
+    Cycle "cycle" Error "Rules read each other",
+    TypeMismatch "type-mismatch" Error "Values of these types cannot be used together",
+    IntegerDivision "integer-division" Error "An integer is divided by an integer",
+    NotRepeatable "not-repeatable" Error "A rebuild would give another table",
+    InvalidSql "invalid-sql" Error "The SQL is wrong in another way",
+    AwkwardColumnName "awkward-column-name" Warning "A warning: some engines refuse a Delta column whose name holds a space or one of `,;{}()=`",
 }
 
 /// A diagnostic that does not know its file yet.

@@ -28,7 +28,7 @@ fn every_code_is_documented_and_has_a_snapshot() {
     let manual = read("docs/diagnostics.md");
     let names = files_under(&repository("tests/snapshots"));
     let snapshots: String = names.iter().map(|name| read(&format!("tests/snapshots/{name}"))).collect();
-    for code in elt_compiler::internal::CODES {
+    for (code, _) in elt_compiler::internal::CODES {
         assert!(manual.contains(&format!("| `{code}` |")), "{code} is not in the manual");
         assert!(snapshots.lines().any(|line| line == *code), "no snapshot shows {code}");
     }
