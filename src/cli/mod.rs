@@ -1,9 +1,11 @@
 //! Reads the command line, calls the libraries and shows what they return. No pipeline logic lives here.
 
+mod annotation;
 mod arguments;
 mod check;
 mod diagnostics;
 mod fmt;
+mod github;
 #[cfg(feature = "runtime")]
 mod grid;
 mod init;
@@ -16,6 +18,7 @@ mod project;
 mod query;
 #[cfg(feature = "runtime")]
 mod run;
+mod sarif;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
