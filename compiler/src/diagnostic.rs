@@ -99,6 +99,7 @@ impl Problem {
     /// An unknown name: offers the nearest of `known`, or else lists them.
     pub(crate) fn unknown<S: AsRef<str>>(code: Code, span: Span, what: &str, name: &str, known: &[S]) -> Self {
         let help = match nearest(name, known.iter().map(S::as_ref)) {
+            _ if name == crate::choices::QUESTION => Some(crate::choices::answer(known)),
             Some(near) => Some(format!("did you mean `{near}`?")),
             None if (1..=20).contains(&known.len()) => {
                 let quoted: Vec<String> = known.iter().map(|name| format!("`{}`", name.as_ref())).collect();

@@ -1,6 +1,7 @@
 //! Checks a project's text and compiles it to a plan. It does no I/O and reads no clock.
 
 mod check;
+mod choices;
 mod diagnostic;
 mod kernels;
 mod lower;
@@ -23,6 +24,7 @@ pub const STACK_SIZE: usize = 256 << 20;
 pub mod internal {
     pub use elt_grammar::internal as syntax;
 
+    pub use crate::choices::{Choice, QUESTION, choices};
     pub use crate::diagnostic::CODES;
     pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};
     pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};

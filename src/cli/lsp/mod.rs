@@ -1,8 +1,78 @@
-//! `elt lsp`.
+//! `elt lsp`: the language server.
+//!
+//! Text in an editor is mostly half typed, and the syntax tree keeps nothing of what does not parse. So places are
+//! read from tokens (`tokens`, `outline`, `meaning`), and types and choices are asked of the compiler (`trial`).
+
+mod columns;
+mod completion;
+mod diagnostics;
+mod document;
+mod hover;
+mod index;
+mod meaning;
+mod origin;
+mod outline;
+mod query;
+mod server;
+mod steps;
+mod target;
+mod tokens;
+mod transport;
+mod trial;
+mod workspace;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use server::Server;
 
 use super::project::Project;
 use super::{Failure, Outcome};
 
-pub(super) fn serve(_: &Project) -> Outcome {
-    Err(Failure::Usage("`lsp` is not supported in this version".to_owned()))
+/// Edits that follow each other within this time are compiled together.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) fn serve(project: &Project) -> Outcome {
+    let directory = project.directory.clone();
+    if !directory.is_dir() {
+        return Err(Failure::Usage(format!("there is no folder {}", directory.display())));
+    }
+    let thread = thread::Builder::new().stack_size(elt_compiler::STACK_SIZE).spawn(move || listen(&directory));
+    match thread.and_then(|thread| thread.join().unwrap_or_else(|_| Err(io::Error::other("an internal error")))) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Failure::Pipeline("the editor left without a `shutdown` request".to_owned())),
+        Err(error) => Err(Failure::Pipeline(format!("cannot serve the editor: {error}"))),
+    }
+}
+
+/// Serves until the editor leaves. True if it asked for a shutdown first.
+fn listen(directory: &Path) -> io::Result<bool> {
+    let (sender, receiver) = mpsc::channel();
+    // Reading goes on during a compilation, so an editor never blocks on a full pipe.
+    thread::Builder::new().spawn(move || {
+        let mut input = io::stdin().lock();
+        std::iter::from_fn(|| transport::read(&mut input).transpose()).try_for_each(|body| {
+            let is_last = body.is_err();
+            sender.send(body).ok().filter(|()| !is_last)
+        })
+    })?;
+    let mut server = Server::new(directory);
+    loop {
+        let next = match server.owes_diagnostics() {
+            true => receiver.recv_timeout(PAUSE),
+            false => receiver.recv().map_err(RecvTimeoutError::from),
+        };
+        let flow = match next {
+            Ok(body) => server.receive(&body?)?,
+            Err(RecvTimeoutError::Timeout) => ControlFlow::Continue(server.publish()?),
+            Err(RecvTimeoutError::Disconnected) => ControlFlow::Break(()),
+        };
+        if flow.is_break() {
+            return Ok(server.is_shut_down());
+        }
+    }
 }
