@@ -9,10 +9,11 @@ use elt_compiler::Plan;
 use elt_compiler::internal::{
     Bindings, Catalog, Node, NodeKind, Param, Pipeline, Scope, Text, local_path, parse_instant,
 };
+use object_store::ObjectStore;
 
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
-use crate::store::Folder;
+use crate::store::{Folder, local_store};
 
 /// What a plan needs from outside.
 #[derive(Clone)]
@@ -26,11 +27,22 @@ pub struct Environment {
     pub now: Option<String>,
     /// The bytes that queries may hold before they spill to disk. By default, half of the machine's.
     pub memory: Option<usize>,
+    /// Stands in for the disk, under sources and zones alike.
+    pub(crate) store: Option<Arc<dyn ObjectStore>>,
+    pub(crate) scratch: Option<Scratch>,
+}
+
+/// A place outside the lake for some tables and for all rejects. A run with one keeps no ledger.
+#[derive(Clone)]
+pub(crate) struct Scratch {
+    pub(crate) folder: Folder,
+    pub(crate) tables: BTreeSet<String>,
 }
 
 impl Environment {
     pub fn new(directory: impl Into<PathBuf>) -> Environment {
-        Environment { directory: directory.into(), variables: BTreeMap::new(), now: None, memory: None }
+        let (variables, now, memory, store, scratch) = Default::default();
+        Environment { directory: directory.into(), variables, now, memory, store, scratch }
     }
 }
 
@@ -39,6 +51,8 @@ pub(crate) struct Workspace {
     /// Microseconds from 1970.
     pub(crate) now: i64,
     pub(crate) engine: Engine,
+    pub(crate) scratch: Option<Scratch>,
+    store: Arc<dyn ObjectStore>,
     params: Arc<BTreeMap<String, Param>>,
     positions: HashMap<String, usize>,
     directory: PathBuf,
@@ -55,10 +69,12 @@ impl Workspace {
                 .map_err(|_| Error::usage(format!("`{text}` is not a time such as 2025-03-09T10:00:00Z")))?,
             None => clock(),
         };
-        let directory = &environment.directory;
+        let (directory, store) = (&environment.directory, environment.store.clone().unwrap_or_else(local_store));
         Ok(Arc::new(Workspace {
             now,
-            engine: Engine::new(environment.memory)?,
+            engine: Engine::new(environment.memory, Arc::clone(&store))?,
+            scratch: environment.scratch.clone(),
+            store,
             params: Arc::new(pipeline.params.clone()),
             positions: pipeline.nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect(),
             directory: directory.canonicalize().context(format_args!("cannot open {}", directory.display()))?,
@@ -107,7 +123,7 @@ impl Workspace {
     }
 
     pub(crate) fn folder(&self, owner: &str, location: &Text) -> Result<Folder> {
-        let folder = Folder::local(&self.path(&format!("the location of `{owner}`"), location)?)?;
+        let folder = Folder::new(Arc::clone(&self.store), &self.path(&format!("the location of `{owner}`"), location)?)?;
         // Messages show a path in its tidied form.
         if let Text::Secret { .. } = location {
             self.secrets.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_string());
@@ -117,6 +133,9 @@ impl Workspace {
 
     /// Where a stream or a rule keeps its data.
     pub(crate) fn home(&self, node: &Node) -> Result<Folder> {
+        if let Some(scratch) = self.scratch.as_ref().filter(|scratch| scratch.tables.contains(&node.name)) {
+            return scratch.folder.folder(&node.name);
+        }
         match (&node.kind, node.name_parts()) {
             (NodeKind::Stream(stream), (source, name)) => self.zone(&stream.zone)?.folder(&format!("{source}/{name}")),
             (_, (zone, name)) => self.zone(zone)?.folder(name),

@@ -109,6 +109,11 @@ impl Plan {
     pub fn pipeline(&self) -> &Pipeline {
         &self.0
     }
+
+    #[doc(hidden)]
+    pub fn pipeline_mut(&mut self) -> &mut Pipeline {
+        &mut self.0
+    }
 }
 
 fn belongs(pipeline: &Pipeline, node: &Node) -> bool {

@@ -40,11 +40,11 @@ pub(crate) struct RejectStore {
 
 impl RejectStore {
     pub(crate) fn new(workspace: &Arc<Workspace>, rule: &Node, instance: i64) -> Result<RejectStore> {
-        Ok(RejectStore {
-            workspace: Arc::clone(workspace),
-            folder: workspace.zone(rule.name_parts().0)?.folder(FOLDER)?,
-            instance,
-        })
+        let zone = match &workspace.scratch {
+            Some(scratch) => scratch.folder.clone(),
+            None => workspace.zone(rule.name_parts().0)?,
+        };
+        Ok(RejectStore { workspace: Arc::clone(workspace), folder: zone.folder(FOLDER)?, instance })
     }
 }
 

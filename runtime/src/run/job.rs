@@ -56,7 +56,7 @@ impl Job {
     }
 
     pub(super) fn is_dry(&self) -> bool {
-        self.run.ledger.is_none()
+        self.run.is_dry
     }
 
     pub(super) fn conclude(&mut self, state: State, action: Action, reason: String) {

@@ -43,8 +43,8 @@ pub struct RunOptions {
 /// What the nodes of one run share.
 struct Run {
     workspace: Arc<Workspace>,
-    /// A dry run has none.
     ledger: Option<Ledger>,
+    is_dry: bool,
     rebuild: bool,
     discard_history: bool,
     observe: Box<dyn Fn(Event) + Send + Sync>,
@@ -91,10 +91,12 @@ pub fn run(
             git_commit: options.git_commit.clone(),
             plan_hash: fingerprint(pipeline),
         };
-        let ledger = (!options.dry_run).then(|| Ledger::open(&workspace, identity)).transpose()?;
+        let keeps_ledger = !options.dry_run && workspace.scratch.is_none();
+        let ledger = keeps_ledger.then(|| Ledger::open(&workspace, identity)).transpose()?;
         let run = Run {
             workspace: Arc::clone(&workspace),
             ledger,
+            is_dry: options.dry_run,
             rebuild: options.rebuild,
             discard_history: options.discard_history,
             observe: Box::new(observe),

@@ -39,7 +39,7 @@ pub(crate) struct File {
 }
 
 impl Folder {
-    pub(crate) fn local(absolute: &std::path::Path) -> Result<Folder> {
+    pub(crate) fn new(store: Arc<dyn ObjectStore>, absolute: &std::path::Path) -> Result<Folder> {
         let mut tidy = PathBuf::new();
         for component in absolute.components() {
             match component {
@@ -48,7 +48,7 @@ impl Folder {
             }
         }
         Ok(Folder {
-            store: local_store(),
+            store,
             path: Path::from_absolute_path(&tidy).context(format_args!("cannot use {}", tidy.display()))?,
         })
     }
