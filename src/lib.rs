@@ -9,10 +9,11 @@
 //! ```
 
 pub use elt_compiler::{
-    Compilation, Diagnostic, Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError, Severity, SourceFile,
-    compile, format,
+    Change, ColumnEdge, Compilation, Diagnostic, Diff, DiffState, Influence, Lineage, LineageEdge, LineageNode,
+    NodeDiff, Parameters, Plan, PlanError, Severity, SourceFile, compile, format,
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{
-    Action, Counts, Environment, Error, Event, NodeReport, QueryOutput, Report, RunOptions, State, Value, query, run,
+    Action, Counts, Environment, Error, Event, NodeReport, QueryOutput, Replay, Report, RowDiff, RunOptions, Sample,
+    State, TestReport, Value, query, replay, run, test,
 };

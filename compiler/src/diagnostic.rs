@@ -74,6 +74,11 @@ codes! {
     IntegerDivision "integer-division" Error "An integer is divided by an integer",
     NotRepeatable "not-repeatable" Error "A rebuild would give another table",
     InvalidSql "invalid-sql" Error "The SQL is wrong in another way",
+    Fanout "fanout" Error "`sum` or `avg` takes a table's rows after a join has repeated them",
+    DeniedLabel "denied-label" Error "A labelled column, or something computed from it, reaches a zone that denies the label",
+    BrokenContract "broken-contract" Error "A rule's result is not what its `columns` say",
+    PossibleFanout "possible-fanout" Warning "A warning: as `fanout`, where one side of the join has no known key",
+    MisspeltLabel "misspelt-label" Warning "A warning: no zone denies this label, and one denies a label that is nearly the same",
     AwkwardColumnName "awkward-column-name" Warning "A warning: some engines refuse a Delta column whose name holds a space or one of `,;{}()=`",
 }
 

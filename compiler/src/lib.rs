@@ -1,8 +1,10 @@
 //! Checks a project's text and compiles it to a plan. It does no I/O and reads no clock.
 
+mod analysis;
 mod check;
 mod choices;
 mod diagnostic;
+mod diff;
 mod kernels;
 mod lower;
 mod plan;
@@ -13,7 +15,8 @@ mod types;
 
 pub use check::{Compilation, SourceFile, compile, format};
 pub use diagnostic::{Diagnostic, Severity};
-pub use plan::{Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError};
+pub use diff::{Change, Diff, DiffState, NodeDiff};
+pub use plan::{ColumnEdge, Influence, Lineage, LineageEdge, LineageNode, Parameters, Plan, PlanError};
 
 /// The stack that compiling and planning need for input at the documented limits.
 #[doc(hidden)]
@@ -27,9 +30,10 @@ pub mod internal {
     pub use crate::choices::{Choice, QUESTION, choices};
     pub use crate::diagnostic::CODES;
     pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};
-    pub use crate::plan::format::{Compression, CsvOptions, FormatOptions};
+    pub use crate::plan::format::{Compression, CsvOptions, Format, FormatOptions};
     pub use crate::plan::model::*;
     pub use crate::plan::rule::*;
+    pub use crate::plan::test::Test;
     pub use crate::plan::text::{Bindings, Text};
     pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, plain_message};
     pub use crate::suggest::nearest;

@@ -285,6 +285,11 @@ impl Column {
         let (doc, labels, optional, from, format) = Default::default();
         Column { name: name.into(), data_type, nullable, doc, labels, optional, from, format }
     }
+
+    /// Without what has no bearing on its values.
+    pub fn as_read(&self) -> Column {
+        Column { doc: None, labels: Vec::new(), ..self.clone() }
+    }
 }
 
 /// The declared columns, then the hidden ones.

@@ -9,6 +9,7 @@ mod ledger;
 mod query;
 mod raw;
 mod read;
+mod review;
 mod run;
 mod source;
 mod store;
@@ -18,6 +19,7 @@ mod workspace;
 
 pub use error::Error;
 pub use query::{QueryOutput, query};
+pub use review::{Replay, RowDiff, Sample, TestReport, replay, test};
 pub use run::{Action, Counts, Event, NodeReport, Report, RunOptions, State, run};
 pub use value::Value;
 pub use workspace::Environment;

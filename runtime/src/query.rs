@@ -14,7 +14,7 @@ use crate::engine::{Mode, Planner, Tables};
 use crate::error::{Error, Result, counted};
 use crate::ledger::all_instances;
 use crate::read::{Input, Progress, Scan, all_rejects};
-use crate::value::{Value, values};
+use crate::value::{Value, rows_of};
 use crate::workspace::{Environment, Workspace};
 
 const INSTANCES: &str = "elt.instances";
@@ -88,12 +88,8 @@ async fn answer(
     *started = true;
     output.columns(&distinct(logical.schema().fields().iter().map(|field| field.name())));
     while let Some(rows) = next {
-        let mut columns: Vec<_> =
-            rows.columns().iter().map(|column| Ok(values(column)?.into_iter())).collect::<Result<_>>()?;
-        for _ in 0..rows.num_rows() {
-            if output.row(&columns.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()).is_break() {
-                return Ok(());
-            }
+        if rows_of(&rows)?.iter().try_for_each(|row| output.row(row)).is_break() {
+            return Ok(());
         }
         next = stream.try_next().await?;
     }

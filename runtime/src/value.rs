@@ -7,7 +7,7 @@ use elt_compiler::internal::excerpt;
 
 use crate::error::Result;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Value {
     Null,
@@ -21,7 +21,20 @@ pub enum Value {
     Struct(Vec<(String, Value)>),
 }
 
+impl serde::Serialize for Value {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::value::RawValue::from_string(self.to_json())
+            .map_err(serde::ser::Error::custom)?
+            .serialize(serializer)
+    }
+}
+
 impl Value {
+    /// Stands in for a labelled value.
+    pub(crate) fn withheld() -> Value {
+        Value::Other("***".to_owned())
+    }
+
     pub fn to_json(&self) -> String {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
         match self {
@@ -45,6 +58,12 @@ pub(crate) fn describe_key(key: &RecordBatch, row: usize) -> String {
         format!("{} = {}", field.name(), if column.data_type().is_numeric() { value } else { excerpt(&value) })
     };
     key.columns().iter().zip(key.schema_ref().fields()).map(part).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
+    let mut columns: Vec<_> =
+        batch.columns().iter().map(|column| Ok(values(column)?.into_iter())).collect::<Result<_>>()?;
+    Ok((0..batch.num_rows()).map(|_| columns.iter_mut().filter_map(Iterator::next).collect()).collect())
 }
 
 pub(crate) fn values(array: &ArrayRef) -> Result<Vec<Value>> {

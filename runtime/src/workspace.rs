@@ -123,7 +123,8 @@ impl Workspace {
     }
 
     pub(crate) fn folder(&self, owner: &str, location: &Text) -> Result<Folder> {
-        let folder = Folder::new(Arc::clone(&self.store), &self.path(&format!("the location of `{owner}`"), location)?)?;
+        let folder =
+            Folder::new(Arc::clone(&self.store), &self.path(&format!("the location of `{owner}`"), location)?)?;
         // Messages show a path in its tidied form.
         if let Text::Secret { .. } = location {
             self.secrets.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_string());

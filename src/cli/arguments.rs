@@ -37,6 +37,18 @@ pub(super) enum Command {
         #[arg(long, value_enum, default_value = "human")]
         format: super::check::CheckFormat,
     },
+    /// Say what changed since a git commit, what will rebuild, and what breaks
+    Diff(super::diff::DiffArguments),
+    /// Run the project's `test` blocks in memory, with no data or secrets
+    #[cfg(feature = "runtime")]
+    Test {
+        /// Run only the tests for these rules, as `run` selects them
+        #[arg(short, long = "select", value_name = "SELECTOR")]
+        selectors: Vec<String>,
+        /// The logical time, for now() and for load times, such as 2025-03-09T10:00:00Z
+        #[arg(long, value_name = "TIME")]
+        now: Option<String>,
+    },
     /// Lay the project's files out in the standard way
     Fmt {
         /// Change nothing, and fail if a file would change
@@ -66,9 +78,10 @@ pub(super) enum Command {
         #[arg(long, value_enum, default_value = "table")]
         format: QueryFormat,
     },
-    /// Show which node reads which
+    /// Show which node reads which, or where a column comes from and what uses it
     Lineage {
-        /// Show only what is upstream and downstream of this node
+        /// Show only what is upstream and downstream of this
+        #[arg(value_name = "NODE[.COLUMN]")]
         node: Option<String>,
         #[arg(long, value_enum, default_value = "text")]
         format: LineageFormat,

@@ -1,21 +1,21 @@
 //! `elt lineage`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use elt::Lineage;
+use elt::{ColumnEdge, Influence, Lineage};
 
 use super::arguments::LineageFormat;
-use super::{Outcome, print, print_json};
+use super::{Outcome, print, print_json, printable};
 
-/// A node's name holds only letters, digits, `_`, `-` and `.`, so no format needs to escape one.
 pub(super) fn show(lineage: &Lineage, format: LineageFormat) -> Outcome {
-    let lines = match format {
-        LineageFormat::Json => return print_json(lineage),
-        LineageFormat::Text => text(lineage),
-        LineageFormat::Dot => dot(lineage),
-        LineageFormat::Mermaid => mermaid(lineage),
+    let lines = match (format, &lineage.column) {
+        (LineageFormat::Json, _) => return print_json(lineage),
+        (LineageFormat::Text, Some(column)) => trees(lineage, column),
+        (LineageFormat::Text, None) => text(lineage),
+        (LineageFormat::Dot, _) => dot(&Picture::of(lineage)),
+        (LineageFormat::Mermaid, _) => mermaid(&Picture::of(lineage)),
     };
-    print(&lines.into_iter().map(|line| line + "\n").collect::<String>())
+    print(&lines.into_iter().map(|line| printable(&line) + "\n").collect::<String>())
 }
 
 fn text(lineage: &Lineage) -> Vec<String> {
@@ -29,31 +29,101 @@ fn text(lineage: &Lineage) -> Vec<String> {
     lineage.nodes.iter().map(line).collect()
 }
 
-fn is_table(kind: &str) -> bool {
-    matches!(kind, "l1" | "l2")
+/// For each column, its neighbours on one side, and whether each is only an indirect one.
+type Branches = HashMap<String, BTreeMap<String, bool>>;
+
+fn trees(lineage: &Lineage, column: &str) -> Vec<String> {
+    let (mut sources, mut uses) = (Branches::new(), Branches::new());
+    let link = |branches: &mut Branches, from: &str, to: &str, is_indirect: bool| {
+        *branches.entry(from.to_owned()).or_default().entry(to.to_owned()).or_insert(true) &= is_indirect;
+    };
+    for edge @ ColumnEdge { from, to, kind, picks_rows, .. } in &lineage.columns {
+        let (all_from, all_to) = (format!("{}.*", edge.from_node()), format!("{}.*", edge.to_node()));
+        link(&mut sources, to, from, *kind == Influence::Indirect);
+        // What picks a table's rows bears on all its columns, and on all that reads them.
+        link(&mut uses, from, if *picks_rows { &all_to } else { to }, *kind == Influence::Indirect);
+        link(&mut uses, &all_from, &all_to, true);
+    }
+    let mut lines = vec![column.to_owned()];
+    for (title, none, branches) in
+        [("Comes from:", "Comes from no other column.", sources), ("Is used by:", "Nothing uses it.", uses)]
+    {
+        lines.extend([String::new(), if branches.contains_key(column) { title } else { none }.to_owned()]);
+        let below = |name: &str, depth: usize| {
+            let mut next: Vec<_> = branches
+                .get(name)
+                .into_iter()
+                .flatten()
+                .map(|(name, &is_indirect)| (is_indirect, name, depth + 1))
+                .collect();
+            next.sort_by(|left, right| right.cmp(left));
+            next
+        };
+        let (mut pending, mut seen) = (below(column, 0), HashSet::new());
+        while let Some((is_indirect, name, depth)) = pending.pop() {
+            let is_repeat = !seen.insert(name) && branches.contains_key(name);
+            let marks = [if is_indirect { "  (indirect)" } else { "" }, if is_repeat { "  (see above)" } else { "" }];
+            lines.push(format!("{}{name}{}", "  ".repeat(depth), marks.concat()));
+            pending.extend(if is_repeat { Vec::new() } else { below(name, depth) });
+        }
+    }
+    lines
 }
 
-fn dot(lineage: &Lineage) -> Vec<String> {
+/// Nodes, or one column's relatives, as a drawing needs them.
+struct Picture<'a> {
+    /// Each with whether it is in a table.
+    boxes: Vec<(&'a str, bool)>,
+    /// Each with whether it is indirect.
+    arrows: Vec<(&'a str, &'a str, bool)>,
+}
+
+impl Picture<'_> {
+    fn of(lineage: &Lineage) -> Picture<'_> {
+        let nodes = lineage.nodes.iter().map(|node| (&*node.name, matches!(node.kind, "l1" | "l2")));
+        let Some(column) = &lineage.column else {
+            let arrows = lineage.edges.iter().map(|edge| (&*edge.from, &*edge.to, false)).collect();
+            return Picture { boxes: nodes.collect(), arrows };
+        };
+        let arrows: Vec<_> =
+            lineage.columns.iter().map(|edge| (&*edge.from, &*edge.to, edge.kind == Influence::Indirect)).collect();
+        let (tables, mut seen): (Vec<_>, _) = (nodes.filter(|(_, is_table)| *is_table).collect(), HashSet::new());
+        let names =
+            arrows.iter().flat_map(|(from, to, _)| [*from, *to]).chain([&**column]).filter(|name| seen.insert(*name));
+        let is_in_table = |name: &str| {
+            tables.iter().any(|(table, _)| name.strip_prefix(table).is_some_and(|rest| rest.starts_with('.')))
+        };
+        Picture { boxes: names.map(|name| (name, is_in_table(name))).collect(), arrows }
+    }
+}
+
+fn dot(picture: &Picture) -> Vec<String> {
+    let quoted = |name: &str| format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""));
     let mut lines = vec!["digraph lineage {".to_owned(), "  rankdir = LR".to_owned()];
-    let shape = |kind| if is_table(kind) { "box" } else { "cylinder" };
-    lines.extend(lineage.nodes.iter().map(|node| format!("  \"{}\" [shape = {}]", node.name, shape(node.kind))));
-    lines.extend(lineage.edges.iter().map(|edge| format!("  \"{}\" -> \"{}\"", edge.from, edge.to)));
+    lines.extend(picture.boxes.iter().map(|&(name, is_table)| {
+        format!("  {} [shape = {}]", quoted(name), if is_table { "box" } else { "cylinder" })
+    }));
+    lines.extend(picture.arrows.iter().map(|&(from, to, is_indirect)| {
+        format!("  {} -> {}{}", quoted(from), quoted(to), if is_indirect { " [style = dashed]" } else { "" })
+    }));
     lines.push("}".to_owned());
     lines
 }
 
-fn mermaid(lineage: &Lineage) -> Vec<String> {
-    let numbers: HashMap<&str, usize> = lineage.nodes.iter().map(|node| node.name.as_str()).zip(1..).collect();
+fn mermaid(picture: &Picture) -> Vec<String> {
+    let escaped = |character: char| match character {
+        '.' | '_' | '-' | ' ' => character.to_string(),
+        _ if character.is_alphanumeric() => character.to_string(),
+        _ => format!("#{};", u32::from(character)),
+    };
+    let numbers: HashMap<&str, usize> = picture.boxes.iter().map(|(name, _)| *name).zip(1..).collect();
     let mut lines = vec!["flowchart LR".to_owned()];
-    lines.extend(lineage.nodes.iter().zip(1..).map(|(node, number)| match is_table(node.kind) {
-        true => format!("  n{number}[\"{}\"]", node.name),
-        false => format!("  n{number}[(\"{}\")]", node.name),
+    lines.extend(picture.boxes.iter().zip(1..).map(|(&(name, is_table), number)| {
+        let label: String = name.chars().map(escaped).collect();
+        if is_table { format!("  n{number}[\"{label}\"]") } else { format!("  n{number}[(\"{label}\")]") }
     }));
-    lines.extend(
-        lineage
-            .edges
-            .iter()
-            .map(|edge| format!("  n{} --> n{}", numbers[edge.from.as_str()], numbers[edge.to.as_str()])),
-    );
+    lines.extend(picture.arrows.iter().map(|&(from, to, is_indirect)| {
+        format!("  n{} {} n{}", numbers[from], if is_indirect { "-.->" } else { "-->" }, numbers[to])
+    }));
     lines
 }

@@ -4,13 +4,16 @@ mod annotation;
 mod arguments;
 mod check;
 mod diagnostics;
+mod diff;
 mod fmt;
+mod git;
 mod github;
 #[cfg(feature = "runtime")]
 mod grid;
 mod init;
 mod lineage;
 mod lsp;
+mod markdown;
 #[cfg(feature = "runtime")]
 mod progress;
 mod project;
@@ -19,6 +22,8 @@ mod query;
 #[cfg(feature = "runtime")]
 mod run;
 mod sarif;
+#[cfg(feature = "runtime")]
+mod test;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -63,6 +68,9 @@ fn perform(arguments: Arguments) -> Outcome {
     match arguments.command {
         Command::Init { target } => init::init(&project.directory, target.as_deref()),
         Command::Check { format } => check::check(&project, format),
+        Command::Diff(arguments) => diff::diff(&project, &arguments),
+        #[cfg(feature = "runtime")]
+        Command::Test { selectors, now } => test::test(&project, &selectors, now),
         Command::Fmt { check } => fmt::format(&project, check),
         Command::Lsp { .. } => lsp::serve(&project),
         Command::Compile { output: None } => print(&project.plan()?.to_json()),

@@ -63,6 +63,14 @@ impl Project {
         plan.with_parameters(&self.parameters).map_err(|error| Failure::Usage(error.to_string()))
     }
 
+    /// As `bind`, for another commit's plan, which may lack a param or an env of today's.
+    pub(super) fn bind_known(&self, plan: Plan) -> Outcome<Plan> {
+        let (mut parameters, pipeline) = (self.parameters.clone(), plan.pipeline());
+        parameters.values.retain(|name, _| pipeline.params.contains_key(name));
+        parameters.env.take_if(|name| !pipeline.envs.contains_key(name));
+        plan.with_parameters(&parameters).map_err(|error| Failure::Usage(format!("at the base, {error}")))
+    }
+
     #[cfg(feature = "runtime")]
     pub(super) fn environment(&self) -> elt::Environment {
         let mut environment = elt::Environment::new(&self.directory);

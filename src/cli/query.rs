@@ -97,7 +97,7 @@ fn cells(values: &[Value]) -> Vec<String> {
     values.iter().map(|value| printable(&plain(value))).collect()
 }
 
-fn plain(value: &Value) -> String {
+pub(super) fn plain(value: &Value) -> String {
     match value {
         Value::Text(text) | Value::Other(text) => text.clone(),
         other => other.to_json(),

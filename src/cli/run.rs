@@ -1,7 +1,6 @@
 //! `elt run`, and the summary that ends it.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use elt::{Action, Counts, NodeReport, Plan, Report, RunOptions, State};
@@ -11,7 +10,7 @@ use super::arguments::{ReportFormat, RunArguments};
 use super::grid::Grid;
 use super::progress::Progress;
 use super::project::Project;
-use super::{Failure, Outcome, print, print_json, printable, tell};
+use super::{Failure, Outcome, git, print, print_json, printable, tell};
 
 pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     let start = Instant::now();
@@ -24,7 +23,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     let mut options = RunOptions::default();
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
     options.discard_history = arguments.discard_history;
-    options.git_commit = git_commit(&project.directory);
+    options.git_commit = git::commit(&project.directory, "HEAD").ok();
 
     // Caught, a limit on file size is an error that names the file. Otherwise it kills the process.
     #[cfg(unix)]
@@ -46,12 +45,6 @@ fn read_plan(path: &Path) -> Outcome<Plan> {
     let json = std::fs::read_to_string(path)
         .map_err(|error| Failure::Usage(format!("cannot read {}: {error}", path.display())))?;
     Plan::from_json(&json).map_err(|error| Failure::Pipeline(format!("{}: {error}", path.display())))
-}
-
-fn git_commit(directory: &Path) -> Option<String> {
-    let output =
-        Command::new("git").args(["rev-parse", "HEAD"]).current_dir(directory).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 pub(super) fn outcome(node: &NodeReport) -> String {

@@ -7,6 +7,7 @@
 //! - `edit FILE`, with the old text, a line `->`, and the new text
 //! - `remove PATH`, `list FOLDER`, `set VARIABLE=VALUE`
 //! - `elt ARGUMENTS`, with `'…'` round one that has spaces
+//! - `commit`, which commits every `.elt` file to git
 //! - `query`, with a query on each line
 //! - `# a remark`
 //!
@@ -38,6 +39,11 @@ fn commands() {
 #[test]
 fn csv() {
     each_file("tests/cases/csv", play);
+}
+
+#[test]
+fn review() {
+    each_file("tests/cases/review", play);
 }
 
 #[test]
@@ -81,6 +87,7 @@ fn play(script: &str) -> String {
                 )
             }
             ("elt", arguments) => transcript += &format!("$ {line}\n{}\n", show(project.call(&words(arguments)))),
+            ("commit", "") => project.commit(),
             ("query", "") => {
                 for query in text.lines() {
                     transcript += &format!("> {query}\n{}\n", show(project.call(&["query", query])));

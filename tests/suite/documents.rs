@@ -1,5 +1,7 @@
 //! The examples in the manual and in `pipelines/` work as they stand.
 
+use elt_compiler::internal::CODES;
+
 use crate::cases::show;
 use crate::project::{Project, files_under};
 use crate::{assert_snapshot, repository};
@@ -23,13 +25,24 @@ fn the_manuals_examples_compile() {
     }
 }
 
+/// `INSTA_UPDATE=always` writes the table anew.
 #[test]
-fn every_code_is_documented_and_has_a_snapshot() {
+fn the_table_of_codes_is_the_one_in_the_code() {
     let manual = read("docs/diagnostics.md");
+    let (before, rest) = manual.split_once("| Code | Means |\n|---|---|\n").unwrap();
+    let rows: String = CODES.iter().map(|(code, meaning)| format!("| `{code}` | {meaning} |\n")).collect();
+    let generated = format!("{before}| Code | Means |\n|---|---|\n{rows}\n{}", rest.split_once("\n\n").unwrap().1);
+    match std::env::var("INSTA_UPDATE").as_deref() {
+        Ok("always") => std::fs::write(repository("docs/diagnostics.md"), generated).unwrap(),
+        _ => assert_eq!(manual, generated),
+    }
+}
+
+#[test]
+fn every_code_has_a_snapshot() {
     let names = files_under(&repository("tests/snapshots"));
     let snapshots: String = names.iter().map(|name| read(&format!("tests/snapshots/{name}"))).collect();
-    for (code, _) in elt_compiler::internal::CODES {
-        assert!(manual.contains(&format!("| `{code}` |")), "{code} is not in the manual");
+    for (code, _) in CODES {
         assert!(snapshots.lines().any(|line| line == *code), "no snapshot shows {code}");
     }
 }

@@ -80,6 +80,19 @@ impl Project {
         self.write(name, text.replacen(old, new, 1));
     }
 
+    /// The same files give the same commit.
+    pub(crate) fn commit(&self) {
+        for arguments in [&["init", "-b", "main"][..], &["add", "--all", "*.elt"], &["commit", "-m", "Save"]] {
+            let mut git = Command::new("git");
+            git.current_dir(self.folder.path()).args(arguments).env("GIT_CONFIG_GLOBAL", "/dev/null");
+            for (part, value) in [("NAME", "test"), ("EMAIL", "test@example.com"), ("DATE", "2025-01-01T00:00:00Z")] {
+                git.envs(["AUTHOR", "COMMITTER"].map(|role| (format!("GIT_{role}_{part}"), value)));
+            }
+            let output = Output::of(&mut git);
+            assert_eq!(output.status, Some(0), "{}{}", output.out, output.err);
+        }
+    }
+
     pub(crate) fn files(&self, folder: &str) -> Vec<String> {
         files_under(&self.path(folder))
     }

@@ -125,7 +125,7 @@ impl Checker<'_> {
             data_type,
             nullable,
             doc: written.doc.clone(),
-            labels: labels(written),
+            labels: self.labels(written),
             optional,
             from,
             format,
@@ -150,9 +150,4 @@ impl Checker<'_> {
         }
         found
     }
-}
-
-pub(super) fn labels(column: &syntax::Column) -> Vec<String> {
-    let labels: std::collections::BTreeSet<_> = column.labels.iter().map(|label| label.value.clone()).collect();
-    labels.into_iter().collect()
 }

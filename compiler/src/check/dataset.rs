@@ -63,7 +63,8 @@ impl Checker<'_> {
                 Problem::new(Code::Missing, name.span, "`columns` is empty").help("declare at least one column"),
             );
         }
-        let columns = self.declared_columns(written, format.as_ref().is_none_or(|Format::Csv(csv)| csv.header));
+        let columns = self.declared_columns(written, !matches!(&format, Some(Format::Csv(csv)) if !csv.header));
+        zone.inspect(|zone| self.check_landed_labels(&zone.value, written));
         let key = match body.statement("key") {
             Some(StatementKind::Key(names)) if *complete => {
                 self.column_names(names, &written.iter().map(|column| column.name.value.as_str()).collect::<Vec<_>>())

@@ -7,7 +7,7 @@ use super::settings::Shape;
 use super::typing::{ANY, SCALARS, Takes, Typing};
 use crate::diagnostic::{Code, Problem};
 use crate::plan::model::{Load, Node, NodeKind};
-use crate::plan::rule::{Keyed, KeyedKind, Step, VALID_FROM};
+use crate::plan::rule::{Keyed, KeyedKind, Step};
 use crate::types::Type;
 
 impl Checker<'_> {
@@ -68,10 +68,6 @@ impl Checker<'_> {
         let others = || shown().filter(|name| !by.contains(name) && Some(name) != at_column.as_ref()).collect();
         let track = if kind == KeyedKind::History && listed.is_none() { others() } else { track };
         let by = if selectors.is_empty() { shown().collect() } else { by };
-        if !selectors.is_empty() {
-            typing.key =
-                by.iter().cloned().chain((kind == KeyedKind::History).then(|| VALID_FROM.to_owned())).collect();
-        }
         let allow_empty = typing.allow_empty;
         let keyed =
             Keyed { kind, by, latest, at: at_column, track, delete_when: None, delete_missing, allow_empty, by_batch };

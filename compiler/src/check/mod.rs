@@ -1,8 +1,12 @@
 //! From syntax trees to a plan, collecting every problem on the way.
 
 mod columns;
+mod contract;
 mod dataset;
+mod fanout;
 mod keyed;
+mod keys;
+mod labels;
 mod library;
 mod order;
 mod project;
@@ -11,6 +15,7 @@ mod result;
 mod rule;
 mod settings;
 mod steps;
+mod test;
 mod typing;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -19,6 +24,7 @@ use std::sync::Arc;
 use datafusion_expr::logical_plan::builder::LogicalTableSource;
 use elt_grammar::internal::{self as syntax, Block, Declaration, DeclarationKind, Name, NodeName, Span};
 
+use crate::analysis::{Facts, Inputs};
 use crate::diagnostic::{Code, Cursor, Diagnostic, Problem};
 use crate::plan::model::{Node, Pipeline, is_plain_name};
 use crate::plan::text::Text;
@@ -119,23 +125,29 @@ struct Checker<'a> {
 
 /// The nodes that have passed their checks so far.
 #[derive(Default)]
-struct Checked(HashMap<String, (Node, CatalogTable)>);
+struct Checked(HashMap<String, (Node, CatalogTable, Facts)>);
 
 impl Checked {
-    fn add(&mut self, node: Node) {
+    fn add(&mut self, node: Node, facts: Facts) {
         let hidden = node.hidden_columns();
         let source = Arc::new(LogicalTableSource::new(arrow_schema(&node.columns, hidden)));
-        self.0.insert(node.name.clone(), (node, CatalogTable { source, hidden }));
+        self.0.insert(node.name.clone(), (node, CatalogTable { source, hidden }, facts));
     }
 
     fn node(&self, name: &str) -> Option<&Node> {
-        self.0.get(name).map(|(node, _)| node)
+        self.0.get(name).map(|(node, ..)| node)
     }
 }
 
 impl Catalog for Checked {
     fn table(&self, name: &str) -> Option<CatalogTable> {
-        self.0.get(name).map(|(_, table)| table.clone())
+        self.0.get(name).map(|(_, table, _)| table.clone())
+    }
+}
+
+impl Inputs for Checked {
+    fn input(&self, name: &str) -> Option<(&Node, &Facts)> {
+        self.0.get(name).map(|(node, _, facts)| (node, facts))
     }
 }
 
@@ -150,6 +162,7 @@ impl<'a> Checker<'a> {
             zones: BTreeMap::new(),
             sources: BTreeMap::new(),
             nodes: Vec::new(),
+            tests: Vec::new(),
         };
         let bases = files.iter().scan(1, |next, file| Some(std::mem::replace(next, *next + file.text.len() + 1)));
         Checker {
@@ -171,7 +184,7 @@ impl<'a> Checker<'a> {
         declarations.sort_by_key(|declaration| phase(&declaration.kind));
 
         let mut checked = Checked::default();
-        let mut rules = Vec::new();
+        let (mut rules, mut tests) = (Vec::new(), Vec::new());
         let mut node_names = Vec::new();
         self.declare_functions(&declarations);
         for declaration in declarations {
@@ -186,7 +199,7 @@ impl<'a> Checker<'a> {
                 DeclarationKind::Project { name, body } => self.project(name, body),
                 DeclarationKind::Steps { name, body } => self.declare_steps(name, body),
                 DeclarationKind::Function { .. } => {}
-                DeclarationKind::Test { title, .. } => self.report(Problem::unsupported(title.span, "`test`")),
+                DeclarationKind::Test { title, subject, fixtures } => tests.push((title, subject, fixtures)),
                 DeclarationKind::Env { name, body } => self.env(name, body),
                 DeclarationKind::Zone { name, tier, body } => self.zone(name, tier, body, doc),
                 DeclarationKind::Source { name, kind, body } => self.source(name, kind, body, doc),
@@ -195,7 +208,8 @@ impl<'a> Checker<'a> {
                     let zone =
                         if let DeclarationKind::Stream { zone, .. } = &declaration.kind { Some(zone) } else { None };
                     if let Some(node) = self.dataset(name, zone, body, doc) {
-                        checked.add(node);
+                        let facts = Facts::declared_by(&node);
+                        checked.add(node, facts);
                     }
                 }
                 DeclarationKind::Rule { level, name, body } => {
@@ -209,10 +223,14 @@ impl<'a> Checker<'a> {
         let mut order: Vec<String> = node_names.iter().filter(|name| checked.node(name).is_some()).cloned().collect();
         let params = Arc::new(self.pipeline.params.clone());
         for rule in self.in_order(&rules, &node_names) {
-            if let Some(node) = self.type_rule(rule, &checked, &params) {
+            if let Some((node, facts)) = self.type_rule(rule, &checked, &params) {
                 order.push(node.name.clone());
-                checked.add(node);
+                checked.add(node, facts);
             }
+        }
+        for (title, subject, fixtures) in tests {
+            let test = self.test(title, subject, fixtures, &checked, &node_names);
+            self.pipeline.tests.extend(test);
         }
         self.pipeline.nodes = order.iter().filter_map(|name| Some(checked.0.remove(name)?.0)).collect();
 
@@ -289,10 +307,15 @@ impl<'a> Checker<'a> {
         if first == span {
             return Some(());
         }
-        let file = self.file_of(first);
-        let (line, _) = Cursor::new(&self.files[file].text).advance_to(first.start - self.bases[file]);
+        let (file, line) = self.line_of(first);
         let problem = Problem::new(Code::Duplicate, span, format!("`{name}` is declared twice"));
-        self.refuse(problem.help(format!("the other one is at {}:{line}; rename or remove one", self.files[file].path)))
+        self.refuse(problem.help(format!("the other one is at {file}:{line}; rename or remove one")))
+    }
+
+    fn line_of(&self, span: Span) -> (&'a str, usize) {
+        let file = self.file_of(span);
+        let before = &self.files[file].text.as_bytes()[..span.start - self.bases[file]];
+        (&self.files[file].path, before.iter().filter(|&&byte| byte == b'\n').count() + 1)
     }
 
     fn file_of(&self, span: Span) -> usize {

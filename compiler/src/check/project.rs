@@ -96,10 +96,12 @@ impl<'a> Checker<'a> {
         let unknown =
             || Problem::unknown(Code::UnknownName, tier.span, "tier", &tier.value, &TIERS.map(|(name, _)| name));
         let tier = found.or_else(|| self.refuse(unknown()));
-        let shape = Shape { later: &["options", "auth", "deny"], ..Shape::settings("a zone", &["location"]) };
+        let shape = Shape { later: &["options", "auth"], ..Shape::settings("a zone", &["location", "deny"]) };
+        let deny = block.settings.iter().find(|setting| setting.name.value == "deny").map(|setting| &setting.value);
+        let deny = self.words(deny, "[pii]", "a label's name, without `@`");
         match (declared, tier, self.location(name, block, &shape)) {
             (Some(()), Some(tier), Some(location)) => {
-                drop(self.pipeline.zones.insert(name.value.clone(), Zone { tier, location, doc }))
+                drop(self.pipeline.zones.insert(name.value.clone(), Zone { tier, location, deny, doc }))
             }
             _ => drop(self.broken.insert(name.value.clone())),
         }

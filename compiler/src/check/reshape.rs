@@ -27,7 +27,7 @@ impl Checker<'_> {
                     taken.push(&name.value);
                     typing.add(name);
                 }
-                typing.key = by.clone();
+                typing.pivot = Some(aggregate.span);
                 let cells: Vec<_> =
                     cells.iter().map(|(literal, name)| (literal.value.clone(), name.value.clone())).collect();
                 self.sql_step(typing, aggregate, |aggregate| Step::Pivot {
@@ -43,7 +43,6 @@ impl Checker<'_> {
                 columns.iter().for_each(|column| typing.change(column));
                 typing.add(name);
                 typing.add(value);
-                typing.key.extend((!typing.key.is_empty()).then(|| name.value.clone()));
                 self.step(
                     typing,
                     Step::Unpivot { columns, name: name.value.clone(), value: value.value.clone() },
@@ -55,7 +54,6 @@ impl Checker<'_> {
                     self.column(typing, column, Takes(|found| matches!(found, DataType::List(_)), "a list"))?;
                 typing.change(&column);
                 typing.add(name);
-                typing.key.clear();
                 self.step(typing, Step::Explode { column, name: name.value.clone() }, place)
             }
             StatementKind::Lookup { columns, table, on, at } => self.lookup(typing, columns, table, on, at.as_ref()),
@@ -100,9 +98,7 @@ impl Checker<'_> {
         }
         let keyed = other.rule().and_then(|rule| rule.keyed());
         let history = keyed.filter(|keyed| keyed.kind == KeyedKind::History);
-        let covers = |key: &[String]| {
-            !key.is_empty() && key.iter().all(|part| on.iter().any(|(_, theirs)| theirs.value == *part))
-        };
+        let covers = |key: &[String]| key.iter().all(|part| on.iter().any(|(_, theirs)| theirs.value == *part));
         let refuse =
             |message: String, help: &str| Some(Problem::new(Code::TypeMismatch, table.span, message).help(help));
         let name = &other.name;
@@ -113,7 +109,11 @@ impl Checker<'_> {
                 format!("`on` must match the key of `{name}`, which is ({})", history.by.join(", ")),
                 "name each of those columns once",
             ),
-            _ if covers(&other.key) || history.is_none() && keyed.is_some_and(|keyed| covers(&keyed.by)) => None,
+            _ if other.proved_keys().any(covers)
+                || history.is_none() && keyed.is_some_and(|keyed| covers(&keyed.by)) =>
+            {
+                None
+            }
             (None, Some(history)) if covers(&history.by) => {
                 refuse(format!("`{name}` has several versions of each key"), "say which with `at COLUMN`")
             }

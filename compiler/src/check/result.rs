@@ -1,17 +1,112 @@
 //! The table that a rule's steps leave.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use arrow::datatypes::DataType;
-use elt_grammar::internal::{Selector, Span};
+use elt_grammar::internal::{Selector, Span, StatementKind};
 
 use super::Checker;
+use super::contract::Outcome;
+use super::fanout::Allowances;
+use super::keys::keys;
+use super::rule::DeclaredRule;
 use super::typing::{Takes, Typing};
+use crate::analysis::{Facts, Flow, Grain, Trace};
 use crate::diagnostic::{Code, Problem};
+use crate::plan::model::{Load, Node, NodeKind, fingerprint, split_column};
+use crate::plan::rule::{IS_CURRENT, Origins, Rule, SNAPSHOT_DATE, Step, Strategy, VALID_FROM};
+use crate::sql::SqlText;
 use crate::types::{Column, Type, describe};
 
 impl Checker<'_> {
-    pub(super) fn partition_columns(&mut self, typing: &Typing, selectors: &[Selector]) -> Option<Vec<String>> {
+    /// `is_sound` says that the steps had no errors, which would make the result's errors mere echoes.
+    pub(super) fn conclude(
+        &mut self,
+        declared: &DeclaredRule,
+        typing: &Typing,
+        allowed: &Allowances,
+        is_sound: bool,
+    ) -> Option<(Node, Facts)> {
+        let (before, body, place) = (self.errors, declared.body, declared.name.span);
+        let stated = match body.statement("key") {
+            Some(StatementKind::Key(names)) => self.column_names(names, &typing.lowering.shown().collect::<Vec<_>>()),
+            _ => Vec::new(),
+        };
+        let partition_by = match body.statement("partition") {
+            Some(StatementKind::Partition(selectors)) => self.partition_columns(typing, selectors)?,
+            _ => Vec::new(),
+        };
+        if self.errors > before || !is_sound {
+            return None;
+        }
+        let plan = typing.lowering.plan();
+        let (trace, grain) = (Trace::of(plan, typing.checked), Grain::of(plan, typing.checked));
+        self.check_fanout(typing, &grain.repetitions, allowed, place);
+        let places: Vec<usize> =
+            typing.lowering.shown().filter_map(|name| plan.schema().index_of_column_by_name(None, name)).collect();
+        let mut flows: Vec<Rc<Flow>> =
+            places.iter().map(|&index| trace.columns.get(index).cloned()).collect::<Option<_>>()?;
+        let mut columns = self.result_columns(typing, &flows, place)?;
+
+        let inputs = Vec::from_iter(declared.inputs.iter().map(|input| input.value.clone()).collect::<BTreeSet<_>>());
+        let mut rule = Rule {
+            withheld: self.withheld(typing, &declared.name.parent.value, &inputs, &trace),
+            inputs,
+            steps: typing.steps.clone(),
+            rejects: declared.rejects,
+            partition_by,
+            key_is_proved: false,
+            other_keys: Vec::new(),
+            lineage: origins(&columns, &flows, &trace),
+            params: typing.lowering.usage.params.iter().cloned().collect(),
+            uses_now: typing.lowering.usage.now,
+            strategy: strategy(typing),
+            fingerprint: String::new(),
+        };
+        let keys = keys(&rule, &columns, &places, &grain, &stated);
+        (rule.key_is_proved, rule.other_keys) = (keys.is_proved, keys.others);
+
+        let is_core = |name: &String| {
+            name == SNAPSHOT_DATE
+                || keys.main.contains(name)
+                || rule.keyed().is_some_and(|keyed| {
+                    keyed.by.iter().chain(&keyed.at).any(|part| part == name)
+                        || [VALID_FROM, IS_CURRENT].contains(&name.as_str())
+                })
+        };
+        // Rows from before an edit lack the columns that it added.
+        let may_lack = |name: &String| rule.holds_past() && !is_core(name);
+        let is_present: Vec<bool> = columns
+            .iter()
+            .zip(&places)
+            .map(|(column, &index)| grain.is_present(index) && !may_lack(&column.name))
+            .collect();
+        for column in &mut columns {
+            column.nullable = (column.nullable || may_lack(&column.name)) && !stated.contains(&column.name);
+        }
+        if let Some(StatementKind::Columns { columns: written, complete: true }) = body.statement("columns") {
+            self.apply_contract(
+                typing,
+                written,
+                Outcome { columns: &mut columns, flows: &mut flows, is_present: &is_present },
+                place,
+            );
+        }
+        for (column, flow) in columns.iter_mut().zip(&flows) {
+            column.labels = flow.whole().labels.into_keys().collect();
+            // The writer refuses a null in a stated key.
+            column.nullable &= !stated.contains(&column.name);
+        }
+        self.check_labels(typing, declared.name, &columns, &flows);
+
+        rule.fingerprint = meaning(&rule, typing, &columns, &keys.main);
+        let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };
+        let (name, doc, schedule) = (declared.name.full(), declared.doc.clone(), declared.schedule.clone());
+        Some((Node { name, doc, kind, columns, key: keys.main, schedule }, Facts { flows, likely_keys: keys.likely }))
+    }
+
+    fn partition_columns(&mut self, typing: &Typing, selectors: &[Selector]) -> Option<Vec<String>> {
         let fits = |found: &DataType| {
             found.is_integer() || found.is_string() || matches!(found, DataType::Date32 | DataType::Boolean)
         };
@@ -30,18 +125,24 @@ impl Checker<'_> {
     }
 
     /// The columns of the rule's table, each of which Delta must be able to store.
-    pub(super) fn result_columns(&mut self, typing: &Typing, rule: Span) -> Option<Vec<Column>> {
+    fn result_columns(&mut self, typing: &Typing, flows: &[Rc<Flow>], rule: Span) -> Option<Vec<Column>> {
         let before = self.errors;
         let mut columns = Vec::new();
         let mut folded = HashMap::new();
-        for name in typing.lowering.shown() {
+        for (name, flow) in typing.lowering.shown().zip(flows) {
             let field = typing.lowering.field(name)?;
             let problem = |code, message: String| Problem::new(code, typing.place_of(name).unwrap_or(rule), message);
             if let Some(other) = folded.insert(name.to_lowercase(), name) {
                 let message = format!("`{other}` and `{name}` differ only in case, which a Delta table does not allow");
                 self.report(problem(Code::Duplicate, message).help("rename one"));
             }
-            let declared = typing.declared.get(name);
+            let copied = flow
+                .copy_of
+                .as_deref()
+                .and_then(split_column)
+                .and_then(|(node, name)| typing.checked.node(node)?.column(name));
+            let copied = copied.filter(|column| column.data_type.to_arrow() == *field.data_type());
+            let declared = typing.declared.get(name).or(copied);
             let Some(data_type) =
                 declared.map(|column| column.data_type.clone()).or_else(|| Type::from_arrow(field.data_type()))
             else {
@@ -64,5 +165,57 @@ impl Checker<'_> {
             self.report(Problem::new(Code::Missing, rule, "this rule leaves no columns").help("keep at least one"));
         }
         (self.errors == before).then_some(columns)
+    }
+}
+
+fn origins(columns: &[Column], flows: &[Rc<Flow>], trace: &Trace) -> Origins {
+    let mut origins = Origins { rows: trace.rows.iter().map(ToString::to_string).collect(), ..Origins::default() };
+    for (column, flow) in columns.iter().zip(flows) {
+        let whole = flow.whole();
+        let (direct, indirect) = (whole.direct, &whole.indirect - &trace.rows);
+        for (all, sources) in [(&mut origins.direct, direct), (&mut origins.indirect, indirect)] {
+            all.extend(
+                (!sources.is_empty()).then(|| (column.name.clone(), sources.iter().map(ToString::to_string).collect())),
+            );
+        }
+    }
+    origins
+}
+
+/// A hash of all that decides the table's rows, beside its inputs and params.
+fn meaning(rule: &Rule, typing: &Typing, columns: &[Column], key: &[String]) -> String {
+    let read = rule.inputs.iter().filter_map(|input| typing.checked.node(input)).flat_map(|input| &input.columns);
+    let names: HashSet<&str> =
+        read.chain(columns).map(|column| &column.name).chain(typing.named_at.keys()).map(String::as_str).collect();
+    let mut steps = rule.steps.clone();
+    for sql in steps.iter_mut().filter_map(Step::sql_mut) {
+        if let Ok(folded) = SqlText::new(sql).map(|text| text.folded(&names)) {
+            *sql = folded;
+        }
+    }
+    let shape: Vec<_> = columns.iter().map(|column| (&column.name, &column.data_type, column.nullable)).collect();
+    fingerprint(&serde_json::json!({
+        "steps": steps, "columns": shape, "key": key, "other_keys": rule.other_keys,
+        "rejects": rule.rejects, "partition_by": rule.partition_by,
+    }))
+}
+
+fn strategy(typing: &Typing) -> Strategy {
+    let can_grow = |source: &&Node| match &source.kind {
+        NodeKind::Stream(stream) => stream.load != Load::Full,
+        NodeKind::External(_) => false,
+        NodeKind::L1(_) | NodeKind::L2(_) => true,
+    };
+    let has = |wanted: fn(&Step) -> bool| typing.steps.iter().any(wanted);
+    if has(|step| matches!(step, Step::Snapshot { .. }) || matches!(step, Step::Keyed(keyed) if keyed.holds_past())) {
+        Strategy::Merge
+    } else if typing.lowering.usage.now {
+        Strategy::Rebuild
+    } else if has(|step| matches!(step, Step::Keyed(_))) {
+        Strategy::Merge
+    } else if typing.sources.iter().any(can_grow) && !has(|step| matches!(step, Step::Pivot { .. })) {
+        Strategy::Append
+    } else {
+        Strategy::Rebuild
     }
 }

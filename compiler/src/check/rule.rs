@@ -8,9 +8,10 @@ use elt_grammar::internal::{Block, Expectation, Name, NodeName, Statement, State
 use super::settings::{Body, Shape};
 use super::typing::Typing;
 use super::{Checked, Checker};
+use crate::analysis::Facts;
 use crate::diagnostic::{Code, Problem};
-use crate::plan::model::{Load, Node, NodeKind, Param, Rejects, Schedule, Tier, fingerprint};
-use crate::plan::rule::{Rule, SNAPSHOT_DATE, Step, Strategy};
+use crate::plan::model::{Node, NodeKind, Param, Rejects, Schedule, Tier};
+use crate::plan::rule::Step;
 use crate::sql::{self, Scope, SqlText};
 
 pub(super) const STEPS: &[&str] = &[
@@ -43,22 +44,22 @@ const L2_STEPS: &[&str] = &["sql", "pivot", "unpivot", "explode", "lookup", "sna
 const RULE: Shape = Shape {
     owner: "a rule",
     settings: &["enabled", "manual", "tags"],
-    statements: &["from", "sql", "key", "rejects", "partition", "allow"],
+    statements: &["from", "sql", "key", "rejects", "partition", "allow", "columns"],
     steps: STEPS,
-    later: &["columns"],
+    later: &[],
 };
 
 pub(super) struct DeclaredRule<'a> {
     pub(super) name: &'a NodeName,
     /// Each mention of an input, with its place in the file.
     pub(super) inputs: Vec<Name>,
-    is_l1: bool,
-    doc: Option<String>,
-    body: Body<'a>,
+    pub(super) is_l1: bool,
+    pub(super) doc: Option<String>,
+    pub(super) body: Body<'a>,
     /// Its `from` or `sql` and all that follows, with named steps in place. Empty if that is not in order.
     steps: Vec<&'a Statement>,
-    rejects: Rejects,
-    schedule: Schedule,
+    pub(super) rejects: Rejects,
+    pub(super) schedule: Schedule,
     sound: bool,
 }
 
@@ -179,7 +180,7 @@ impl<'a> Checker<'a> {
         declared: &DeclaredRule,
         checked: &Checked,
         params: &Arc<BTreeMap<String, Param>>,
-    ) -> Option<Node> {
+    ) -> Option<(Node, Facts)> {
         let (before, first_problem) = (self.errors, self.problems.len());
         declared.inputs.iter().try_for_each(|input| checked.node(&input.value).map(drop))?;
         let node = self.typed_node(declared, checked, params);
@@ -196,17 +197,11 @@ impl<'a> Checker<'a> {
         declared: &DeclaredRule,
         checked: &Checked,
         params: &Arc<BTreeMap<String, Param>>,
-    ) -> Option<Node> {
+    ) -> Option<(Node, Facts)> {
         let before = self.errors;
-        let body = declared.body;
-        let allowance =
-            if let Some(StatementKind::Allow { what: word, .. }) = body.statement("allow") { Some(word) } else { None };
-        let allow_empty = allowance.is_some_and(|word| match word.value.as_str() {
-            "fanout" => self.refuse(Problem::unsupported(word.span, "`allow fanout`")).unwrap_or(false),
-            _ => self.word(word, &[("empty", true)]).unwrap_or(false),
-        });
+        let allowed = self.allowances(declared.body.block, &declared.inputs);
         let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
-        let mut typing = Typing::new(scope, checked, allow_empty);
+        let mut typing = Typing::new(scope, checked, allowed.empty);
         let (start, others) = declared.steps.split_first()?;
         self.first_step(&mut typing, start, declared.is_l1)?;
         for statement in others {
@@ -223,71 +218,7 @@ impl<'a> Checker<'a> {
             }
             self.next_step(&mut typing, statement)?;
         }
-        let stated = match body.statement("key") {
-            Some(StatementKind::Key(names)) => self.column_names(names, &typing.lowering.shown().collect::<Vec<_>>()),
-            _ => Vec::new(),
-        };
-        let partition_by = match body.statement("partition") {
-            Some(StatementKind::Partition(selectors)) => self.partition_columns(&typing, selectors)?,
-            _ => Vec::new(),
-        };
-        if self.errors > before {
-            return None;
-        }
-        let mut columns = self.result_columns(&typing, declared.name.span)?;
-
-        let mut inputs: Vec<String> = declared.inputs.iter().map(|input| input.value.clone()).collect();
-        inputs.sort();
-        inputs.dedup();
-        let strategy = strategy(&typing);
-        let Typing { steps, key: known, lowering, .. } = typing;
-        // An input's own key may not have been checked yet, so only this rule's steps prove one.
-        let is_made_here = steps.iter().any(|step| {
-            matches!(step, Step::Pivot { .. })
-                || matches!(step, Step::Keyed(keyed) if keyed.by.iter().all(|part| known.contains(part)))
-        });
-        let key_is_proved =
-            stated.is_empty() || is_made_here && !known.is_empty() && known.iter().all(|part| stated.contains(part));
-        let mut key = if stated.is_empty() { known } else { stated };
-        let (params, uses_now) = (lowering.usage.params.into_iter().collect(), lowering.usage.now);
-        let mut rule = Rule {
-            inputs,
-            steps,
-            rejects: declared.rejects,
-            partition_by,
-            key_is_proved,
-            params,
-            uses_now,
-            strategy,
-            fingerprint: String::new(),
-        };
-        if rule.snapshot().is_some() && !key.is_empty() && !key.iter().any(|part| part == SNAPSHOT_DATE) {
-            key.insert(0, SNAPSHOT_DATE.to_owned());
-        }
-        let is_core = |name: &str| {
-            name == SNAPSHOT_DATE
-                || rule.keyed().is_some_and(|keyed| {
-                    keyed.by.iter().chain(&keyed.at).any(|part| part == name)
-                        || ["valid_from", "is_current"].contains(&name)
-                })
-        };
-        for column in &mut columns {
-            // Rows from before an edit lack the columns that it added. A key is checked before each commit.
-            column.nullable |= rule.holds_past() && !is_core(&column.name);
-            column.nullable &= !key.contains(&column.name);
-        }
-        let shape: Vec<_> = columns.iter().map(|column| (&column.name, &column.data_type, column.nullable)).collect();
-        let meaning = serde_json::json!({"steps": rule.steps, "columns": shape, "key": key, "rejects": rule.rejects, "partition_by": rule.partition_by});
-        rule.fingerprint = fingerprint(&meaning);
-        let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };
-        Some(Node {
-            name: declared.name.full(),
-            doc: declared.doc.clone(),
-            kind,
-            columns,
-            key,
-            schedule: declared.schedule.clone(),
-        })
+        self.conclude(declared, &typing, &allowed, self.errors == before)
     }
 
     fn first_step(&mut self, typing: &mut Typing, start: &Statement, is_l1: bool) -> Option<()> {
@@ -313,29 +244,7 @@ impl<'a> Checker<'a> {
         }
         if let [only] = typing.sources.as_slice() {
             typing.declared = only.columns.iter().map(|column| (column.name.clone(), column.clone())).collect();
-            // A stream may repeat its key.
-            typing.key = only.rule().map(|_| only.key.clone()).unwrap_or_default();
         }
         self.step(typing, Step::From { inputs: tables.iter().map(NodeName::full).collect() }, start.keyword.span)
-    }
-}
-
-fn strategy(typing: &Typing) -> Strategy {
-    let can_grow = |source: &&Node| match &source.kind {
-        NodeKind::Stream(stream) => stream.load != Load::Full,
-        NodeKind::External(_) => false,
-        NodeKind::L1(_) | NodeKind::L2(_) => true,
-    };
-    let has = |wanted: fn(&Step) -> bool| typing.steps.iter().any(wanted);
-    if has(|step| matches!(step, Step::Snapshot { .. }) || matches!(step, Step::Keyed(keyed) if keyed.holds_past())) {
-        Strategy::Merge
-    } else if typing.lowering.usage.now {
-        Strategy::Rebuild
-    } else if has(|step| matches!(step, Step::Keyed(_))) {
-        Strategy::Merge
-    } else if typing.sources.iter().any(can_grow) && !has(|step| matches!(step, Step::Pivot { .. })) {
-        Strategy::Append
-    } else {
-        Strategy::Rebuild
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the settings and statements of a block, whatever it belongs to.
 
+use std::collections::BTreeSet;
+
 use elt_grammar::internal::{Block, Name, STATEMENTS, Span, Statement, StatementKind, Value, ValueKind};
 
 use super::Checker;
@@ -91,7 +93,7 @@ impl Checker<'_> {
         let word = word.as_str();
         let problem = match statement.kind {
             StatementKind::Broken => return,
-            _ if shape.steps.contains(&word) => return,
+            _ if shape.steps.contains(&word) || word == "allow" && shape.statements.contains(&word) => return,
             _ if shape.statements.contains(&word) => return self.once(&statement.keyword, seen),
             _ if shape.settings.contains(&word) => Problem::new(Code::Syntax, *span, format!("`{word}` is a setting"))
                 .help(format!("write `{word} = VALUE`")),
@@ -217,15 +219,18 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn schedule(&mut self, body: Body) -> Schedule {
-        let items = body.get("tags").map_or(&[][..], |tags| self.list(tags, "[daily, finance]"));
-        let tags = items.iter().filter_map(|tag| match &tag.value {
-            ValueKind::Word(tag) | ValueKind::String(tag) => Some(tag.clone()),
-            _ => self.expected(tag, "a tag's name"),
+    /// A list of names, sorted.
+    pub(super) fn words(&mut self, list: Option<&Value>, example: &str, what: &str) -> Vec<String> {
+        let items = list.map_or(&[][..], |list| self.list(list, example));
+        let words = items.iter().filter_map(|item| match &item.value {
+            ValueKind::Word(word) | ValueKind::String(word) => Some(word.clone()),
+            _ => self.expected(item, what),
         });
-        let mut tags: Vec<String> = tags.collect();
-        tags.sort();
-        tags.dedup();
+        words.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(super) fn schedule(&mut self, body: Body) -> Schedule {
+        let tags = self.words(body.get("tags"), "[daily, finance]", "a tag's name");
         Schedule {
             enabled: self.flag(body.get("enabled")).unwrap_or(true),
             manual: self.flag(body.get("manual")).unwrap_or(false),

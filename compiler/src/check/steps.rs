@@ -36,9 +36,6 @@ impl Checker<'_> {
                 };
                 let mut columns = if selectors.is_empty() { all(typing, DataType::is_string) } else { named };
                 columns.retain(|column| typing.type_of(column).is_string());
-                if columns.iter().any(|column| typing.key.contains(column)) {
-                    typing.key.clear();
-                }
                 self.step(typing, Step::Trim { columns }, place)
             }
             StatementKind::Rename(pairs) => self.rename(typing, pairs, place),
@@ -185,7 +182,6 @@ impl Checker<'_> {
         let columns: BTreeMap<String, String> =
             pairs.iter().map(|(old, new)| (old.value.clone(), new.value.clone())).collect();
         let renamed = |name: String| columns.get(&name).cloned().unwrap_or(name);
-        typing.key = std::mem::take(&mut typing.key).into_iter().map(renamed).collect();
         typing.declared =
             std::mem::take(&mut typing.declared).into_iter().map(|(name, column)| (renamed(name), column)).collect();
         typing.named_at.extend(pairs.iter().map(|(_, new)| (new.value.clone(), new.span)));

@@ -20,13 +20,13 @@ pub(super) struct Typing<'a> {
     pub(super) sources: Vec<&'a Node>,
     pub(super) steps: Vec<Step>,
     pub(super) allow_empty: bool,
-    /// Columns that are known to be unique together.
-    pub(super) key: Vec<String>,
     /// What is declared of each column that still holds such values: a doc, or a string's length.
     pub(super) declared: HashMap<String, Column>,
     /// Where a step gave a column its name.
     pub(super) named_at: HashMap<String, Span>,
     pub(super) query: Option<Expansion>,
+    /// The aggregate of its `pivot`.
+    pub(super) pivot: Option<Span>,
 }
 
 impl<'a> Typing<'a> {
@@ -38,10 +38,10 @@ impl<'a> Typing<'a> {
             sources: Vec::new(),
             steps: Vec::new(),
             allow_empty,
-            key: Vec::new(),
             declared,
             named_at,
             query: None,
+            pivot: None,
         }
     }
 
@@ -59,9 +59,6 @@ impl<'a> Typing<'a> {
     /// Notes that a column gets other values.
     pub(super) fn change(&mut self, column: &str) {
         self.declared.remove(column);
-        if self.key.iter().any(|part| part == column) {
-            self.key.clear();
-        }
     }
 
     pub(super) fn add(&mut self, column: &Name) {

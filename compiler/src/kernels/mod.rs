@@ -70,6 +70,10 @@ impl Kernel {
         })
     }
 
+    pub(crate) fn called_by(expression: &Expr) -> Option<&Kernel> {
+        if let Expr::ScalarFunction(call) = expression { Kernel::of(&call.func) } else { None }
+    }
+
     pub(crate) fn of(function: &ScalarUDF) -> Option<&Kernel> {
         function.inner().downcast_ref::<Function>().map(|function| &function.kernel)
     }

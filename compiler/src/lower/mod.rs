@@ -14,6 +14,7 @@ use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBu
 use elt_grammar::internal::Span;
 pub use fold::Fold;
 pub use keep::{Keep, Verdict};
+pub(crate) use reshape::FOUND;
 
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Kernel, Side};
@@ -118,6 +119,10 @@ impl<'a> Lowering<'a> {
             after_fault: false,
             usage: Usage::default(),
         }
+    }
+
+    pub(crate) fn plan(&self) -> &LogicalPlan {
+        &self.plan
     }
 
     /// The result's columns, in order.

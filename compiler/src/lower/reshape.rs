@@ -15,7 +15,7 @@ use crate::plan::rule::{Lookup, Otherwise, VALID_FROM, VALID_TO};
 use crate::sql::{self, Purpose, common_type, unite};
 
 /// True in a row that found its match.
-const FOUND: &str = "elt found";
+pub(crate) const FOUND: &str = "elt found";
 const FIRST: &str = "elt first";
 const SOURCE: &str = "_source";
 

@@ -12,6 +12,9 @@ use crate::text::{Spelling, check_time_format};
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Format {
     Csv(CsvFormat),
+    /// A test's typed rows, as an Arrow stream.
+    #[serde(skip)]
+    Rows,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +30,7 @@ pub struct CsvFormat {
 #[derive(Clone, Debug, Serialize)]
 pub enum FormatOptions {
     Csv(CsvOptions),
+    Rows,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -54,7 +58,7 @@ pub enum Compression {
 
 impl Format {
     pub fn resolve(&self, bindings: Bindings) -> Result<FormatOptions, String> {
-        let Format::Csv(format) = self;
+        let Format::Csv(format) = self else { return Ok(FormatOptions::Rows) };
         let nulls = format.nulls.iter().map(|text| text.resolve(bindings)).collect::<Result<_, _>>();
         let mut csv = CsvOptions { header: format.header, skip: format.skip, ..CsvOptions::default() };
         csv.spelling.nulls = nulls.map_err(|cause| format!("`nulls` {cause}"))?;

@@ -1,51 +1,14 @@
-//! Questions about the graph of nodes: what a selector means, and what feeds what.
+//! What a selector means.
 
 use std::collections::{BTreeSet, HashMap};
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, Reversed, Walker};
-use serde::Serialize;
 
 use super::model::{Node, path_glob};
 use super::{Plan, PlanError};
 
-/// Nodes, each after its inputs, and the edges between them.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Lineage {
-    pub nodes: Vec<LineageNode>,
-    pub edges: Vec<LineageEdge>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct LineageNode {
-    pub name: String,
-    /// `stream`, `external`, `l1` or `l2`.
-    pub kind: &'static str,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct LineageEdge {
-    pub from: String,
-    pub to: String,
-}
-
 impl Plan {
-    /// The whole graph, or what lies upstream and downstream of one node.
-    pub fn lineage(&self, node: Option<&str>) -> Result<Lineage, PlanError> {
-        let chosen = node.map(|name| self.select(&format!("+{name}+"))).transpose()?;
-        let shown = |name: &str| chosen.as_ref().is_none_or(|chosen| chosen.contains(name));
-        let mut lineage = Lineage { nodes: Vec::new(), edges: Vec::new() };
-        for node in self.0.nodes.iter().filter(|node| shown(&node.name)) {
-            lineage.nodes.push(LineageNode { name: node.name.clone(), kind: node.kind_name() });
-            let inputs = node.inputs().iter().filter(|input| shown(input));
-            lineage.edges.extend(inputs.map(|input| LineageEdge { from: input.clone(), to: node.name.clone() }));
-        }
-        Ok(lineage)
-    }
-
     /// The names of the nodes that a selector means: a node, a glob or `tag:x`, with a `+` before it
     /// for what is upstream and after it for what is downstream.
     pub fn select(&self, selector: &str) -> Result<BTreeSet<&str>, PlanError> {
@@ -61,6 +24,12 @@ impl Plan {
             }
         }
         Ok(chosen.into_iter().map(|index| graph[index]).collect())
+    }
+
+    /// What any of the selectors means.
+    #[doc(hidden)]
+    pub fn select_all(&self, selectors: &[String]) -> Result<BTreeSet<&str>, PlanError> {
+        selectors.iter().try_fold(BTreeSet::new(), |all, selector| Ok(&all | &self.select(selector)?))
     }
 
     fn matching(&self, pattern: &str) -> Result<Vec<NodeIndex>, PlanError> {

@@ -2,14 +2,17 @@
 
 pub(crate) mod format;
 mod graph;
+mod lineage;
 pub(crate) mod model;
 pub(crate) mod rule;
+mod spelling;
+pub(crate) mod test;
 pub(crate) mod text;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
-pub use graph::{Lineage, LineageEdge, LineageNode};
+pub use lineage::{ColumnEdge, Influence, Lineage, LineageEdge, LineageNode};
 use model::{Node, NodeKind, Pipeline, is_plain_name};
 use serde::Deserialize;
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::format::Format;
 use super::rule::Rule;
+use super::test::Test;
 use super::text::Text;
 use crate::types::{Column, EXTERNAL_COLUMNS, STREAM_COLUMNS, Type};
 
@@ -21,6 +22,9 @@ pub struct Pipeline {
     pub sources: BTreeMap<String, Source>,
     /// Every node comes after its inputs.
     pub nodes: Vec<Node>,
+    /// They are no part of what is deployed.
+    #[serde(skip)]
+    pub tests: Vec<Test>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +42,9 @@ pub struct Param {
 pub struct Zone {
     pub tier: Tier,
     pub location: Text,
+    /// Labels, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deny: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doc: Option<String>,
 }
@@ -73,6 +80,7 @@ pub struct Node {
     #[serde(flatten)]
     pub kind: NodeKind,
     pub columns: Vec<Column>,
+    /// A table's is unique. One that is not stated may hold nulls, which count as equal.
     pub key: Vec<String>,
     #[serde(flatten)]
     pub schedule: Schedule,
@@ -168,6 +176,18 @@ impl std::fmt::Display for Rejects {
     }
 }
 
+impl Pipeline {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+}
+
+/// `node.column` as those two. A node's name has one dot, and a column's may have more.
+pub(crate) fn split_column(path: &str) -> Option<(&str, &str)> {
+    let (second, _) = path.match_indices('.').nth(1)?;
+    Some((&path[..second], &path[second + 1..]))
+}
+
 impl Node {
     /// Its source or zone, and its own name there.
     pub fn name_parts(&self) -> (&str, &str) {
@@ -179,6 +199,23 @@ impl Node {
             NodeKind::L1(rule) | NodeKind::L2(rule) => Some(rule),
             NodeKind::Stream(_) | NodeKind::External(_) => None,
         }
+    }
+
+    pub fn dataset(&self) -> Option<&Dataset> {
+        match &self.kind {
+            NodeKind::Stream(Stream { dataset, .. }) | NodeKind::External(dataset) => Some(dataset),
+            NodeKind::L1(_) | NodeKind::L2(_) => None,
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The sets of columns that are sure to be unique. An empty one means that there is at most one row.
+    pub fn proved_keys(&self) -> impl Iterator<Item = &[String]> {
+        let own = Some(&self.key).filter(|key| !key.is_empty());
+        self.rule().into_iter().flat_map(move |rule| own.into_iter().chain(&rule.other_keys)).map(Vec::as_slice)
     }
 
     pub fn inputs(&self) -> &[String] {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::model::Rejects;
+use super::model::{Rejects, fingerprint};
 use crate::types::Type;
 
 pub const VALID_FROM: &str = "valid_from";
@@ -19,14 +19,29 @@ pub struct Rule {
     pub steps: Vec<Step>,
     pub rejects: Rejects,
     pub partition_by: Vec<String>,
-    /// Whether its steps make the node's key unique, so that it needs no check.
+    /// Whether its steps and its inputs' keys make the node's key unique, so that it needs no check.
     pub key_is_proved: bool,
+    pub other_keys: Vec<Vec<String>>,
+    /// Columns, at any step or in a stream that it reads, whose values no reject or example may show.
+    pub withheld: Vec<String>,
+    pub lineage: Origins,
     /// The params that its SQL uses.
     pub params: Vec<String>,
     pub uses_now: bool,
     pub strategy: Strategy,
     /// Changes when the rule's meaning does, and not with its layout or comments.
     pub fingerprint: String,
+}
+
+/// The inputs' columns, each as `node.column`, that a rule's result comes from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origins {
+    /// Those that filter, join or group its rows.
+    pub rows: Vec<String>,
+    /// For each of its columns, those that the values are computed from.
+    pub direct: BTreeMap<String, Vec<String>>,
+    /// And those that pick or order the values of that column alone, as a window's do.
+    pub indirect: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -218,10 +233,36 @@ impl Rule {
         self.snapshot().is_some() || self.keyed().is_some_and(Keyed::holds_past)
     }
 
+    /// A hash of what tells the rows of that past apart. `key` is the node's.
+    pub fn past_key(&self, key: &[String]) -> String {
+        fingerprint(&(self.keyed().map(|keyed| (&keyed.by, &keyed.at)), self.snapshot().map(|period| (period, key))))
+    }
+
+    pub fn sorted_redactions(&self) -> Vec<(&str, &Redaction)> {
+        let mut redactions: Vec<_> = self.redactions().collect();
+        redactions.sort_by_key(|(column, _)| *column);
+        redactions
+    }
+
     pub fn redactions(&self) -> impl Iterator<Item = (&str, &Redaction)> {
         self.steps.iter().filter_map(|step| {
             if let Step::Redact { column, with } = step { Some((column.as_str(), with)) } else { None }
         })
+    }
+}
+
+impl Step {
+    pub(crate) fn sql_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Step::Sql { query: sql }
+            | Step::Derive { expression: sql, .. }
+            | Step::Fill { expression: sql, .. }
+            | Step::Filter { condition: sql }
+            | Step::Expect { condition: sql, .. }
+            | Step::Pivot { aggregate: sql, .. } => Some(sql),
+            Step::Keyed(keyed) => keyed.delete_when.as_mut(),
+            _ => None,
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn resolve(
         let mut inputs =
             schema.columns_with_unqualified_name(&column.name).into_iter().filter(|own| own.relation.is_some());
         if let (Some(input), None) = (inputs.next(), inputs.next()) {
-            return (Expr::Column(input), None);
+            return (Expr::Column(Column { spans: column.spans, ..input }), None);
         }
     }
     if schema.qualified_field_from_column(&column).is_ok() {

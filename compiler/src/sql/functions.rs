@@ -13,6 +13,34 @@ use crate::kernels::{Convert, Kernel, Period, Side};
 use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
 use crate::types::{Type, describe};
 
+pub(crate) const NULL_ONLY_FOR_NULL: &[&str] = &[
+    "abs",
+    "btrim",
+    "ceil",
+    "character_length",
+    "concat_ws",
+    "floor",
+    "initcap",
+    "left",
+    "lower",
+    "lpad",
+    "ltrim",
+    "md5",
+    "regexp_replace",
+    "replace",
+    "reverse",
+    "right",
+    "round",
+    "rpad",
+    "rtrim",
+    "split_part",
+    "substr",
+    "to_char",
+    "translate",
+    "trunc",
+    "upper",
+];
+
 /// Gives the call's replacement, or `None` where DataFusion's own function will do.
 pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>, Fault> {
     let ScalarFunction { func: function, args: arguments } = call;
@@ -174,33 +202,6 @@ fn parse_time(operand: Expr, formats: &[Expr], to: Type, schema: &DFSchema) -> R
 
 /// DataFusion says of most functions that they may give null, and then their results could be no keys.
 pub(super) fn mark_present(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
-    const NULL_ONLY_FOR_NULL: &[&str] = &[
-        "abs",
-        "btrim",
-        "ceil",
-        "character_length",
-        "concat_ws",
-        "floor",
-        "initcap",
-        "left",
-        "lower",
-        "lpad",
-        "ltrim",
-        "md5",
-        "regexp_replace",
-        "replace",
-        "reverse",
-        "right",
-        "round",
-        "rpad",
-        "rtrim",
-        "split_part",
-        "substr",
-        "to_char",
-        "translate",
-        "trunc",
-        "upper",
-    ];
     let Expr::ScalarFunction(call) = &expression else { return Ok(expression) };
     let is_present = |operand: &Expr| operand.nullable(schema).is_ok_and(|nullable| !nullable);
     let never_null =

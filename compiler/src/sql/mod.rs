@@ -31,6 +31,7 @@ use datafusion_sql::planner::{PlannerContext, SqlToRel};
 pub use dialect::dialect;
 pub use errors::plain_message;
 pub(crate) use expansion::{Expansion, Function};
+pub(crate) use functions::NULL_ONLY_FOR_NULL;
 pub use guard::{guard_conditions, guarded};
 use planner::{Context, Found, Hooks};
 use relation::Place;

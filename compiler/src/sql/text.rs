@@ -1,7 +1,10 @@
 //! A piece of SQL as tokens: its syntax tree, its normal form, and exact spans within it.
 
+use std::collections::HashSet;
+
 use datafusion_expr::sqlparser::ast;
 use datafusion_expr::sqlparser::dialect::GenericDialect;
+use datafusion_expr::sqlparser::keywords::Keyword;
 use datafusion_expr::sqlparser::parser::{Parser, ParserError};
 use datafusion_expr::sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
 use elt_grammar::internal::Span;
@@ -163,6 +166,30 @@ impl<'a> SqlText<'a> {
         normal.replace("\r\n", "\n")
     }
 
+    /// The normal form with keywords and functions in lower case. `names` are columns, whose case matters.
+    pub(crate) fn folded(&self, names: &HashSet<&str>) -> String {
+        let word = |index: usize| match self.tokens.get(index).map(|token| &token.token) {
+            Some(Token::Word(word)) if word.quote_style.is_none() => Some(word),
+            _ => None,
+        };
+        let aliases =
+            (1..self.tokens.len()).filter(|index| word(index - 1).is_some_and(|word| word.keyword == Keyword::AS));
+        let is_closed = |index: usize| self.tokens.get(index + 1).is_some_and(|next| next.token == Token::RParen);
+        let aliases: HashSet<&str> =
+            aliases.filter(|index| !is_closed(*index)).filter_map(word).map(|word| word.value.as_str()).collect();
+        let token = |(index, span): (usize, &Span)| {
+            let is_call = self.tokens.get(index + 1).is_some_and(|next| next.token == Token::LParen);
+            let is_name = |name: &str| names.contains(name) || aliases.contains(name);
+            match word(index) {
+                Some(word) if is_call || word.keyword != Keyword::NoKeyword && !is_name(&word.value) => {
+                    word.value.to_lowercase()
+                }
+                _ => self.slice(*span).to_owned(),
+            }
+        };
+        self.spans.iter().enumerate().map(token).collect::<Vec<_>>().join(" ")
+    }
+
     fn has_space_before(&self, index: usize) -> bool {
         match (&self.tokens[index - 1].token, &self.tokens[index].token) {
             (Token::LParen | Token::LBracket | Token::Period | Token::DoubleColon, _) => false,
@@ -270,7 +297,7 @@ impl<'a> SqlText<'a> {
         Span { start: self.spans[first].start, end: self.spans[last].end }
     }
 
-    pub(super) fn planned_bytes(&self, span: datafusion_common::Span) -> Span {
+    pub(crate) fn planned_bytes(&self, span: datafusion_common::Span) -> Span {
         let location = |place: datafusion_common::Location| Location::new(place.line, place.column);
         self.bytes(tokenizer::Span::new(location(span.start), location(span.end)), false)
     }

@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::Rows;
 use crate::error::{Error, Result, counted};
-use crate::read::{RejectStore, RejectWriter, StoredReject};
+use crate::read::{RejectStore, RejectWriter, StoredReject, WITHHELD_REASON};
 use crate::value::{Value, values};
 
 const EXAMPLES: usize = 5;
@@ -23,6 +23,7 @@ const EXAMPLES: usize = 5;
 /// One attempt at one rule.
 pub(crate) struct Judge {
     rule: String,
+    store: RejectStore,
     writer: tokio::sync::Mutex<RejectWriter>,
     tally: Mutex<Tally>,
 }
@@ -55,7 +56,7 @@ pub(crate) struct Judged {
 
 impl Judge {
     pub(crate) fn new(rule: &str, store: RejectStore) -> Judge {
-        Judge { rule: rule.to_owned(), writer: RejectWriter::new(store).into(), tally: Mutex::default() }
+        Judge { rule: rule.to_owned(), writer: RejectWriter::new(store.clone()).into(), store, tally: Mutex::default() }
     }
 
     pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
@@ -107,6 +108,8 @@ pub(super) struct Test {
     verdict: Verdict,
     details: Vec<Arc<dyn PhysicalExpr>>,
     record: Vec<String>,
+    /// Whether the reason would quote a value that must not be shown.
+    withholds_reason: bool,
     schema: SchemaRef,
     rows: AtomicU64,
 }
@@ -127,7 +130,10 @@ impl Test {
         schema: SchemaRef,
     ) -> Arc<Test> {
         let (verdict, record) = (keep.verdict.clone(), keep.record.clone());
+        let quotes_value = keep.details.first().is_some_and(|reason| reason.any_column_refs());
         Arc::new(Test {
+            withholds_reason: quotes_value
+                && matches!(&verdict, Verdict::Reject { column: Some(name) } if judge.store.withholds(name)),
             judge: Arc::clone(judge),
             condition,
             verdict,
@@ -209,7 +215,11 @@ impl Test {
             .map(|detail| detail.evaluate(rows)?.into_array(rows.num_rows()))
             .collect::<Result<Vec<ArrayRef>, _>>()?;
         let [reason, batch, place, file, line, record @ ..] = details.as_slice() else { return Ok(Vec::new()) };
-        let record = record.iter().map(values).collect::<Result<Vec<_>>>()?;
+        let shown = |(name, column)| match self.judge.store.withholds(name) {
+            true => Ok(vec![Value::withheld(); rows.num_rows()]),
+            false => values(column),
+        };
+        let record = self.record.iter().zip(record).map(shown).collect::<Result<Vec<_>>>()?;
         let text = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_string::<i32>().value(row).to_owned());
         let number = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row));
         let failure = |row| Failure {
@@ -219,11 +229,17 @@ impl Test {
                 file: text(file, row),
                 line: number(line, row),
                 column: if let Verdict::Reject { column } = &self.verdict { column.clone() } else { None },
-                reason: text(reason, row).unwrap_or_default(),
-                record: Value::Struct(
-                    self.record.iter().cloned().zip(record.iter().map(|column| column[row].clone())).collect(),
-                )
-                .to_json(),
+                reason: if self.withholds_reason {
+                    WITHHELD_REASON.to_owned()
+                } else {
+                    text(reason, row).unwrap_or_default()
+                },
+                record: Some(
+                    Value::Struct(
+                        self.record.iter().cloned().zip(record.iter().map(|column| column[row].clone())).collect(),
+                    )
+                    .to_json(),
+                ),
             },
         };
         Ok((0..rows.num_rows()).map(failure).collect())

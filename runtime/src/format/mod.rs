@@ -2,6 +2,7 @@
 
 mod csv;
 mod decode;
+mod rows;
 
 use std::io::Read;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) trait Format: Send + Sync + std::fmt::Debug {
 pub(crate) fn format(options: FormatOptions, columns: &[Column]) -> Arc<dyn Format> {
     match options {
         FormatOptions::Csv(options) => Arc::new(csv::Csv::new(options, columns)),
+        FormatOptions::Rows => Arc::new(rows::Rows),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use elt_compiler::internal::Rejects;
 
-use super::{FileInput, RejectStore, RejectWriter, StoredReject};
+use super::{FileInput, RejectStore, RejectWriter, StoredReject, WITHHELD_REASON};
 use crate::error::{Error, Result, counted};
 use crate::format::{Chunk, Reject};
 
@@ -28,6 +28,8 @@ pub(crate) struct Account {
 pub(super) struct Accountant {
     input: Arc<FileInput>,
     writer: Option<RejectWriter>,
+    /// In a broken line any field may stand in any place, so none is shown if one must not be.
+    withholds: bool,
     account: Account,
     published: Arc<OnceLock<Account>>,
     batch: BatchCount,
@@ -48,6 +50,9 @@ impl Accountant {
         published: Arc<OnceLock<Account>>,
     ) -> Accountant {
         Accountant {
+            withholds: store
+                .as_ref()
+                .is_some_and(|store| input.node.columns.iter().any(|column| store.withholds(&column.name))),
             input,
             writer: store.map(RejectWriter::new),
             account: Account::default(),
@@ -65,6 +70,8 @@ impl Accountant {
         let name = &self.input.batches[batch].files[file].name;
         let stored = |reject: &Reject| {
             let Reject { line, column, reason, record, .. } = reject.clone();
+            let reason = if self.withholds && column.is_some() { WITHHELD_REASON.to_owned() } else { reason };
+            let record = Some(record).filter(|_| !self.withholds);
             StoredReject { file: Some(name.clone()), line: Some(line.cast_signed()), column, reason, record }
         };
         let rejects: Vec<StoredReject> = chunk.rejects.iter().map(stored).collect();

@@ -7,7 +7,7 @@ mod scan;
 use std::sync::Arc;
 
 use elt_compiler::internal::{Column, Dataset, FormatOptions, Load, Node, NodeKind, arrow_schema, fingerprint};
-pub(crate) use rejects::{RejectStore, RejectWriter, StoredReject, all_rejects};
+pub(crate) use rejects::{RejectStore, RejectWriter, StoredReject, WITHHELD_REASON, all_rejects};
 pub(crate) use scan::Scan;
 
 use crate::error::{Error, Result};
@@ -124,7 +124,7 @@ impl Input {
 
     fn files(workspace: &Workspace, node: &Node, dataset: &Dataset, batches: Vec<Batch>) -> Result<Input> {
         let options = format_options(workspace, node, dataset)?;
-        let columns: Vec<_> = node.columns.iter().map(|column| Column { doc: None, ..column.clone() }).collect();
+        let columns: Vec<_> = node.columns.iter().map(Column::as_read).collect();
         let settings = fingerprint(&(&options, columns, dataset.extra_columns, dataset.rejects));
         let format = format(options, &node.columns);
         Ok(Input::Files(Arc::new(FileInput {
@@ -178,6 +178,12 @@ impl FileInput {
 impl TableInput {
     pub(crate) fn rows(&self, skipped: usize) -> u64 {
         self.snapshot.files.iter().skip(skipped).map(|file| file.rows).sum()
+    }
+
+    /// Whether it was built by the rule as it stands, and so has the keys that the plan says.
+    pub(crate) async fn is_as_planned(&self, node: &Node) -> Result<bool> {
+        let state = self.snapshot.state(&self.table.folder).await?;
+        Ok(state.zip(node.rule()).is_some_and(|(state, rule)| state.fingerprint == rule.fingerprint))
     }
 
     /// The table as it is stored.

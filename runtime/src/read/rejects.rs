@@ -36,15 +36,24 @@ pub(crate) struct RejectStore {
     workspace: Arc<Workspace>,
     folder: Folder,
     instance: i64,
+    withheld: Arc<[String]>,
 }
 
+/// Stands in for a reason that would quote a value.
+pub(crate) const WITHHELD_REASON: &str = "the value does not fit, and is withheld since it may be labelled or redacted";
+
 impl RejectStore {
+    pub(crate) fn withholds(&self, column: &String) -> bool {
+        self.withheld.contains(column)
+    }
+
     pub(crate) fn new(workspace: &Arc<Workspace>, rule: &Node, instance: i64) -> Result<RejectStore> {
         let zone = match &workspace.scratch {
             Some(scratch) => scratch.folder.clone(),
             None => workspace.zone(rule.name_parts().0)?,
         };
-        Ok(RejectStore { workspace: Arc::clone(workspace), folder: zone.folder(FOLDER)?, instance })
+        let withheld = rule.rule().map(|rule| rule.withheld.as_slice().into()).unwrap_or_default();
+        Ok(RejectStore { workspace: Arc::clone(workspace), folder: zone.folder(FOLDER)?, instance, withheld })
     }
 }
 
@@ -53,7 +62,7 @@ pub(crate) struct StoredReject {
     pub(crate) line: Option<i64>,
     pub(crate) column: Option<String>,
     pub(crate) reason: String,
-    pub(crate) record: String,
+    pub(crate) record: Option<String>,
 }
 
 impl StoredReject {
@@ -68,9 +77,10 @@ impl StoredReject {
     }
 
     pub(crate) fn short_record(&self) -> String {
-        match self.record.char_indices().nth(200) {
-            Some((end, _)) => format!("{}…", &self.record[..end]),
-            None => self.record.clone(),
+        let record = self.record.as_deref().unwrap_or_default();
+        match record.char_indices().nth(200) {
+            Some((end, _)) => format!("{}…", &record[..end]),
+            None => record.to_owned(),
         }
     }
 }
@@ -98,7 +108,7 @@ impl RejectWriter {
             Arc::new(Int64Array::from_iter(rejects.iter().map(|reject| reject.line))),
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.column.as_deref()))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
-            Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.record))),
+            Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.record.as_deref()))),
         ];
         let writer = self.file.take().map_or_else(|| ParquetWriter::new(&self.store.folder, "", &schema()), Ok)?;
         self.file.insert(writer).write(&RecordBatch::try_new(schema(), columns)?).await

@@ -9,6 +9,7 @@ use super::job::Job;
 use crate::error::Result;
 use crate::read::Input;
 use crate::table::Position;
+use crate::workspace::Workspace;
 
 #[derive(Default)]
 pub(super) struct Inputs {
@@ -60,6 +61,18 @@ impl Inputs {
 
     pub(super) fn get(&self, name: &str) -> Option<&Input> {
         self.opened.get(name)
+    }
+
+    /// A key that is proved from the inputs' keys holds only if theirs do.
+    pub(super) async fn are_as_planned(&self, workspace: &Workspace) -> Result<bool> {
+        for (name, input) in &self.opened {
+            if let Input::Table(table) = input
+                && !table.is_as_planned(workspace.node(name)?).await?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub(super) fn positions(&self) -> BTreeMap<String, Position> {

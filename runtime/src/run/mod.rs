@@ -66,8 +66,7 @@ pub fn run(
     options: &RunOptions,
     observe: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Report> {
-    let selections = options.selectors.iter().map(|selector| plan.select(selector).map_err(Error::usage));
-    let selected: BTreeSet<&str> = selections.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let selected = plan.select_all(&options.selectors).map_err(Error::usage)?;
     let pipeline = plan.pipeline();
     if let Some((name, _)) = pipeline.params.iter().find(|(_, param)| param.value.is_none()) {
         let variable = name.to_uppercase();

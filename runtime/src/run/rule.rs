@@ -113,12 +113,9 @@ impl Job {
         state.params = rule.params.iter().map(|name| (name.clone(), value(name))).collect();
         state.secrets =
             secrets.iter().map(|(name, key)| (name.clone(), fingerprint(&(&self.node.name, key)))).collect();
-        let mut redactions: Vec<_> = rule.redactions().collect();
-        redactions.sort_by_key(|(column, _)| *column);
-        let keyed = rule.keyed().map(|keyed| (&keyed.by, &keyed.at));
         state.past = rule.holds_past().then(|| Past {
-            key: fingerprint(&(keyed, rule.snapshot().map(|period| (period, &self.node.key)))),
-            redaction: fingerprint(&(redactions, secrets.values().collect::<Vec<_>>())),
+            key: rule.past_key(&self.node.key),
+            redaction: fingerprint(&(rule.sorted_redactions(), secrets.values().collect::<Vec<_>>())),
             types: self.node.columns.iter().map(|column| (column.name.clone(), column.data_type.clone())).collect(),
             time: workspace.now,
             period: rule.snapshot().map(|period| period.start(workspace.now)),

@@ -69,7 +69,7 @@ impl Table {
 
     pub(crate) async fn state(&self) -> Result<Option<TableState>> {
         match &self.current {
-            Some(current) => TableState::read(&self.folder, &current.state_hash).await,
+            Some(current) => current.state(&self.folder).await,
             None => Ok(None),
         }
     }
@@ -104,6 +104,10 @@ impl Snapshot {
         // Names start with their time, so this is the order in which the rows came.
         files.sort_by(|left, right| left.path.rsplit('/').next().cmp(&right.path.rsplit('/').next()));
         Ok(Snapshot { columns, files, state_hash: state_hash.clone(), delta })
+    }
+
+    pub(crate) async fn state(&self, table: &Folder) -> Result<Option<TableState>> {
+        TableState::read(table, &self.state_hash).await
     }
 
     pub(crate) fn version(&self) -> u64 {

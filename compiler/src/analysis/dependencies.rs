@@ -1,0 +1,89 @@
+//! Functional dependencies: which values settle which others. A row's identity is one more variable.
+
+use std::collections::{HashMap, HashSet};
+
+pub(super) type Variable = usize;
+
+/// Rows that agree on all of `from` agree on all of `to`. Null agrees with null.
+#[derive(Clone, Debug)]
+pub(super) struct Dependency {
+    pub(super) from: Vec<Variable>,
+    pub(super) to: Vec<Variable>,
+    /// Otherwise it is only what the author of such a query takes for granted. That clears a join, and proves no key.
+    pub(super) is_sure: bool,
+}
+
+/// Dependencies, indexed so that each question takes linear time.
+pub(super) struct Closure<'a> {
+    dependencies: Vec<&'a Dependency>,
+    waiting: HashMap<Variable, Vec<usize>>,
+}
+
+impl<'a> Closure<'a> {
+    pub(super) fn new(dependencies: impl IntoIterator<Item = &'a Dependency>) -> Self {
+        let dependencies: Vec<_> = dependencies.into_iter().collect();
+        let mut waiting: HashMap<Variable, Vec<usize>> = HashMap::new();
+        for (index, dependency) in dependencies.iter().enumerate() {
+            dependency.from.iter().for_each(|&variable| waiting.entry(variable).or_default().push(index));
+        }
+        Closure { dependencies, waiting }
+    }
+
+    /// All that these variables settle.
+    pub(super) fn of(&self, start: impl IntoIterator<Item = Variable>) -> HashSet<Variable> {
+        let mut missing: Vec<usize> = self.dependencies.iter().map(|dependency| dependency.from.len()).collect();
+        let constants = self.dependencies.iter().filter(|dependency| dependency.from.is_empty());
+        let mut pending: Vec<Variable> = constants.flat_map(|constant| &constant.to).copied().chain(start).collect();
+        let mut known = HashSet::new();
+        while let Some(variable) = pending.pop() {
+            if !known.insert(variable) {
+                continue;
+            }
+            for &index in self.waiting.get(&variable).into_iter().flatten() {
+                missing[index] -= 1;
+                if missing[index] == 0 {
+                    pending.extend(&self.dependencies[index].to);
+                }
+            }
+        }
+        known
+    }
+
+    /// Some of the least sets of `candidates` that settle `row`. The first has the earliest variables.
+    pub(super) fn keys(&self, mut candidates: Vec<Variable>, row: Variable) -> Vec<Vec<Variable>> {
+        /// Other keys are looked for by leaving out each part of a first one that is no longer than this.
+        const SHORT: usize = 4;
+        candidates.retain(|variable| self.waiting.contains_key(variable));
+        candidates.sort_unstable();
+        candidates.dedup();
+        let Some(first) = self.least(candidates.clone(), row) else { return Vec::new() };
+        let mut keys = vec![first.clone()];
+        for part in first.iter().filter(|_| first.len() <= SHORT) {
+            let other = self.least(candidates.iter().copied().filter(|own| own != part).collect(), row);
+            keys.extend(other.filter(|other| !keys.contains(other)));
+        }
+        keys
+    }
+
+    fn least(&self, mut key: Vec<Variable>, row: Variable) -> Option<Vec<Variable>> {
+        let settles = |key: &[Variable]| self.of(key.iter().copied()).contains(&row);
+        if !settles(&key) {
+            return None;
+        }
+        // Halving first keeps a wide table with a short key quick.
+        let (mut end, mut length) = (key.len(), key.len());
+        while end > 0 {
+            length = length.min(end);
+            let rest = [&key[..end - length], &key[end..]].concat();
+            if settles(&rest) {
+                (key, end) = (rest, end - length);
+                length *= 2;
+            } else if length == 1 {
+                end -= 1;
+            } else {
+                length /= 2;
+            }
+        }
+        Some(key)
+    }
+}

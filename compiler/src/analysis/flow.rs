@@ -1,0 +1,99 @@
+//! Where one column's values come from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+/// An input's column, as `node.column`.
+pub(crate) type Source = Rc<str>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Flow {
+    /// What the values are computed from.
+    pub(crate) direct: BTreeSet<Source>,
+    /// What only picks or orders them.
+    pub(crate) indirect: BTreeSet<Source>,
+    /// Each label with a column that brought it, or with none where it is declared.
+    pub(crate) labels: BTreeMap<String, Option<Source>>,
+    /// The column whose values these are, unchanged.
+    pub(crate) copy_of: Option<Source>,
+    /// For a struct, or a list of structs: what each field has beside the above.
+    pub(super) fields: Vec<(String, Flow)>,
+}
+
+impl Flow {
+    /// The flow of this column as a rule that reads it sees it.
+    pub(super) fn read_as(&self, source: &Source) -> Flow {
+        Flow { direct: [source.clone()].into(), copy_of: Some(source.clone()), ..self.labels_from(source) }
+    }
+
+    fn labels_from(&self, source: &Source) -> Flow {
+        Flow {
+            labels: self.labels.keys().map(|label| (label.clone(), Some(source.clone()))).collect(),
+            fields: self.fields.iter().map(|(name, field)| (name.clone(), field.labels_from(source))).collect(),
+            ..Flow::default()
+        }
+    }
+
+    pub(crate) fn declare(&mut self, labels: &[String]) {
+        self.labels.extend(labels.iter().map(|label| (label.clone(), None)));
+    }
+
+    /// All that is in it, whatever the field.
+    pub(crate) fn whole(&self) -> Flow {
+        let mut whole = Flow::default();
+        whole.add(self);
+        Flow { copy_of: self.copy_of.clone(), ..whole }
+    }
+
+    /// Notes that the values are also computed from the whole of `other`.
+    pub(super) fn add(&mut self, other: &Flow) {
+        self.add_outside(other);
+        other.fields.iter().for_each(|(_, field)| self.add(field));
+    }
+
+    /// As `add`, less what is inside the fields of `other`.
+    pub(super) fn add_outside(&mut self, other: &Flow) {
+        self.copy_of = None;
+        self.direct.extend(other.direct.iter().cloned());
+        self.indirect.extend(other.indirect.iter().cloned());
+        for (label, source) in &other.labels {
+            self.labels.entry(label.clone()).or_insert_with(|| source.clone());
+        }
+    }
+
+    /// Notes that a value may also be one of `other`'s.
+    pub(super) fn unite(&mut self, other: &Flow) {
+        let copy_of = self.copy_of.take().filter(|own| other.copy_of.as_ref() == Some(own));
+        if self.fields.is_empty() {
+            self.fields = other.fields.clone();
+            self.add_outside(other);
+        } else if self.field_names().eq(other.field_names()) {
+            self.fields.iter_mut().zip(&other.fields).for_each(|((_, own), (_, other))| own.unite(other));
+            self.add_outside(other);
+        } else {
+            if !other.fields.is_empty() {
+                *self = self.whole();
+            }
+            self.add(other);
+        }
+        self.copy_of = copy_of;
+    }
+
+    pub(super) fn field_names(&self) -> impl Iterator<Item = &String> {
+        self.fields.iter().map(|(name, _)| name)
+    }
+
+    pub(super) fn field(&self, name: &str) -> Flow {
+        let mut part = match self.fields.iter().find(|(own, _)| own == name) {
+            Some((_, field)) => field.clone(),
+            None => self.whole(),
+        };
+        part.add_outside(self);
+        part
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = Source> + use<> {
+        let whole = self.whole();
+        whole.direct.into_iter().chain(whole.indirect)
+    }
+}

@@ -1,0 +1,82 @@
+//! What can be read off a rule's analysed, unoptimised plan: where values come from, and what tells rows apart.
+
+mod conditions;
+mod dependencies;
+mod fanout;
+mod flow;
+mod grain;
+mod presence;
+mod trace;
+mod values;
+
+use std::rc::Rc;
+
+use datafusion_expr::{Expr, LogicalPlan, TableScan};
+pub(crate) use fanout::Repetition;
+pub(crate) use flow::Flow;
+pub(crate) use grain::Grain;
+pub(crate) use trace::Trace;
+
+use crate::plan::model::Node;
+use crate::types::Column;
+
+/// What the rules that read a node need to know of it, beyond what the plan says.
+#[derive(Default)]
+pub(crate) struct Facts {
+    /// One for each column.
+    pub(crate) flows: Vec<Rc<Flow>>,
+    /// Keys that nothing proves, such as a stream's. They serve only to tell which side of a join repeats.
+    pub(crate) likely_keys: Vec<Vec<String>>,
+}
+
+impl Facts {
+    /// For a stream or an external.
+    pub(crate) fn declared_by(node: &Node) -> Facts {
+        let flow = |column: &Column| {
+            let mut flow = Flow::default();
+            flow.declare(&column.labels);
+            Rc::new(flow)
+        };
+        let likely_keys = Some(node.key.clone()).filter(|key| !key.is_empty()).into_iter().collect();
+        Facts { flows: node.columns.iter().map(flow).collect(), likely_keys }
+    }
+}
+
+pub(crate) trait Inputs {
+    fn input(&self, name: &str) -> Option<(&Node, &Facts)>;
+}
+
+fn table_name(scan: &TableScan) -> String {
+    scan.table_name.to_vec().join(".")
+}
+
+fn extension<T: 'static>(plan: &LogicalPlan) -> Option<&T> {
+    if let LogicalPlan::Extension(extension) = plan { extension.node.as_any().downcast_ref() } else { None }
+}
+
+fn subquery(expression: &Expr) -> Option<&datafusion_expr::Subquery> {
+    match expression {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&test.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery),
+        _ => None,
+    }
+}
+
+fn operands(expression: &Expr) -> Vec<&Expr> {
+    use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+    let mut operands = Vec::new();
+    let _ = expression.apply_children(|operand| {
+        operands.push(operand);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    operands
+}
+
+fn unaliased(mut expression: &Expr) -> &Expr {
+    while let Expr::Alias(alias) = expression {
+        expression = &alias.expr;
+    }
+    expression
+}

@@ -1,0 +1,349 @@
+//! Follows each column through a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::{Column, DFSchemaRef, ScalarValue};
+use datafusion_expr::expr::Sort;
+use datafusion_expr::utils::grouping_set_to_exprlist;
+use datafusion_expr::{Distinct, Expr, Join, JoinType, LogicalPlan, RecursiveQuery, TableScan};
+
+use super::flow::{Flow, Source};
+use super::{Inputs, extension, operands, subquery, table_name};
+use crate::kernels::Kernel;
+use crate::lower::{Fold, Keep, Verdict};
+use crate::plan::rule::KeyedKind;
+
+/// Functions that give back their first argument's values, or those of a list's elements.
+const PASS_FIRST: &[&str] = &["array_agg", "array_element", "array_slice", "first_value", "last_value", "nth_value"];
+
+/// Each recursive query goes through its rounds again for each round of one that encloses it.
+const DEEPEST_EXACT_RECURSION: usize = 3;
+
+type Flows = Vec<Rc<Flow>>;
+
+pub(crate) struct Trace {
+    /// By the plan's columns.
+    pub(crate) columns: Flows,
+    /// The columns that filter, join or group the rows.
+    pub(crate) rows: BTreeSet<Source>,
+    /// The labels that each name carries at any step that tests rows.
+    pub(crate) tested: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Trace {
+    pub(crate) fn of(plan: &LogicalPlan, inputs: &dyn Inputs) -> Trace {
+        let trace = Trace { columns: Vec::new(), rows: BTreeSet::new(), tested: BTreeMap::new() };
+        let mut tracer = Tracer { inputs, scopes: Vec::new(), rounds: Vec::new(), trace };
+        let columns = tracer.relation(plan, false);
+        Trace { columns, ..tracer.trace }
+    }
+}
+
+struct Tracer<'a> {
+    inputs: &'a dyn Inputs,
+    /// The columns in scope, the innermost last.
+    scopes: Vec<(DFSchemaRef, Flows)>,
+    /// For each open recursive query, its name and what its rounds have given so far.
+    rounds: Vec<(String, Flows)>,
+    trace: Trace,
+}
+
+impl Tracer<'_> {
+    /// `is_cut` says that only the first rows are taken, so that their order picks them.
+    fn relation(&mut self, plan: &LogicalPlan, is_cut: bool) -> Flows {
+        match plan {
+            LogicalPlan::TableScan(scan) => self.scan(scan),
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::RecursiveQuery(query) => self.recursion(query),
+            LogicalPlan::Subquery(lateral) => self.relation(&lateral.subquery, false),
+            LogicalPlan::Union(union) => {
+                let branches: Vec<Flows> = union.inputs.iter().map(|input| self.relation(input, false)).collect();
+                branches.into_iter().reduce(|all, branch| united(all, &branch)).unwrap_or_default()
+            }
+            LogicalPlan::Values(values) => {
+                let rows: Vec<Flows> = values.values.iter().map(|row| self.expressions(row)).collect();
+                rows.into_iter().reduce(|all, row| united(all, &row)).unwrap_or_default()
+            }
+            _ => match plan.inputs().as_slice() {
+                [input] => {
+                    let passes_order = matches!(plan, LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_));
+                    let flows = self.relation(input, matches!(plan, LogicalPlan::Limit(_)) || is_cut && passes_order);
+                    self.within(input.schema(), flows.clone(), |tracer| tracer.operator(plan, flows, is_cut))
+                }
+                _ => vec![Rc::default(); plan.schema().fields().len()],
+            },
+        }
+    }
+
+    fn operator(&mut self, plan: &LogicalPlan, input: Flows, is_cut: bool) -> Flows {
+        match plan {
+            LogicalPlan::Projection(projection) => return self.expressions(&projection.expr),
+            LogicalPlan::Window(window) => return [input, self.expressions(&window.window_expr)].concat(),
+            LogicalPlan::Aggregate(aggregate) => {
+                let mut flows = self.expressions(grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default());
+                self.picks_rows(&flows);
+                // Grouping sets add a column of their own.
+                flows.resize(aggregate.schema.fields().len() - aggregate.aggr_expr.len(), Rc::default());
+                return [flows, self.expressions(&aggregate.aggr_expr)].concat();
+            }
+            LogicalPlan::Distinct(Distinct::On(distinct)) => {
+                self.filters(distinct.on_expr.iter().chain(sorted_by(distinct.sort_expr.as_deref().unwrap_or(&[]))));
+                return self.expressions(&distinct.select_expr);
+            }
+            LogicalPlan::Unnest(unnest) => {
+                let flow = |(index, field): (&usize, &arrow::datatypes::FieldRef)| match field
+                    .name()
+                    .rsplit_once('.')
+                    .filter(|_| unnest.struct_type_columns.contains(index))
+                {
+                    Some((_, name)) => Rc::new(input[*index].field(name)),
+                    None if unnest.list_type_columns.iter().any(|(list, _)| list == index) => {
+                        Rc::new(Flow { copy_of: None, ..Flow::clone(&input[*index]) })
+                    }
+                    None => Rc::clone(&input[*index]),
+                };
+                return unnest.dependency_indices.iter().zip(unnest.schema.fields()).map(flow).collect();
+            }
+            LogicalPlan::Filter(filter) => self.filters([&filter.predicate]),
+            LogicalPlan::Sort(sort) if is_cut || sort.fetch.is_some() => self.filters(sorted_by(&sort.expr)),
+            LogicalPlan::Distinct(Distinct::All(_)) => self.picks_rows(&input),
+            _ => {}
+        }
+        extension(plan).inspect(|keep| self.keep(keep));
+        match extension(plan) {
+            Some(fold) => self.fold(fold, plan, input),
+            None => input,
+        }
+    }
+
+    fn scan(&self, scan: &TableScan) -> Flows {
+        let name = table_name(scan);
+        if let Some((_, flows)) = self.rounds.iter().rfind(|(own, _)| *own == name) {
+            return flows.clone();
+        }
+        let input = self.inputs.input(&name);
+        let flow = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
+            if field.name().starts_with("elt ") && input.is_none_or(|(node, _)| index >= node.columns.len()) {
+                return Rc::default();
+            }
+            // A scan leaves out only hidden columns, which come last.
+            let own = input.and_then(|(_, facts)| facts.flows.get(index).cloned()).unwrap_or_default();
+            Rc::new(own.read_as(&format!("{name}.{}", field.name()).into()))
+        };
+        scan.projected_schema.fields().iter().enumerate().map(flow).collect()
+    }
+
+    fn join(&mut self, join: &Join) -> Flows {
+        let left = self.relation(&join.left, false);
+        self.within(join.left.schema(), left.clone(), |tracer| {
+            let right = tracer.relation(&join.right, false);
+            tracer.filters(join.on.iter().map(|(left, _)| left));
+            tracer.within(join.right.schema(), right.clone(), |tracer| {
+                tracer.filters(join.on.iter().map(|(_, right)| right).chain(&join.filter));
+            });
+            let mut flows = match join.join_type {
+                JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => left,
+                JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => right,
+                JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => [left, right].concat(),
+            };
+            flows.resize(join.schema.fields().len(), Rc::default());
+            flows
+        })
+    }
+
+    fn recursion(&mut self, query: &RecursiveQuery) -> Flows {
+        let mut flows = self.relation(&query.static_term, false);
+        loop {
+            self.rounds.push((query.name.clone(), flows.clone()));
+            let round = self.relation(&query.recursive_term, false);
+            self.rounds.pop();
+            // Fields are not told apart, or each round could nest them deeper.
+            let next = united(flows.clone(), &round.iter().map(|flow| Rc::new(flow.whole())).collect());
+            if self.rounds.len() >= DEEPEST_EXACT_RECURSION {
+                return vec![Rc::new(computed_from(&next)); next.len()];
+            } else if next == flows {
+                self.picks_rows(if query.is_distinct { &flows } else { &[] });
+                return flows;
+            }
+            flows = next;
+        }
+    }
+
+    fn keep(&mut self, keep: &Keep) {
+        // A value that fails its cast is an accident, and not a choice of rows.
+        let is_cast = |operand: &&Expr| matches!(Kernel::called_by(operand), Some(Kernel::Misfit(_)));
+        if matches!(keep.verdict, Verdict::Filter | Verdict::Reject { .. })
+            && !operands(&keep.condition).iter().any(is_cast)
+        {
+            self.filters([&keep.condition]);
+        }
+        let Some((schema, flows)) = self.scopes.last().filter(|_| keep.verdict != Verdict::Filter) else { return };
+        for (field, flow) in schema.fields().iter().zip(flows) {
+            self.trace.tested.entry(field.name().clone()).or_default().extend(flow.whole().labels.into_keys());
+        }
+    }
+
+    fn fold(&mut self, fold: &Fold, plan: &LogicalPlan, mut flows: Flows) -> Flows {
+        let keyed = &fold.keyed;
+        let named = |name: &String| self.column(&Column::from_name(name), 0);
+        let deciding: Flows = keyed.by.iter().chain(&keyed.latest).chain(&keyed.at).map(named).collect();
+        let mut time = computed_from(&keyed.at.iter().map(named).collect::<Flows>());
+        time.indirect.extend(keyed.track.iter().map(named).flat_map(|flow| flow.sources()));
+        // The last three say where a row came from, and whether it is a delete.
+        let marks = flows.split_off(flows.len().saturating_sub(3));
+        self.picks_rows(&[deciding, marks].concat());
+        if keyed.kind == KeyedKind::History {
+            flows.extend([Rc::new(time.clone()), Rc::new(time.clone())]);
+            flows.push(Rc::new(Flow { indirect: time.sources().collect(), ..Flow::default() }));
+        }
+        flows.resize(plan.schema().fields().len(), Rc::default());
+        flows
+    }
+
+    fn within<T>(&mut self, schema: &DFSchemaRef, flows: Flows, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.scopes.push((schema.clone(), flows));
+        let result = work(self);
+        self.scopes.pop();
+        result
+    }
+
+    fn filters<'e>(&mut self, conditions: impl IntoIterator<Item = &'e Expr>) {
+        let flows = self.expressions(conditions);
+        self.picks_rows(&flows);
+    }
+
+    fn picks_rows(&mut self, flows: &[Rc<Flow>]) {
+        self.trace.rows.extend(flows.iter().flat_map(|flow| flow.sources()));
+    }
+
+    fn column(&self, column: &Column, skipped: usize) -> Rc<Flow> {
+        let find = |(schema, flows): &(DFSchemaRef, Flows)| flows.get(schema.maybe_index_of_column(column)?).cloned();
+        // No label may be lost, so a column that is not found could be any.
+        let any = || computed_from(&self.scopes.iter().flat_map(|(_, flows)| flows.clone()).collect::<Flows>());
+        self.scopes.iter().rev().skip(skipped).find_map(find).unwrap_or_else(|| Rc::new(any()))
+    }
+
+    fn expressions<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expr>) -> Flows {
+        expressions.into_iter().map(|expression| self.expression(expression)).collect()
+    }
+
+    fn expression(&mut self, expression: &Expr) -> Rc<Flow> {
+        Rc::new(match expression {
+            Expr::Alias(alias) => return self.expression(&alias.expr),
+            Expr::Column(column) => return self.column(column, 0),
+            Expr::OuterReferenceColumn(_, column) => return self.column(column, 1),
+            Expr::ScalarFunction(call) => match Kernel::of(&call.func) {
+                Some(Kernel::Nullable | Kernel::Present) => one_of(&self.expressions(&call.args)),
+                Some(Kernel::Mask(_) | Kernel::Hash(_)) => unlabelled(&self.expressions(&call.args)),
+                _ => self.call(call.name(), &call.args, []),
+            },
+            Expr::AggregateFunction(call) => {
+                let call_of = &call.params;
+                self.call(
+                    call.func.name(),
+                    &call_of.args,
+                    sorted_by(&call_of.order_by).chain(call_of.filter.as_deref()),
+                )
+            }
+            Expr::WindowFunction(call) => {
+                let over = &call.params;
+                let picking = over.partition_by.iter().chain(sorted_by(&over.order_by)).chain(over.filter.as_deref());
+                self.call(call.fun.name(), &over.args, picking)
+            }
+            Expr::Case(case) => {
+                let results = case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref());
+                let mut flow = one_of(&self.expressions(results));
+                let conditions = case.when_then_expr.iter().map(|(when, _)| &**when).chain(case.expr.as_deref());
+                flow.add(&computed_from(&self.expressions(conditions)));
+                flow
+            }
+            Expr::Cast(cast) => {
+                let flow = self.expression(&cast.expr);
+                let mut target = cast.field.data_type();
+                while let DataType::List(element) = target {
+                    target = element.data_type();
+                }
+                let is_flat = flow.fields.iter().all(|(_, field)| field.fields.is_empty());
+                let keeps_fields = matches!(target, DataType::Struct(fields) if is_flat && fields.iter().map(|field| field.name()).eq(flow.field_names()));
+                Flow { copy_of: None, ..if keeps_fields { Flow::clone(&flow) } else { flow.whole() } }
+            }
+            Expr::IsNull(operand) | Expr::IsNotNull(operand) => outside(&self.expression(operand)),
+            _ => {
+                let mut flows = self.expressions(operands(expression));
+                let inner = subquery(expression).map(|inner| self.relation(&inner.subquery, false));
+                flows.extend(inner.filter(|_| !matches!(expression, Expr::Exists(_))).into_iter().flatten());
+                computed_from(&flows)
+            }
+        })
+    }
+
+    fn call<'e>(&mut self, name: &str, arguments: &[Expr], picking: impl IntoIterator<Item = &'e Expr>) -> Flow {
+        let flows = self.expressions(arguments);
+        let text = |argument: &Expr| match argument {
+            Expr::Literal(ScalarValue::Utf8(Some(text)), _) => Some(text.clone()),
+            _ => None,
+        };
+        let names: Option<Vec<String>> = match name {
+            "named_struct" => arguments.iter().step_by(2).map(text).collect(),
+            "struct" => Some((0..arguments.len()).map(|index| format!("c{index}")).collect()),
+            "get_field" => arguments.iter().skip(1).map(text).collect(),
+            _ => None,
+        };
+        let mut flow = match (name, flows.as_slice(), names) {
+            ("count", ..) => unlabelled(&flows),
+            ("get_field", [whole, ..], Some(path)) => {
+                path.iter().fold(Flow::clone(whole), |flow, name| flow.field(name))
+            }
+            (_, _, Some(names)) => {
+                let step = flows.len() / names.len().max(1);
+                let values = flows.chunks(step.max(1)).filter_map(<[_]>::last).map(|flow| Flow::clone(flow));
+                Flow { fields: names.into_iter().zip(values).collect(), ..Flow::default() }
+            }
+            ("empty" | "array_length" | "cardinality", [list], _) => outside(list),
+            ("coalesce" | "make_array" | "array_concat" | "lag" | "lead", ..) => {
+                Flow { copy_of: None, ..one_of(&flows) }
+            }
+            (_, [first, others @ ..], _) if PASS_FIRST.contains(&name) => {
+                let mut flow = Flow::clone(first);
+                flow.add(&computed_from(others));
+                flow
+            }
+            _ => computed_from(&flows),
+        };
+        flow.indirect.extend(self.expressions(picking).iter().flat_map(|flow| flow.sources()));
+        flow
+    }
+}
+
+fn sorted_by(keys: &[Sort]) -> impl Iterator<Item = &Expr> {
+    keys.iter().map(|key| &key.expr)
+}
+
+fn united(flows: Flows, others: &Flows) -> Flows {
+    flows.into_iter().zip(others).map(|(one, other)| Rc::new(one_of(&[one, Rc::clone(other)]))).collect()
+}
+
+fn one_of(flows: &[Rc<Flow>]) -> Flow {
+    let mut all = flows.first().map(|first| Flow::clone(first)).unwrap_or_default();
+    flows.iter().skip(1).for_each(|flow| all.unite(flow));
+    all
+}
+
+fn computed_from(flows: &[Rc<Flow>]) -> Flow {
+    let mut all = Flow::default();
+    flows.iter().for_each(|flow| all.add(flow));
+    all
+}
+
+fn unlabelled(flows: &[Rc<Flow>]) -> Flow {
+    Flow { labels: BTreeMap::new(), ..computed_from(flows) }
+}
+
+/// For what looks at a struct or a list, and not into its fields.
+fn outside(whole: &Flow) -> Flow {
+    let mut flow = Flow::default();
+    flow.add_outside(whole);
+    flow
+}

@@ -1,0 +1,146 @@
+//! An expression as a variable: what settles it, and what it settles in turn.
+
+use std::rc::Rc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, ExprSchemable, Operator};
+
+use super::dependencies::Closure;
+use super::grain::{Relation, Role, Value, Walker, variables};
+use super::{operands, presence, subquery};
+use crate::kernels::{Arithmetic, Kernel};
+
+/// Functions that people put round a key, trusting that different keys stay different.
+const TRUSTED: &[&str] = &["coalesce", "concat", "concat_ws", "lower", "lpad", "md5", "upper"];
+
+impl Walker<'_> {
+    pub(super) fn values<'e>(
+        &mut self,
+        expressions: impl IntoIterator<Item = &'e Expr>,
+        schema: &DFSchema,
+        relation: &mut Relation,
+    ) -> Vec<Value> {
+        expressions.into_iter().map(|expression| self.value(expression, schema, relation)).collect()
+    }
+
+    pub(super) fn value(&mut self, expression: &Expr, schema: &DFSchema, relation: &mut Relation) -> Value {
+        let parts = operands(expression);
+        match (expression, parts.as_slice()) {
+            (Expr::Column(column), _) => {
+                let known = schema.maybe_index_of_column(column).and_then(|index| relation.columns.get(index));
+                return known.cloned().unwrap_or_else(|| Value { variable: self.variable(), ..Value::default() });
+            }
+            (_, [operand]) if keeps_values(expression, operand, schema) => {
+                return self.value(operand, schema, relation);
+            }
+            _ => {}
+        }
+        let mut inputs = self.values(parts.iter().copied(), schema, relation);
+        let mut value = Value { variable: self.variable(), ..Value::default() };
+        value.is_present = presence::of_expression(expression, &inputs, schema);
+        if let Some(inner) = subquery(expression) {
+            let result = self.relation(&inner.subquery);
+            let outer = inner.outer_ref_columns.iter().filter_map(|reference| match reference {
+                Expr::OuterReferenceColumn(_, column) => relation.columns.get(schema.maybe_index_of_column(column)?),
+                _ => None,
+            });
+            let outer: Vec<Value> = outer.cloned().collect();
+            let is_single = || Closure::new(&result.dependencies).of([]).contains(&result.row);
+            if matches!(expression, Expr::InSubquery(test) if !test.negated) && is_single() {
+                let (from, to) = (variables(&outer), variables(&inputs));
+                value.role = Role::WhenTrue(super::dependencies::Dependency { from, to, is_sure: false });
+            }
+            inputs.extend(outer);
+        }
+        relation.depend(variables(&inputs), vec![value.variable], true);
+        if let Some(is_sure) = is_reversible(expression, &parts, schema) {
+            relation.depend(vec![value.variable], variables(&inputs), is_sure);
+        }
+        if is_distinct_list(expression, &parts) {
+            value.role = Role::DistinctList;
+        }
+        let decides = |index: usize| match expression {
+            Expr::Case(case) => {
+                let first = usize::from(case.expr.is_some());
+                index < first || index < first + 2 * case.when_then_expr.len() && (index - first) % 2 == 0
+            }
+            _ => false,
+        };
+        for owner in
+            inputs.iter().enumerate().filter(|(index, _)| !decides(*index)).flat_map(|(_, input)| &input.owners)
+        {
+            if !value.owners.iter().any(|own| Rc::ptr_eq(own, owner)) {
+                value.owners.push(Rc::clone(owner));
+            }
+        }
+        value
+    }
+}
+
+/// Whether it is its operand, at most in a type that holds each of its values.
+fn keeps_values(expression: &Expr, operand: &Expr, schema: &DFSchema) -> bool {
+    let scale = |data_type: &DataType| match data_type {
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => Some(*scale),
+        other => other.is_integer().then_some(0),
+    };
+    let fits = |to: &DataType| {
+        operand.get_type(schema).is_ok_and(|from| {
+            from == *to
+                || from.is_string() && to.is_string()
+                || from == DataType::Date32 && matches!(to, DataType::Timestamp(..))
+                || scale(&from).zip(scale(to)).is_some_and(|(from, to)| from <= to)
+        })
+    };
+    match (expression, Kernel::called_by(expression)) {
+        (Expr::Alias(_), _) | (_, Some(Kernel::Present)) => true,
+        (Expr::Cast(cast), _) => fits(cast.field.data_type()),
+        (_, Some(Kernel::Convert(convert))) => {
+            !convert.lenient
+                && convert.format.is_none()
+                && !convert.to.to_arrow().is_string()
+                && fits(&convert.to.to_arrow())
+        }
+        _ => false,
+    }
+}
+
+/// Whether the result tells the operands, and if so, whether surely.
+fn is_reversible(expression: &Expr, operands: &[&Expr], schema: &DFSchema) -> Option<bool> {
+    let varies_once = || operands.iter().filter(|operand| operand.any_column_refs()).count() == 1;
+    let first_type = || operands.first().and_then(|first| first.get_type(schema).ok()).unwrap_or(DataType::Null);
+    let is_trusted = match (expression, Kernel::called_by(expression)) {
+        (_, Some(Kernel::Surrogate | Kernel::Nullable)) => return Some(true),
+        (_, Some(Kernel::Convert(convert))) => match (first_type(), convert.to.to_arrow()) {
+            (from, DataType::Utf8) if from.is_integer() && !convert.lenient && convert.to.to_string() == "string" => {
+                return Some(true);
+            }
+            (from, to) => from.is_string() || to.is_string() || from.is_integer(),
+        },
+        (
+            _,
+            Some(Kernel::Trim(_) | Kernel::Hash(_) | Kernel::Julian(_) | Kernel::ToLocal(_) | Kernel::FromLocal(_)),
+        ) => true,
+        (_, Some(Kernel::Arithmetic(operations))) => !operations.contains(&Arithmetic::Divide) && varies_once(),
+        (Expr::ScalarFunction(call), _) => TRUSTED.contains(&call.name()),
+        (Expr::BinaryExpr(binary), _) => match binary.op {
+            Operator::Plus | Operator::Minus => varies_once(),
+            other => other == Operator::StringConcat,
+        },
+        (Expr::Cast(_), _) => true,
+        _ => false,
+    };
+    is_trusted.then_some(false)
+}
+
+fn is_distinct_list(expression: &Expr, operands: &[&Expr]) -> bool {
+    let Expr::ScalarFunction(call) = expression else { return false };
+    let texts = || {
+        let texts = operands.iter().filter_map(|operand| operand.as_literal()?.try_as_str().flatten());
+        texts.collect::<std::collections::HashSet<_>>().len()
+    };
+    match call.name() {
+        "make_array" => texts() == operands.len(),
+        other => matches!(other, "generate_series" | "range"),
+    }
+}

@@ -1,0 +1,109 @@
+//! Privacy labels: where they may go, and what a rule must keep out of its rejects.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use elt_grammar::internal::{self as syntax, Span};
+
+use super::typing::Typing;
+use super::{Checked, Checker};
+use crate::analysis::{Flow, Inputs, Trace};
+use crate::diagnostic::{Code, Problem};
+use crate::plan::model::split_column;
+use crate::plan::rule::Step;
+use crate::suggest::nearest;
+use crate::types::Column;
+
+impl Checker<'_> {
+    pub(super) fn labels(&mut self, column: &syntax::Column) -> Vec<String> {
+        for label in &column.labels {
+            let denied = || self.pipeline.zones.values().flat_map(|zone| &zone.deny).map(String::as_str);
+            // Short labels such as `pii`, `phi` and `pci` are near each other and all meant.
+            let is_slip =
+                |near: &&str| near.len() > 3 || label.value.len() > 3 || near.eq_ignore_ascii_case(&label.value);
+            if let Some(near) = nearest(&label.value, denied()).filter(is_slip)
+                && denied().all(|known| known != label.value)
+            {
+                let problem =
+                    Problem::new(Code::MisspeltLabel, label.span, format!("no zone denies `{}`", label.value));
+                self.report(problem.help(format!("did you mean `@{near}`?")));
+            }
+        }
+        column.labels.iter().map(|label| label.value.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn denied_by(&self, zone: &str) -> Vec<String> {
+        self.pipeline.zones.get(zone).map(|zone| zone.deny.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn check_landed_labels(&mut self, zone: &str, columns: &[syntax::Column]) {
+        let denied = self.denied_by(zone);
+        for column in columns {
+            for label in column.labels.iter().filter(|label| denied.contains(&label.value)) {
+                let message =
+                    format!("`{}` has the label `{}`, which the zone `{zone}` denies", column.name.value, label.value);
+                let problem = Problem::new(Code::DeniedLabel, label.span, message);
+                self.report(problem.help("a stream lands its source whole, so let it land in another raw zone"));
+            }
+        }
+    }
+
+    pub(super) fn check_labels(
+        &mut self,
+        typing: &Typing,
+        rule: &syntax::NodeName,
+        columns: &[Column],
+        flows: &[Rc<Flow>],
+    ) {
+        let zone = &rule.parent.value;
+        let denied = self.denied_by(zone);
+        for (Column { name, labels, .. }, flow) in columns.iter().zip(flows) {
+            let Some(label) = labels.iter().find(|label| denied.contains(label)) else { continue };
+            let mut path = path_of(label, flow, typing.checked);
+            path.push(format!("{}.{name}", rule.full()));
+            let message =
+                format!("`{name}` has the label `{label}`, which the zone `{zone}` denies: {}", path.join(" -> "));
+            let place: Span = typing.place_of(name).unwrap_or(rule.span);
+            let help =
+                format!("leave it out, or add `redact {name} with null`, `with mask(4)` or `with hash(secret('KEY'))`");
+            self.report(Problem::new(Code::DeniedLabel, place, message).help(help));
+        }
+    }
+
+    /// Rejects are stored in the rule's zone, as they were at the step that failed them.
+    pub(super) fn withheld(&self, typing: &Typing, zone: &str, inputs: &[String], trace: &Trace) -> Vec<String> {
+        let denied = self.denied_by(zone);
+        let is_denied = |label: &String| denied.contains(label);
+        let tested = trace.tested.iter().filter(|(_, labels)| labels.iter().any(is_denied)).map(|(name, _)| name);
+        let read = inputs.iter().filter_map(|input| typing.checked.node(input)).filter(|node| node.rule().is_none());
+        let read = read.flat_map(|node| &node.columns).filter(|column| column.labels.iter().any(is_denied));
+        // What a later step redacts is not to be kept in the clear either, under any earlier name.
+        let mut redacted = BTreeSet::new();
+        for step in typing.steps.iter().rev() {
+            match step {
+                Step::Redact { column, .. } => drop(redacted.insert(column)),
+                Step::Rename { columns } => {
+                    let earlier: Vec<_> = columns.iter().filter(|(_, new)| redacted.contains(new)).collect();
+                    redacted.extend(earlier.into_iter().map(|(old, _)| old));
+                }
+                _ => {}
+            }
+        }
+        redacted.extend(tested.chain(read.map(|column| &column.name)));
+        redacted.into_iter().cloned().collect()
+    }
+}
+
+/// The columns that a label came through, from the one that declares it.
+fn path_of(label: &str, flow: &Flow, checked: &Checked) -> Vec<String> {
+    let source_of = |flow: &Flow| flow.whole().labels.remove(label).flatten();
+    let earlier = |source: &Rc<str>| {
+        let (node, name) = split_column(source)?;
+        let (node, facts) = checked.input(node)?;
+        source_of(facts.flows.get(node.columns.iter().position(|column| column.name == name)?)?)
+    };
+    let mut path: Vec<String> =
+        std::iter::successors(source_of(flow), earlier).map(|source| source.to_string()).collect();
+    path.reverse();
+    path
+}

@@ -1,0 +1,176 @@
+//! Changes to one node.
+
+use std::mem::discriminant;
+
+use super::{Changes, code, names, resolved};
+use crate::plan::model::{Dataset, Load, Node, NodeKind, Pipeline, fingerprint};
+use crate::plan::rule::{Rule, Step};
+use crate::plan::text::Bindings;
+use crate::types::Column;
+
+type Side<'a> = (&'a Pipeline, &'a Node);
+
+pub(super) fn changes(old: Side, new: Side) -> Changes {
+    let (mut changes, (before, now)) = (Changes::default(), (old.1, new.1));
+    columns(before, now, &mut changes);
+    key(before, now, &mut changes);
+    changes.rebuilds |= changes.setting("its kind", before.kind_name(), now.kind_name());
+    if let (Some(before), Some(now)) = (before.rule(), now.rule()) {
+        rule((old, before), (new, now), &mut changes);
+    }
+    if let (Some(before), Some(now)) = (before.dataset(), now.dataset()) {
+        dataset((old, before), (new, now), &mut changes);
+    }
+    if let (Some(before), Some(now)) = (home(old), home(new))
+        && before != now
+    {
+        changes.breaks(format!("it moves from {} to {}, and starts empty there", code(before), code(now)));
+        changes.rebuilds = true;
+    }
+    changes.setting("`enabled`", before.schedule.enabled, now.schedule.enabled);
+    changes.setting("`manual`", before.schedule.manual, now.schedule.manual);
+    changes.setting("`tags`", names(&before.schedule.tags), names(&now.schedule.tags));
+    changes
+}
+
+fn home((pipeline, node): Side) -> Option<String> {
+    let zone = match &node.kind {
+        NodeKind::Stream(stream) => &stream.zone,
+        NodeKind::External(_) => return None,
+        NodeKind::L1(_) | NodeKind::L2(_) => node.name_parts().0,
+    };
+    let location = resolved(pipeline, &pipeline.zones.get(zone)?.location);
+    Some(location.trim_start_matches("./").trim_end_matches('/').to_owned())
+}
+
+fn columns(before: &Node, now: &Node, changes: &mut Changes) {
+    let typed = |column: &Column| code(format!("{}{}", column.data_type, if column.nullable { "?" } else { "" }));
+    // What happens to a stream's column breaks something only where it reaches a table.
+    let serious = if now.rule().is_some() { Changes::breaks } else { Changes::note };
+    for old in before.columns.iter().filter(|old| now.column(&old.name).is_none()) {
+        serious(changes, format!("the column {} is removed", code(&old.name)));
+    }
+    for new in &now.columns {
+        let name = code(&new.name);
+        let Some(old) = before.column(&new.name) else {
+            changes.note(format!("the column {name} is added, as {}", typed(new)));
+            continue;
+        };
+        let retyped = format!("{name} is now {}, and was {}", typed(new), typed(old));
+        if old.data_type.to_string() != new.data_type.to_string() || new.nullable && !old.nullable {
+            serious(changes, retyped);
+        } else if old.nullable != new.nullable {
+            changes.note(retyped);
+        }
+        changes.setting(&format!("the label of {name}"), names(&old.labels), names(&new.labels));
+        if (old.optional, &old.from, &old.format) != (new.optional, &new.from, &new.format) {
+            changes.note(format!("{name} is read differently"));
+        }
+    }
+    let shared = |one: &Node, other: &Node| -> Vec<String> {
+        one.columns.iter().map(|column| column.name.clone()).filter(|name| other.column(name).is_some()).collect()
+    };
+    if shared(before, now) != shared(now, before) {
+        changes.note("its columns are in another order");
+    }
+}
+
+fn key(before: &Node, now: &Node, changes: &mut Changes) {
+    let still_holds = || now.proved_keys().any(|key| key.iter().all(|part| before.key.contains(part)));
+    if before.rule().is_some() && !before.key.is_empty() && !still_holds() {
+        let instead = if now.key.is_empty() { String::new() } else { format!(": it is now {}", names(&now.key)) };
+        changes.breaks(format!("the key {} no longer holds{instead}", names(&before.key)));
+    } else {
+        changes.setting("its key", names(&before.key), names(&now.key));
+    }
+}
+
+fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut Changes) {
+    for name in now.params.iter().filter(|name| before.params.contains(name)) {
+        let value =
+            |(pipeline, _): Side| pipeline.params.get(name).map(|param| (param.data_type.clone(), param.value.clone()));
+        if value(old) != value(new) {
+            changes.note(format!("it uses the param {}, which changed", code(name)));
+            changes.rebuilds = true;
+        }
+    }
+    if before.fingerprint == now.fingerprint {
+        return;
+    }
+    changes.rebuilds = true;
+    steps(&before.steps, &now.steps, changes);
+    changes.setting("its limit on rejects", code(before.rejects), code(now.rejects));
+    changes.setting("`partition by`", names(&before.partition_by), names(&now.partition_by));
+    if changes.list.is_empty() {
+        changes.note("its definition changed");
+    }
+    let retyped = new.1.columns.iter().any(|column| {
+        old.1.column(&column.name).is_some_and(|earlier| earlier.data_type.to_arrow() != column.data_type.to_arrow())
+    });
+    let redactions = |rule: &Rule| fingerprint(&rule.sorted_redactions());
+    match (before.holds_past(), now.holds_past()) {
+        (true, true)
+            if !retyped
+                && before.past_key(&old.1.key) == now.past_key(&new.1.key)
+                && redactions(before) == redactions(now) =>
+        {
+            changes.note("it holds a past, so only its future rows change");
+        }
+        (true, _) => changes.breaks("its past cannot be carried on, so the next run needs `--discard-history`"),
+        (false, _) => {}
+    }
+}
+
+fn steps(before: &[Step], now: &[Step], changes: &mut Changes) {
+    let spelt = |steps: &[Step]| steps.iter().map(Step::to_string).collect::<Vec<_>>();
+    let (mut old, mut new) = (spelt(before), spelt(now));
+    if old == new {
+        return;
+    }
+    if let (Some(Step::Sql { .. }), Some(Step::Sql { .. })) = (before.first(), now.first())
+        && old.remove(0) != new.remove(0)
+    {
+        changes.note("its query changed");
+    }
+    let is_reordered = old != new;
+    new.retain(|step| old.iter().position(|earlier| earlier == step).map(|index| old.remove(index)).is_none());
+    if is_reordered && old.is_empty() && new.is_empty() {
+        changes.note("its steps are in another order");
+    }
+    // The columns say more of these than their lists would.
+    let is_told = |step: &&String| !step.starts_with("select ");
+    old.iter().filter(is_told).for_each(|step| changes.note(format!("the step {} is removed", code(step))));
+    new.iter().filter(is_told).for_each(|step| changes.note(format!("the step {} is added", code(step))));
+}
+
+fn dataset((old, before): (Side, &Dataset), (new, now): (Side, &Dataset), changes: &mut Changes) {
+    let is_moved = changes.setting("its `path`", code(resolved(old.0, &before.path)), code(resolved(new.0, &now.path)));
+    changes.rebuilds |= is_moved && matches!(new.1.kind, NodeKind::External(_));
+    let format = |(pipeline, _): Side, dataset: &Dataset| {
+        let options = dataset.format.resolve(Bindings { params: &pipeline.params, secret: &|_| None });
+        options.map_or_else(|_| fingerprint(&dataset.format), |options| fingerprint(&options))
+    };
+    if format(old, before) != format(new, now) {
+        changes.note("its `format` changed");
+        changes.rebuilds = true;
+    }
+    let extra = |dataset: &Dataset| format!("{:?}", dataset.extra_columns).to_lowercase();
+    changes.rebuilds |= changes.setting("`extra_columns`", extra(before), extra(now));
+    changes.rebuilds |= changes.setting("its limit on rejects", code(before.rejects), code(now.rejects));
+    changes.rebuilds |= old.1.columns.iter().map(Column::as_read).ne(new.1.columns.iter().map(Column::as_read));
+    if let (NodeKind::Stream(before), NodeKind::Stream(now)) = (&old.1.kind, &new.1.kind) {
+        let load = |load: Load| match load {
+            Load::Full => code("load full"),
+            Load::Files { changed } => code(format!("load files {{ changed = {changed:?} }}").to_lowercase()),
+        };
+        if discriminant(&before.load) == discriminant(&now.load) {
+            changes.rebuilds |= changes.setting("it", load(before.load), load(now.load));
+        } else {
+            changes.breaks(format!(
+                "{} cannot become {} once batches exist; declare a new stream",
+                load(before.load),
+                load(now.load)
+            ));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The rows in which two builds of a table differ.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::datasource::provider_as_source;
+use datafusion::functions_aggregate::expr_fn::sum;
+use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident, lit};
+use datafusion::physical_plan::execute_stream;
+use elt_compiler::internal::{Column, Node, Type};
+use futures::TryStreamExt;
+use serde::Serialize;
+
+use crate::engine::{Mode, Planner};
+use crate::error::{Error, Result};
+use crate::read::Input;
+use crate::value::{Value, rows_of};
+use crate::workspace::Workspace;
+
+/// Of each kind.
+const SAMPLES: usize = 5;
+const SURPLUS: &str = "elt surplus";
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RowDiff {
+    /// Those that both builds have.
+    pub columns: Vec<String>,
+    /// With none, a changed row counts as one removed and one added.
+    pub key: Vec<String>,
+    pub added: u64,
+    pub removed: u64,
+    pub changed: u64,
+    pub unchanged: u64,
+    /// For each column, the changed rows that differ in it.
+    pub changed_columns: BTreeMap<String, u64>,
+    /// A labelled column shows as `***`.
+    pub samples: Vec<Sample>,
+}
+
+/// A row's values, by the diff's `columns`. An added row has no `before`, and a removed one no `after`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Sample {
+    pub before: Option<Vec<Value>>,
+    pub after: Option<Vec<Value>>,
+}
+
+pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> Result<RowDiff> {
+    let (old, new) = (base.node(name).ok().filter(|node| node.rule().is_some()), head.node(name)?);
+    let shared = new
+        .columns
+        .iter()
+        .filter_map(|column| Some((old.map_or(Some(column), |old| old.column(&column.name))?, column)));
+    let shared: Vec<(&Column, &Column)> = shared.collect();
+    let columns: Vec<String> = shared.iter().map(|(_, column)| column.name.clone()).collect();
+    let holds = |node: &Node, key: &[String]| node.proved_keys().any(|own| own.iter().all(|part| key.contains(part)));
+    let keys = new.proved_keys().chain(old.into_iter().flat_map(Node::proved_keys));
+    let key = keys.into_iter().find(|key| {
+        key.iter().all(|part| columns.contains(part)) && holds(new, key) && old.is_none_or(|old| holds(old, key))
+    });
+
+    let (mut both, mut rows_after, mut size) = (None, 0, 0);
+    for (workspace, node, sign) in old.map(|old| (base, old, -1_i64)).into_iter().chain([(head, new, 1)]) {
+        let input = Input::open(workspace, node, false).await?;
+        size += input.size(0);
+        let Input::Table(table) = input else { continue };
+        rows_after = table.rows(0);
+        let values = shared
+            .iter()
+            .map(|(old, new)| cast(ident(&new.name), common_type(&old.data_type, &new.data_type)).alias(&new.name));
+        let rows = LogicalPlanBuilder::scan("side", provider_as_source(Arc::new(table.stored()?)), None)?
+            .project(values.chain([lit(sign).alias(SURPLUS)]))?;
+        both = Some(match both {
+            Some(earlier) => LogicalPlanBuilder::union(earlier, rows.build()?)?,
+            None => rows,
+        });
+    }
+    let is_sortable = |name: &&String| new.column(name).is_some_and(|column| !column.data_type.is_nested());
+    let order = key.unwrap_or(&columns).iter().filter(is_sortable).map(ident).chain([ident(SURPLUS)]);
+    let differing = both
+        .ok_or_else(|| Error::new(format!("`{name}` is not a table")))?
+        .aggregate(columns.iter().map(ident), [sum(ident(SURPLUS)).alias(SURPLUS)])?
+        .filter(ident(SURPLUS).not_eq(lit(0_i64)))?
+        .sort(order.map(|value| value.sort(true, true)))?
+        .build()?;
+
+    let mut tally = Tally {
+        hidden: shared.iter().map(|(old, new)| !old.labels.is_empty() || !new.labels.is_empty()).collect(),
+        key: key.map(|key| key.iter().filter_map(|part| columns.iter().position(|name| name == part)).collect()),
+        waiting: None,
+        diff: RowDiff { key: key.unwrap_or_default().to_vec(), columns: columns.clone(), ..RowDiff::default() },
+    };
+    let session = head.engine.session(Mode::for_size(size), Planner::default());
+    let mut batches = execute_stream(session.create_physical_plan(&differing).await?, session.task_ctx())?;
+    while let Some(rows) = batches.try_next().await? {
+        for mut row in rows_of(&rows)? {
+            let surplus = row.pop().and_then(|surplus| surplus.to_json().parse().ok()).unwrap_or(0);
+            tally.take(row, surplus);
+        }
+    }
+    tally.settle();
+    Ok(RowDiff { unchanged: rows_after.saturating_sub(tally.diff.added + tally.diff.changed), ..tally.diff })
+}
+
+/// A type in which the values of a retyped column can be compared.
+fn common_type(old: &Type, new: &Type) -> DataType {
+    let (old, new) = (old.to_arrow(), new.to_arrow());
+    let numeric = || datafusion::logical_expr::binary::binary_numeric_coercion(&old, &new);
+    if old == new { new } else { numeric().unwrap_or(DataType::Utf8) }
+}
+
+struct Tally {
+    hidden: Vec<bool>,
+    key: Option<Vec<usize>>,
+    /// A row of the base alone, whose key the next row may have.
+    waiting: Option<Vec<Value>>,
+    diff: RowDiff,
+}
+
+impl Tally {
+    /// `surplus` is how many more copies of the row there are now.
+    fn take(&mut self, row: Vec<Value>, surplus: i64) {
+        let has_its_key = |earlier: &mut Vec<Value>| self.key.iter().flatten().all(|&part| earlier[part] == row[part]);
+        if let Some(earlier) = self.waiting.take_if(|earlier| surplus > 0 && has_its_key(earlier)) {
+            for (name, _) in self.diff.columns.iter().zip(earlier.iter().zip(&row)).filter(|(_, (old, new))| old != new)
+            {
+                *self.diff.changed_columns.entry(name.clone()).or_default() += 1;
+            }
+            self.diff.changed += 1;
+            return self.sample(Some(earlier), Some(row));
+        }
+        self.settle();
+        if surplus > 0 {
+            self.diff.added += surplus.unsigned_abs();
+            self.sample(None, Some(row));
+        } else if self.key.is_some() {
+            self.waiting = Some(row);
+        } else {
+            self.diff.removed += surplus.unsigned_abs();
+            self.sample(Some(row), None);
+        }
+    }
+
+    fn settle(&mut self) {
+        if let Some(row) = self.waiting.take() {
+            self.diff.removed += 1;
+            self.sample(Some(row), None);
+        }
+    }
+
+    fn sample(&mut self, before: Option<Vec<Value>>, after: Option<Vec<Value>>) {
+        let is_alike =
+            |sample: &&Sample| (sample.before.is_some(), sample.after.is_some()) == (before.is_some(), after.is_some());
+        if self.diff.samples.iter().filter(is_alike).count() < SAMPLES {
+            let hide = |row: Vec<Value>| {
+                row.into_iter()
+                    .zip(&self.hidden)
+                    .map(|(value, &hidden)| if hidden { Value::withheld() } else { value })
+                    .collect()
+            };
+            self.diff.samples.push(Sample { before: before.map(hide), after: after.map(hide) });
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Runs `test` blocks through the real runtime, on a store in memory.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::ipc::writer::StreamWriter;
+use elt_compiler::Plan;
+use elt_compiler::internal::{
+    Dataset, ExtraColumns, Format, Load, Node, NodeKind, Pipeline, Redaction, Rejects, Source, SourceKind, Step, Test,
+    Text, arrow_schema,
+};
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+
+use crate::engine::{Mode, Planner};
+use crate::error::{Context, Error, Result};
+use crate::run::{RunOptions, State, run};
+use crate::store::Folder;
+use crate::table::Table;
+use crate::value::{Value, rows_of};
+use crate::workspace::{Environment, Scratch, Workspace};
+
+/// What every `hash` redaction hashes with, so that a test needs no secret and expects the same everywhere.
+const HASH_KEY: &str = "test";
+
+/// The source of the rows of given tables. No project can have one of this name.
+const GIVEN: &str = "elt";
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TestReport {
+    pub title: String,
+    pub file: String,
+    pub line: usize,
+    /// The rule that it is for.
+    pub subject: String,
+    /// Why there is no table to compare.
+    pub error: Option<String>,
+    /// The columns that `expect` names.
+    pub columns: Vec<String>,
+    pub matching: Vec<Vec<Value>>,
+    pub missing: Vec<Vec<Value>>,
+    pub unexpected: Vec<Vec<Value>>,
+}
+
+impl TestReport {
+    pub fn passed(&self) -> bool {
+        self.error.is_none() && self.missing.is_empty() && self.unexpected.is_empty()
+    }
+}
+
+/// Runs the tests for the rules that the selectors mean, or all. It reads no data and no secret, and writes nothing.
+pub fn test(plan: &Plan, environment: &Environment, selectors: &[String]) -> Result<Vec<TestReport>> {
+    let selected = plan.select_all(selectors).map_err(Error::usage)?;
+    let now = Workspace::new(plan, environment)?.now;
+    let tests = plan.pipeline().tests.iter().filter(|test| selected.is_empty() || selected.contains(&*test.subject));
+    let report = |test: &Test| {
+        let Test { title, file, line, subject, expected, .. } = test.clone();
+        let columns = expected.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+        let (error, matching, missing, unexpected) = Default::default();
+        let mut report = TestReport { title, file, line, subject, error, columns, matching, missing, unexpected };
+        match Bench::new(plan, environment, test).and_then(|bench| bench.play(test, now)) {
+            Ok(found) => report.compare(rows_of(&expected)?, found),
+            Err(error) if error.is_usage() => return Err(error),
+            Err(error) => report.error = Some(error.to_string()),
+        }
+        Ok(report)
+    };
+    tests.map(report).collect()
+}
+
+impl TestReport {
+    fn compare(&mut self, expected: Vec<Vec<Value>>, found: Vec<Vec<Value>>) {
+        let mut surplus: HashMap<Vec<Value>, usize> = HashMap::new();
+        found.into_iter().for_each(|row| *surplus.entry(row).or_default() += 1);
+        for row in expected {
+            match surplus.get_mut(&row) {
+                Some(copies @ 1..) => {
+                    *copies -= 1;
+                    self.matching.push(row);
+                }
+                _ => self.missing.push(row),
+            }
+        }
+        self.unexpected = surplus.into_iter().flat_map(|(row, copies)| std::iter::repeat_n(row, copies)).collect();
+        self.unexpected.sort_by_cached_key(|row| Value::List(row.clone()).to_json());
+    }
+}
+
+/// The part of a plan that one test needs, reading from and writing to memory.
+struct Bench {
+    plan: Plan,
+    environment: Environment,
+}
+
+impl Bench {
+    fn new(plan: &Plan, environment: &Environment, test: &Test) -> Result<Bench> {
+        let mut plan = plan.clone();
+        stand_in(plan.pipeline_mut(), test);
+        let needed: BTreeSet<String> =
+            plan.select(&format!("+{}", test.subject)).map_err(Error::usage)?.into_iter().map(str::to_owned).collect();
+        let Pipeline { nodes, params, .. } = plan.pipeline_mut();
+        nodes.retain(|node| needed.contains(&node.name));
+        let rules = || nodes.iter().filter_map(Node::rule);
+        params.retain(|name, _| rules().any(|rule| rule.params.contains(name)));
+        let keys = rules().flat_map(|rule| rule.redactions()).filter_map(|(_, with)| match with {
+            Redaction::Hash { secret } => Some((secret.clone(), HASH_KEY.to_owned())),
+            _ => None,
+        });
+        let store = Arc::new(InMemory::new());
+        let scratch =
+            Scratch { folder: Folder { store: store.clone(), path: "scratch".into() }, tables: BTreeSet::new() };
+        let environment = Environment {
+            variables: keys.collect(),
+            store: Some(store),
+            scratch: Some(scratch),
+            ..environment.clone()
+        };
+        Ok(Bench { plan, environment })
+    }
+
+    /// Each `given` arrives a second after the one before it, and the last at `now`.
+    fn play(&self, test: &Test, now: i64) -> Result<Vec<Vec<Value>>> {
+        let nodes = &self.plan.pipeline().nodes;
+        let rules: Vec<String> =
+            nodes.iter().filter(|node| node.rule().is_some()).map(|node| node.name.clone()).collect();
+        let feeder = |name: &str| {
+            nodes.iter().find(|node| node.dataset().is_some() && [name, &feeder_of(name)].contains(&&*node.name))
+        };
+        let given: Vec<_> = test.givens.iter().filter_map(|(name, rows)| Some((feeder(name)?, rows.clone()))).collect();
+        let others =
+            nodes.iter().filter(|node| node.dataset().is_some() && given.iter().all(|(own, _)| own.name != node.name));
+        let empty = others.map(|node| (node, RecordBatch::new_empty(arrow_schema(&node.columns, &[]))));
+        let arrivals: Vec<_> = empty.chain(given.iter().cloned()).collect();
+        let mut unseen = BTreeSet::new();
+        for (number, (node, rows)) in arrivals.iter().enumerate() {
+            let time = now - (arrivals.len() - 1 - number) as i64 * 1_000_000;
+            // A table that holds a past must see each state of its inputs. Only the last run has to succeed.
+            if !unseen.insert(&node.name) {
+                let _ = self.run(&rules, time - 1_000_000);
+                unseen = [&node.name].into();
+            }
+            self.deliver(node, rows, number)?;
+            self.run(std::slice::from_ref(&node.name), time)?;
+        }
+        self.run(&rules, now)?;
+
+        let workspace = Workspace::new(&self.plan, &self.environment)?;
+        workspace.block_on(async {
+            let table = Table::open(&workspace, workspace.node(&test.subject)?).await?;
+            let files = table.files(table.current.iter().flat_map(|current| current.files.clone()).collect());
+            let (session, mut found) = (workspace.engine.session(Mode::for_size(0), Planner::default()), Vec::new());
+            for number in 0..files.files.len() {
+                let mut batches = files.read(number, test.expected.schema_ref(), &session);
+                while let Some(rows) = batches.try_next().await? {
+                    found.extend(rows_of(&rows)?);
+                }
+            }
+            Ok(found)
+        })
+    }
+
+    fn deliver(&self, node: &Node, rows: &RecordBatch, number: usize) -> Result<()> {
+        let adds_up = matches!(&node.kind, NodeKind::Stream(stream) if stream.load != Load::Full);
+        let name = if adds_up { format!("given {number:04}") } else { "given".to_owned() };
+        // With its number, a batch is new even if its rows are not.
+        let schema =
+            rows.schema_ref().as_ref().clone().with_metadata([("number".to_owned(), number.to_string())].into());
+        let mut writer = StreamWriter::try_new(Vec::new(), &schema)?;
+        writer.write(rows)?;
+        let workspace = Workspace::new(&self.plan, &self.environment)?;
+        let file = workspace.folder(&node.name, &sources())?.file(&format!("{}/{name}", node.name))?;
+        futures::executor::block_on(file.store.put(&file.path, writer.into_inner()?.into()))
+            .map(drop)
+            .context("cannot keep the rows")
+    }
+
+    fn run(&self, nodes: &[String], time: i64) -> Result<()> {
+        let now = chrono::DateTime::from_timestamp_micros(time).map(|time| time.to_rfc3339());
+        let options = RunOptions { selectors: nodes.to_vec(), ..RunOptions::default() };
+        let report = run(&self.plan, &Environment { now, ..self.environment.clone() }, &options, |_| {})?;
+        match report.nodes.iter().find(|node| node.state == State::Failed) {
+            Some(node) => Err(Error::new(format!("{} failed: {}", node.name, node.reason))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn sources() -> Text {
+    Text::Template("sources".to_owned())
+}
+
+/// The external that holds the rows of a given table.
+fn feeder_of(table: &str) -> String {
+    format!("{GIVEN}.{table}")
+}
+
+/// Points every zone and source at the memory, and makes each given table a plain copy of an external.
+fn stand_in(pipeline: &mut Pipeline, test: &Test) {
+    pipeline.tests.clear();
+    pipeline.zones.iter_mut().for_each(|(name, zone)| zone.location = Text::Template(format!("zones/{name}")));
+    let names: Vec<String> = pipeline.sources.keys().cloned().chain([GIVEN.to_owned()]).collect();
+    let source = Source { kind: SourceKind::Files { location: sources() }, doc: None };
+    pipeline.sources = names.into_iter().map(|name| (name, source.clone())).collect();
+    let dataset = |name: &str| Dataset {
+        path: Text::Template(format!("{name}/*")),
+        format: Format::Rows,
+        extra_columns: ExtraColumns::Ignore,
+        rejects: Rejects::Count { limit: 0 },
+    };
+    let mut feeders = Vec::new();
+    for node in &mut pipeline.nodes {
+        (node.schedule.enabled, node.schedule.manual) = (true, false);
+        let (feeder, original) = (feeder_of(&node.name), node.clone());
+        match &mut node.kind {
+            NodeKind::Stream(stream) => stream.dataset = dataset(&node.name),
+            NodeKind::External(own) => *own = dataset(&node.name),
+            NodeKind::L1(rule) | NodeKind::L2(rule) if test.givens.iter().any(|(name, _)| *name == node.name) => {
+                (rule.inputs, rule.steps) = (vec![feeder.clone()], vec![Step::From { inputs: vec![feeder.clone()] }]);
+                (rule.params, rule.partition_by) = Default::default();
+                // A key that is left out has its default in every row.
+                node.key.clear();
+                feeders.push(Node { kind: NodeKind::External(dataset(&feeder)), name: feeder, ..original });
+            }
+            NodeKind::L1(_) | NodeKind::L2(_) => {}
+        }
+    }
+    pipeline.nodes.splice(..0, feeders);
+}

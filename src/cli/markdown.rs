@@ -1,0 +1,146 @@
+//! A diff as a comment on a pull request. Users' text stands only in code spans, where it is inert.
+
+use elt::{Diff, DiffState, NodeDiff};
+
+/// GitHub takes 65,536 characters in a comment.
+const LONGEST: usize = 55_000;
+
+pub(super) struct Page(Vec<String>);
+
+impl Page {
+    pub(super) fn of(diff: &Diff, base: &str) -> Page {
+        let mut page = Page(vec![format!("## Changes since {}\n", code(base))]);
+        if diff.nodes.is_empty() && diff.project.is_empty() {
+            page.0.push("Nothing changed in meaning.".to_owned());
+            return page;
+        }
+        let count = |wanted: &dyn Fn(&NodeDiff) -> bool| diff.nodes.iter().filter(|node| wanted(node)).count();
+        let states = [
+            (DiffState::Added, "added"),
+            (DiffState::Changed, "changed"),
+            (DiffState::Removed, "removed"),
+            (DiffState::Affected, "affected downstream"),
+        ];
+        let totals = states.map(|(state, word)| (count(&|node| node.state == state), word));
+        let totals: Vec<String> =
+            totals.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
+        let verdict = match count(&|node| node.breaking) {
+            0 => "Nothing breaks.".to_owned(),
+            broken => format!("**{broken} with breaking changes.**"),
+        };
+        page.0.push(format!(
+            "Nodes: {}. {verdict}",
+            if totals.is_empty() { "none changed".to_owned() } else { totals.join(", ") }
+        ));
+
+        let breaking = diff.nodes.iter().flat_map(|node| {
+            node.changes
+                .iter()
+                .filter(|change| change.breaking)
+                .map(|change| format!("- `{}`: {}", node.name, change.message))
+        });
+        page.section("What breaks", breaking.collect());
+        let changed = diff.nodes.iter().filter(|node| node.state != DiffState::Affected).flat_map(|node| {
+            match node.changes.len() {
+                0 | 1 => vec![format!("- `{}`: {}", node.name, node.reason)],
+                _ => [format!("- `{}`", node.name)]
+                    .into_iter()
+                    .chain(node.changes.iter().map(|change| format!("  - {}", change.message)))
+                    .collect(),
+            }
+        });
+        page.section(
+            "What changed",
+            diff.project.iter().map(|change| format!("- {}", change.message)).chain(changed).collect(),
+        );
+        let rebuilt = diff.nodes.iter().filter(|node| node.rebuilds).map(|node| match node.state {
+            DiffState::Affected => format!("- `{}`: {}", node.name, node.reason),
+            _ => format!("- `{}`", node.name),
+        });
+        page.section("What will rebuild", rebuilt.collect());
+        page
+    }
+
+    fn section(&mut self, title: &str, lines: Vec<String>) {
+        if !lines.is_empty() {
+            self.0.push(format!("\n### {title}\n"));
+            self.0.extend(lines);
+        }
+    }
+
+    pub(super) fn finish(self) -> String {
+        let mut text = String::new();
+        for line in self.0 {
+            if text.len() + line.len() > LONGEST {
+                return text + "\nThe rest is left out; `--format json` has all of it.\n";
+            }
+            text += &(line + "\n");
+        }
+        text
+    }
+}
+
+#[cfg(feature = "runtime")]
+impl Page {
+    pub(super) fn add_rows(&mut self, replays: &[elt::Replay]) {
+        for elt::Replay { name, error, rows, .. } in replays {
+            let lines = rows
+                .iter()
+                .flat_map(describe_rows)
+                .chain(error.iter().map(|error| format!("Not compared: {}", code(error))));
+            self.section(&format!("Rows of `{name}`"), lines.collect());
+        }
+    }
+}
+
+#[cfg(feature = "runtime")]
+fn describe_rows(rows: &elt::RowDiff) -> Vec<String> {
+    /// Beside the key and the columns that changed.
+    const MOST_COLUMNS: usize = 8;
+    let elt::RowDiff { columns, key, added, removed, changed, unchanged, changed_columns, samples, .. } = rows;
+    let by = match key.as_slice() {
+        [] => String::new(),
+        key => format!(", by {}", key.iter().map(|part| code(part)).collect::<Vec<_>>().join(", ")),
+    };
+    let mut lines = vec![format!("{added} added, {removed} removed, {changed} changed and {unchanged} unchanged{by}.")];
+    if !changed_columns.is_empty() {
+        let counts: Vec<String> =
+            changed_columns.iter().map(|(name, count)| format!("{} in {count}", code(name))).collect();
+        lines.push(format!("Changed: {}.", counts.join(", ")));
+    }
+    if samples.is_empty() {
+        return lines;
+    }
+    let is_shown = |&index: &usize| {
+        index < MOST_COLUMNS || key.contains(&columns[index]) || changed_columns.contains_key(&columns[index])
+    };
+    let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
+    let row = |first: &str, cell: &dyn Fn(usize) -> String| {
+        format!(
+            "| {first} |{}",
+            shown.iter().map(|&index| format!(" {} |", cell(index).replace('|', "\\|"))).collect::<String>()
+        )
+    };
+    lines.extend([String::new(), row("", &|index| code(&columns[index])), row("---", &|_| "---".to_owned())]);
+    let value = |value: &elt::Value| {
+        if *value == elt::Value::Null { "null".to_owned() } else { code(&super::query::plain(value)) }
+    };
+    lines.extend(samples.iter().filter_map(|sample| match (&sample.before, &sample.after) {
+        (Some(old), Some(new)) => Some(row("changed", &|index| match old[index] == new[index] {
+            true => value(&new[index]),
+            false => format!("{} → {}", value(&old[index]), value(&new[index])),
+        })),
+        (Some(old), None) => Some(row("removed", &|index| value(&old[index]))),
+        (None, new) => new.as_ref().map(|new| row("added", &|index| value(&new[index]))),
+    }));
+    lines
+}
+
+fn code(text: &str) -> String {
+    const LONGEST_SPAN: usize = 300;
+    let mut shown = super::printable(&text.replace('`', "'"));
+    if let Some((end, _)) = shown.char_indices().nth(LONGEST_SPAN) {
+        shown.replace_range(end.., "…");
+    }
+    if shown.trim().is_empty() { format!("`'{shown}'`") } else { format!("`{shown}`") }
+}
