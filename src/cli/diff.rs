@@ -1,6 +1,6 @@
 //! `elt diff`.
 
-use elt::Plan;
+use elt::{Plan, SourceFile};
 
 use super::project::Project;
 use super::{Failure, Outcome, diagnostics, git, markdown, print, print_json, tell};
@@ -46,19 +46,23 @@ struct Output<'a> {
 pub(super) fn diff(project: &Project, arguments: &DiffArguments) -> Outcome {
     let plan = project.compile(false)?;
     let commit = git::commit(&project.directory, &arguments.base)?;
-    let base = base_plan(project, &commit, &arguments.base)?;
-    let diff = plan.diff(&base);
+    let files = git::files(&project.directory, &commit)?;
+    let base = base_plan(project, &files, &arguments.base)?;
+    let diff = &mut plan.diff(&base);
+    #[cfg(feature = "runtime")]
+    let data = arguments.data.then(|| elt::replay(&base, &plan, diff, &project.environment())).transpose()?;
+    let diff = &*diff;
     let output = Output {
         base: &commit,
         breaking: diff.is_breaking(),
-        diff: &diff,
+        diff,
         #[cfg(feature = "runtime")]
-        data: arguments.data.then(|| elt::replay(&base, &plan, &diff, &project.environment())).transpose()?,
+        data,
     };
     match arguments.format {
         DiffFormat::Json => print_json(&output)?,
         DiffFormat::Markdown => {
-            let mut page = markdown::Page::of(&diff, &arguments.base);
+            let mut page = markdown::Page::of(diff, &arguments.base, files.is_empty());
             #[cfg(feature = "runtime")]
             output.data.iter().for_each(|replays| page.add_rows(replays));
             print(&page.finish())?;
@@ -73,12 +77,11 @@ pub(super) fn diff(project: &Project, arguments: &DiffArguments) -> Outcome {
     }
 }
 
-fn base_plan(project: &Project, commit: &str, reference: &str) -> Outcome<Plan> {
-    let files = git::files(&project.directory, commit)?;
-    let compilation = elt::compile(&files);
+fn base_plan(project: &Project, files: &[SourceFile], reference: &str) -> Outcome<Plan> {
+    let compilation = elt::compile(files);
     let Some(plan) = compilation.plan else {
         tell(&format!("At `{reference}`:"));
-        diagnostics::show(&compilation.diagnostics, &files);
+        diagnostics::show(&compilation.diagnostics, files);
         return Err(Failure::Pipeline(format!(
             "the project does not compile at `{reference}`; compare with a commit at which it does"
         )));

@@ -36,10 +36,7 @@ pub(super) fn commit(directory: &Path, reference: &str) -> Outcome<String> {
                 "git has no commit `{reference}`; check its spelling, or fetch it (a shallow clone has no other branch)"
             ),
             _ if complaint.starts_with("not a git repository") => {
-                format!(
-                    "{} is not in a git repository, so there is no `{reference}` to compare with",
-                    directory.display()
-                )
+                format!("the project's folder is not in a git repository, so there is no `{reference}` to compare with; run this in a clone")
             }
             _ => complaint,
         })

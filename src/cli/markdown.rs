@@ -8,11 +8,14 @@ const LONGEST: usize = 55_000;
 pub(super) struct Page(Vec<String>);
 
 impl Page {
-    pub(super) fn of(diff: &Diff, base: &str) -> Page {
+    pub(super) fn of(diff: &Diff, base: &str, is_new: bool) -> Page {
         let mut page = Page(vec![format!("## Changes since {}\n", code(base))]);
         if diff.nodes.is_empty() && diff.project.is_empty() {
             page.0.push("Nothing changed in meaning.".to_owned());
             return page;
+        }
+        if is_new {
+            page.0.push("The project's folder has no `.elt` file there, so everything counts as new.\n".to_owned());
         }
         let count = |wanted: &dyn Fn(&NodeDiff) -> bool| diff.nodes.iter().filter(|node| wanted(node)).count();
         let states = [
@@ -58,6 +61,11 @@ impl Page {
             _ => format!("- `{}`", node.name),
         });
         page.section("What will rebuild", rebuilt.collect());
+        let waiting = diff.nodes.iter().filter(|node| node.stale && !node.rebuilds);
+        page.section(
+            "What stays stale until a manual or disabled rule runs",
+            waiting.map(|node| format!("- `{}`", node.name)).collect(),
+        );
         page
     }
 
@@ -83,13 +91,23 @@ impl Page {
 #[cfg(feature = "runtime")]
 impl Page {
     pub(super) fn add_rows(&mut self, replays: &[elt::Replay]) {
-        for elt::Replay { name, error, rows, .. } in replays {
-            let lines = rows
+        let is_same = |replay: &&elt::Replay| {
+            replay.notes.is_empty() && replay.rows.as_ref().is_some_and(|rows| rows.samples.is_empty())
+        };
+        let (same, others): (Vec<_>, Vec<_>) = replays.iter().partition(is_same);
+        for elt::Replay { name, error, rows, notes, .. } in others {
+            let lines = notes
                 .iter()
-                .flat_map(describe_rows)
+                .map(|note| format!("{note}.\n"))
+                .chain(rows.iter().flat_map(describe_rows))
                 .chain(error.iter().map(|error| format!("Not compared: {}", code(error))));
             self.section(&format!("Rows of `{name}`"), lines.collect());
         }
+        let same = same.iter().filter_map(|replay| {
+            let rows = replay.rows.as_ref()?.unchanged;
+            Some(format!("- `{}`: {rows} {}", replay.name, if rows == 1 { "row" } else { "rows" }))
+        });
+        self.section("Same rows, apart from added or removed columns", same.collect());
     }
 }
 
@@ -137,10 +155,5 @@ fn describe_rows(rows: &elt::RowDiff) -> Vec<String> {
 }
 
 fn code(text: &str) -> String {
-    const LONGEST_SPAN: usize = 300;
-    let mut shown = super::printable(&text.replace('`', "'"));
-    if let Some((end, _)) = shown.char_indices().nth(LONGEST_SPAN) {
-        shown.replace_range(end.., "…");
-    }
-    if shown.trim().is_empty() { format!("`'{shown}'`") } else { format!("`{shown}`") }
+    Diff::code(text)
 }

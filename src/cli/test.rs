@@ -42,7 +42,9 @@ fn row_diff(report: &TestReport) -> String {
     // As a test would have it typed, so that null, `''` and a stray space can be told apart.
     let cell = |value: &Value| match value {
         Value::Null => String::new(),
-        Value::Text(text) if text.is_empty() || text.trim() != text || text.contains('|') => {
+        Value::Text(text)
+            if text.is_empty() || text.trim() != text || text.contains('|') || text.starts_with(['\'', '"']) =>
+        {
             printable(&format!("'{}'", text.replace('\'', "''")))
         }
         other => printable(&plain(other)),

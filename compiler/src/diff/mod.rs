@@ -2,6 +2,7 @@
 
 mod node;
 mod project;
+mod steps;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 
 use crate::plan::Plan;
 use crate::plan::model::{Node, Pipeline};
+use crate::plan::rule::Rule;
 use crate::plan::text::{Bindings, Text};
 
 #[derive(Clone, Debug, Serialize)]
@@ -27,7 +29,9 @@ pub struct NodeDiff {
     pub state: DiffState,
     /// The changes in one line, or else the input that affects it.
     pub reason: String,
-    /// Whether the next run builds its table, or reads a stream's batches anew.
+    /// Whether it is a table whose rows the change may alter.
+    pub stale: bool,
+    /// Whether the next run takes that up, which it does not at or behind a manual or disabled rule.
     pub rebuilds: bool,
     pub breaking: bool,
     pub changes: Vec<Change>,
@@ -56,6 +60,32 @@ impl Diff {
     pub fn is_breaking(&self) -> bool {
         self.nodes.iter().any(|node| node.breaking)
     }
+
+    /// Adds a break that only the data shows.
+    #[doc(hidden)]
+    pub fn add_break(&mut self, name: &str, message: &str) {
+        if let Some(node) = self.nodes.iter_mut().find(|node| node.name == name) {
+            node.changes.push(Change { message: message.to_owned(), breaking: true });
+            node.breaking = true;
+        }
+    }
+
+    /// Users' text as a Markdown code span on one line, where it is inert. Messages hold it in this form.
+    #[doc(hidden)]
+    pub fn code(text: &str) -> String {
+        const LONGEST: usize = 300;
+        let mut shown = String::new();
+        for character in text.chars().take(LONGEST) {
+            if character.is_control() { shown.extend(character.escape_debug()) } else { shown.push(character) }
+        }
+        shown.extend(text.chars().nth(LONGEST).map(|_| '…'));
+        if shown.is_empty() || shown.trim() != shown {
+            shown = format!("'{shown}'");
+        }
+        let longest_run = shown.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+        let (fence, padding) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+        format!("{fence}{padding}{shown}{padding}{fence}")
+    }
 }
 
 #[derive(Default)]
@@ -83,37 +113,68 @@ impl Changes {
     }
 }
 
+/// Why a node's rows may differ.
+#[derive(Clone, Copy)]
+struct Cause<'a> {
+    /// The node whose meaning changed.
+    origin: &'a str,
+    /// Whether a run without selectors carries the change this far.
+    is_due: bool,
+}
+
 impl Plan {
     /// What changes on the way from `base` to this plan. Layout, comments and docs make no difference.
     pub fn diff(&self, base: &Plan) -> Diff {
         let (old, new) = (&base.0, &self.0);
         let mut earlier: BTreeMap<&str, &Node> = old.nodes.iter().map(|node| (&*node.name, node)).collect();
-        let (mut nodes, mut rebuilt) = (Vec::new(), HashMap::new());
+        let (mut nodes, mut causes) = (Vec::new(), HashMap::<&String, Cause>::new());
         for node in &new.nodes {
             let before = earlier.remove(&*node.name);
             let changes = before.map(|before| node::changes((old, before), (new, node)));
-            let cause = node.inputs().iter().find_map(|input| rebuilt.get(input)).map(|origin: &&String| *origin);
-            let (state, reason) = match (&changes, cause) {
+            let inherited =
+                node.inputs().iter().filter_map(|input| causes.get(input)).min_by_key(|cause| !cause.is_due);
+            let inherited = inherited.copied();
+            let (state, reason) = match (&changes, inherited) {
                 (None, _) => (DiffState::Added, format!("a new {} with {}", noun(node), column_list(node))),
                 (Some(Changes { list, .. }), _) if !list.is_empty() => {
                     (DiffState::Changed, list.iter().map(|change| &*change.message).collect::<Vec<_>>().join("; "))
                 }
-                (_, Some(origin)) => (DiffState::Affected, format!("it is downstream of `{origin}`")),
+                (_, Some(Cause { origin, .. })) => {
+                    let past = if node.rule().is_some_and(Rule::holds_past) { ", and keeps its past" } else { "" };
+                    (DiffState::Affected, format!("it is downstream of `{origin}`{past}"))
+                }
                 _ => continue,
             };
             let Changes { list, rebuilds } = changes.unwrap_or(Changes { list: Vec::new(), rebuilds: true });
-            if rebuilds || cause.is_some() {
-                rebuilt.insert(&node.name, cause.filter(|_| !rebuilds).unwrap_or(&node.name));
-            }
-            let (rebuilds, breaking) = (rebuilds || cause.is_some(), list.iter().any(|change| change.breaking));
-            nodes.push(NodeDiff { name: node.name.clone(), state, reason, rebuilds, breaking, changes: list });
+            let is_table = node.rule().is_some();
+            let is_held = is_table && (node.schedule.manual || !node.schedule.enabled);
+            let cause = if rebuilds { Some(Cause { origin: &node.name, is_due: true }) } else { inherited };
+            let cause = cause.map(|cause| Cause { is_due: cause.is_due && !is_held, ..cause });
+            causes.extend(cause.map(|cause| (&node.name, cause)));
+            nodes.push(NodeDiff {
+                name: node.name.clone(),
+                state,
+                reason,
+                stale: is_table && cause.is_some(),
+                rebuilds: is_table && cause.is_some_and(|cause| cause.is_due),
+                breaking: list.iter().any(|change| change.breaking),
+                changes: list,
+            });
         }
         for (name, node) in earlier {
             let reason = format!("the {} is removed", noun(node));
             // Only a table has readers outside the project.
             let change = Change { message: reason.clone(), breaking: node.rule().is_some() };
             let (name, state, breaking) = (name.to_owned(), DiffState::Removed, change.breaking);
-            nodes.push(NodeDiff { name, state, reason, rebuilds: false, breaking, changes: vec![change] });
+            nodes.push(NodeDiff {
+                name,
+                state,
+                reason,
+                stale: false,
+                rebuilds: false,
+                breaking,
+                changes: vec![change],
+            });
         }
         Diff { nodes, project: project::changes(old, new) }
     }
@@ -135,15 +196,8 @@ fn names(names: &[String]) -> String {
     }
 }
 
-/// Users' text in a message. It holds no backtick or line end, so that Markdown can show the message as it is.
 fn code(text: impl ToString) -> String {
-    const LONGEST: usize = 200;
-    let text = text.to_string().replace('`', "'").replace(char::is_control, " ");
-    match text.char_indices().nth(LONGEST) {
-        Some((end, _)) => format!("`{}…`", &text[..end]),
-        None if text.trim().is_empty() => format!("`'{text}'`"),
-        None => format!("`{text}`"),
-    }
+    Diff::code(&text.to_string())
 }
 
 /// A setting with its params filled in, so that moving a value into a param is no change.

@@ -2,19 +2,24 @@
 
 use std::mem::discriminant;
 
-use super::{Changes, code, names, resolved};
-use crate::plan::model::{Dataset, Load, Node, NodeKind, Pipeline, fingerprint};
-use crate::plan::rule::{Rule, Step};
-use crate::plan::text::Bindings;
+use super::{Changes, code, names, resolved, steps};
+use crate::plan::model::{Changed, Dataset, Load, Node, NodeKind, Pipeline, SourceKind, fingerprint};
+use crate::plan::rule::Rule;
+use crate::plan::text::{Bindings, Text};
 use crate::types::Column;
 
-type Side<'a> = (&'a Pipeline, &'a Node);
+pub(super) type Side<'a> = (&'a Pipeline, &'a Node);
 
 pub(super) fn changes(old: Side, new: Side) -> Changes {
     let (mut changes, (before, now)) = (Changes::default(), (old.1, new.1));
     columns(before, now, &mut changes);
     key(before, now, &mut changes);
-    changes.rebuilds |= changes.setting("its kind", before.kind_name(), now.kind_name());
+    if before.rule().is_some() && now.rule().is_none() {
+        changes.breaks("it is no longer a table");
+    }
+    let is_other_kind = changes.setting("its kind", before.kind_name(), now.kind_name());
+    // The tier has no bearing on a rule's rows.
+    changes.rebuilds |= is_other_kind && before.rule().and(now.rule()).is_none();
     if let (Some(before), Some(now)) = (before.rule(), now.rule()) {
         rule((old, before), (new, now), &mut changes);
     }
@@ -39,8 +44,11 @@ fn home((pipeline, node): Side) -> Option<String> {
         NodeKind::External(_) => return None,
         NodeKind::L1(_) | NodeKind::L2(_) => node.name_parts().0,
     };
-    let location = resolved(pipeline, &pipeline.zones.get(zone)?.location);
-    Some(location.trim_start_matches("./").trim_end_matches('/').to_owned())
+    Some(folder(pipeline, &pipeline.zones.get(zone)?.location))
+}
+
+fn folder(pipeline: &Pipeline, location: &Text) -> String {
+    resolved(pipeline, location).trim_start_matches("./").trim_end_matches('/').to_owned()
 }
 
 fn columns(before: &Node, now: &Node, changes: &mut Changes) {
@@ -98,11 +106,15 @@ fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut C
         return;
     }
     changes.rebuilds = true;
-    steps(&before.steps, &now.steps, changes);
+    steps::changes((old, before), (new, now), changes);
     changes.setting("its limit on rejects", code(before.rejects), code(now.rejects));
     changes.setting("`partition by`", names(&before.partition_by), names(&now.partition_by));
     if changes.list.is_empty() {
-        changes.note("its definition changed");
+        changes.note(if before.other_keys == now.other_keys {
+            "its definition changed"
+        } else {
+            "other columns are unique in it"
+        });
     }
     let retyped = new.1.columns.iter().any(|column| {
         old.1.column(&column.name).is_some_and(|earlier| earlier.data_type.to_arrow() != column.data_type.to_arrow())
@@ -121,31 +133,22 @@ fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut C
     }
 }
 
-fn steps(before: &[Step], now: &[Step], changes: &mut Changes) {
-    let spelt = |steps: &[Step]| steps.iter().map(Step::to_string).collect::<Vec<_>>();
-    let (mut old, mut new) = (spelt(before), spelt(now));
-    if old == new {
-        return;
-    }
-    if let (Some(Step::Sql { .. }), Some(Step::Sql { .. })) = (before.first(), now.first())
-        && old.remove(0) != new.remove(0)
-    {
-        changes.note("its query changed");
-    }
-    let is_reordered = old != new;
-    new.retain(|step| old.iter().position(|earlier| earlier == step).map(|index| old.remove(index)).is_none());
-    if is_reordered && old.is_empty() && new.is_empty() {
-        changes.note("its steps are in another order");
-    }
-    // The columns say more of these than their lists would.
-    let is_told = |step: &&String| !step.starts_with("select ");
-    old.iter().filter(is_told).for_each(|step| changes.note(format!("the step {} is removed", code(step))));
-    new.iter().filter(is_told).for_each(|step| changes.note(format!("the step {} is added", code(step))));
-}
-
 fn dataset((old, before): (Side, &Dataset), (new, now): (Side, &Dataset), changes: &mut Changes) {
     let is_moved = changes.setting("its `path`", code(resolved(old.0, &before.path)), code(resolved(new.0, &now.path)));
-    changes.rebuilds |= is_moved && matches!(new.1.kind, NodeKind::External(_));
+    // A stream is read from the raw zone, wherever its batches came from.
+    if let NodeKind::External(_) = new.1.kind {
+        let location = |(pipeline, node): Side| {
+            pipeline.sources.get(node.name_parts().0).map(|source| {
+                let SourceKind::Files { location } = &source.kind;
+                folder(pipeline, location)
+            })
+        };
+        let source_is_moved = location(old) != location(new);
+        if source_is_moved {
+            changes.note("its source is in another place");
+        }
+        changes.rebuilds |= is_moved || source_is_moved;
+    }
     let format = |(pipeline, _): Side, dataset: &Dataset| {
         let options = dataset.format.resolve(Bindings { params: &pipeline.params, secret: &|_| None });
         options.map_or_else(|_| fingerprint(&dataset.format), |options| fingerprint(&options))
@@ -161,7 +164,8 @@ fn dataset((old, before): (Side, &Dataset), (new, now): (Side, &Dataset), change
     if let (NodeKind::Stream(before), NodeKind::Stream(now)) = (&old.1.kind, &new.1.kind) {
         let load = |load: Load| match load {
             Load::Full => code("load full"),
-            Load::Files { changed } => code(format!("load files {{ changed = {changed:?} }}").to_lowercase()),
+            Load::Files { changed: Changed::Replace } => code("load files"),
+            Load::Files { changed: Changed::Add } => code("load files { changed = add }"),
         };
         if discriminant(&before.load) == discriminant(&now.load) {
             changes.rebuilds |= changes.setting("it", load(before.load), load(now.load));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Change, Changes, code, names, resolved};
-use crate::plan::model::{Pipeline, SourceKind};
+use crate::plan::model::{Pipeline, SourceKind, Zone};
 
 pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
     let mut changes = Changes::default();
@@ -13,6 +13,8 @@ pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
             code(resolved(old, &before.location)),
             code(resolved(new, &now.location)),
         );
+        let tier = |zone: &Zone| format!("{:?}", zone.tier).to_lowercase();
+        changes.setting(name, tier(before), tier(now));
         changes.setting(&format!("what {name} denies"), names(&before.deny), names(&now.deny));
     });
     each("source", &old.sources, &new.sources, &mut changes, |name, before, now, changes| {
@@ -21,7 +23,7 @@ pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
     });
     let value = |value: Option<&String>| value.map_or("not set".to_owned(), code);
     each("param", &old.params, &new.params, &mut changes, |name, before, now, changes| {
-        changes.setting(&format!("the type of {name}"), &before.data_type, &now.data_type);
+        changes.setting(&format!("the type of {name}"), code(&before.data_type), code(&now.data_type));
         changes.setting(&format!("the default of {name}"), value(before.default.as_ref()), value(now.default.as_ref()));
     });
     each("env", &old.envs, &new.envs, &mut changes, |name, before, now, changes| {
@@ -29,6 +31,7 @@ pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
             changes.setting(&format!("in {name}, {}", code(param)), value(before.get(param)), value(now.get(param)));
         }
     });
+    changes.setting("the project's name", value(old.project.as_ref()), value(new.project.as_ref()));
     changes.setting("the ledger", code(resolved(old, &old.ledger)), code(resolved(new, &new.ledger)));
     changes.list
 }

@@ -11,42 +11,52 @@ impl fmt::Display for Step {
         formatter.write_str(&match self {
             Step::From { inputs } => format!("from {}", inputs.join(", ")),
             Step::Sql { query } => format!("sql {{ {query} }}"),
-            Step::Trim { columns } => format!("trim {}", columns.join(", ")),
-            Step::Rename { columns } => format!("rename {{ {} }}", pairs(columns, "->")),
-            Step::Select { columns } => format!("select {}", columns.join(", ")),
-            Step::Derive { column, expression } => format!("derive {column} = {expression}"),
-            Step::Filter { condition } => format!("filter {condition}"),
-            Step::Cast { column, to, format: None } => format!("cast {column} as {to}"),
-            Step::Cast { column, to, format: Some(format) } => format!("cast {column} as {to} format '{format}'"),
-            Step::Fill { column, expression } => format!("fill {column} = {expression}"),
-            Step::Timezone { column, zone, to_local } => {
-                format!("timezone {column} {} '{zone}'", if *to_local { "to" } else { "from" })
+            Step::Trim { columns } => format!("trim {}", list(columns)),
+            Step::Rename { columns } => {
+                format!("rename {{ {} }}", joined(columns, |(old, new)| format!("{} -> {}", Name(old), Name(new))))
             }
-            Step::Julian { column, style } => format!("julian {column} as {}", word(style)),
-            Step::Flatten { columns } => format!("flatten {}", columns.join(", ")),
-            Step::Redact { column, with } => match with {
-                Redaction::Null => format!("redact {column} with null"),
-                Redaction::Mask { last } => format!("redact {column} with mask({last})"),
-                Redaction::Hash { secret } => format!("redact {column} with hash(secret('{secret}'))"),
-            },
-            Step::Surrogate { column, from } => format!("surrogate {column} from {}", from.join(", ")),
+            Step::Select { columns } => format!("select {}", list(columns)),
+            Step::Derive { column, expression } => format!("derive {} = {expression}", Name(column)),
+            Step::Filter { condition } => format!("filter {condition}"),
+            Step::Cast { column, to, format: None } => format!("cast {} as {to}", Name(column)),
+            Step::Cast { column, to, format: Some(format) } => {
+                format!("cast {} as {to} format '{}'", Name(column), format.replace('\'', "''"))
+            }
+            Step::Fill { column, expression } => format!("fill {} = {expression}", Name(column)),
+            Step::Timezone { column, zone, to_local } => {
+                format!("timezone {} {} '{zone}'", Name(column), if *to_local { "to" } else { "from" })
+            }
+            Step::Julian { column, style } => format!("julian {} as {}", Name(column), word(style)),
+            Step::Flatten { columns } => format!("flatten {}", list(columns)),
+            Step::Redact { column, with } => {
+                let with = match with {
+                    Redaction::Null => "null".to_owned(),
+                    Redaction::Mask { last } => format!("mask({last})"),
+                    Redaction::Hash { secret } => format!("hash(secret('{secret}'))"),
+                };
+                format!("redact {} with {with}", Name(column))
+            }
+            Step::Surrogate { column, from } => format!("surrogate {} from {}", Name(column), list(from)),
             Step::Expect { name, condition, otherwise } => {
-                format!("expect {name}: {condition} else {}", word(otherwise))
+                format!("expect {}: {condition} else {}", Name(name), word(otherwise))
             }
             Step::Reference { name, column, table, target, otherwise } => {
+                let (name, column, target) = (Name(name), Name(column), Name(target));
                 format!("expect {name}: {column} references {table}.{target} else {}", word(otherwise))
             }
             Step::Keyed(step) => keyed(step),
             Step::Pivot { aggregate, column, cells, by } => {
-                let cells = pairs(cells.iter().map(|(value, name)| (value, name)), "as");
-                format!("pivot {aggregate} for {column} in ({cells}) by {}", by.join(", "))
+                let cells = joined(cells, |(value, name)| format!("{value} as {}", Name(name)));
+                format!("pivot {aggregate} for {} in ({cells}) by {}", Name(column), list(by))
             }
-            Step::Unpivot { columns, name, value } => format!("unpivot {} into {name}, {value}", columns.join(", ")),
-            Step::Explode { column, name } => format!("explode {column} as {name}"),
+            Step::Unpivot { columns, name, value } => {
+                format!("unpivot {} into {}, {}", list(columns), Name(name), Name(value))
+            }
+            Step::Explode { column, name } => format!("explode {}", aliased(column, name)),
             Step::Lookup(Lookup { table, columns, on, at }) => format!(
                 "lookup {} from {table} on {}{}",
-                pairs(columns.iter().map(|(column, name)| (column, name)), "as"),
-                pairs(on.iter().map(|(ours, theirs)| (ours, theirs)), "="),
+                joined(columns, |(column, name)| aliased(column, name)),
+                joined(on, |(ours, theirs)| format!("{} = {}", Name(ours), Name(theirs))),
                 clause("at", at.as_slice())
             ),
             Step::Snapshot { by } => format!("snapshot by {}", word(by)),
@@ -56,7 +66,7 @@ impl fmt::Display for Step {
 
 fn keyed(step: &Keyed) -> String {
     let settings = [
-        (!step.track.is_empty()).then(|| format!("track = [{}]", step.track.join(", "))),
+        (!step.track.is_empty()).then(|| format!("track = [{}]", list(&step.track))),
         step.delete_when.as_ref().map(|condition| format!("delete_when = {condition}")),
         step.delete_missing.then(|| "delete_missing = true".to_owned()),
     ];
@@ -67,11 +77,30 @@ fn keyed(step: &Keyed) -> String {
 }
 
 fn clause(keyword: &str, columns: &[String]) -> String {
-    if columns.is_empty() { String::new() } else { format!(" {keyword} {}", columns.join(", ")) }
+    if columns.is_empty() { String::new() } else { format!(" {keyword} {}", list(columns)) }
 }
 
-fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>, link: &str) -> String {
-    pairs.into_iter().map(|(one, other)| format!("{one} {link} {other}")).collect::<Vec<_>>().join(", ")
+fn list(columns: &[String]) -> String {
+    joined(columns, |column| Name(column).to_string())
+}
+
+fn aliased(column: &str, name: &str) -> String {
+    if column == name { Name(column).to_string() } else { format!("{} as {}", Name(column), Name(name)) }
+}
+
+fn joined<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {
+    items.into_iter().map(spell).collect::<Vec<_>>().join(", ")
+}
+
+/// In quotes where it needs them.
+struct Name<'a>(&'a str);
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let is_word = self.0.starts_with(|first: char| !first.is_numeric())
+            && self.0.chars().all(|character| character.is_alphanumeric() || character == '_');
+        if is_word { formatter.write_str(self.0) } else { write!(formatter, "\"{}\"", self.0.replace('"', "\"\"")) }
+    }
 }
 
 /// A choice has the same word in the language and in the plan.

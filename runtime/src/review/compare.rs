@@ -8,6 +8,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident, lit};
 use datafusion::physical_plan::execute_stream;
+use elt_compiler::Diff;
 use elt_compiler::internal::{Column, Node, Type};
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -25,7 +26,7 @@ const SURPLUS: &str = "elt surplus";
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct RowDiff {
-    /// Those that both builds have.
+    /// Those that both builds have, in types that can be compared.
     pub columns: Vec<String>,
     /// With none, a changed row counts as one removed and one added.
     pub key: Vec<String>,
@@ -47,18 +48,34 @@ pub struct Sample {
     pub after: Option<Vec<Value>>,
 }
 
-pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> Result<RowDiff> {
+pub(super) async fn compare(
+    name: &str,
+    (base, head): (&Workspace, &Workspace),
+    is_hidden: impl Fn(&str) -> bool,
+    notes: &mut Vec<String>,
+) -> Result<RowDiff> {
     let (old, new) = (base.node(name).ok().filter(|node| node.rule().is_some()), head.node(name)?);
-    let shared = new
-        .columns
-        .iter()
-        .filter_map(|column| Some((old.map_or(Some(column), |old| old.column(&column.name))?, column)));
-    let shared: Vec<(&Column, &Column)> = shared.collect();
-    let columns: Vec<String> = shared.iter().map(|(_, column)| column.name.clone()).collect();
+    let mut shared: Vec<(&Column, DataType)> = Vec::new();
+    for column in &new.columns {
+        let Some(earlier) = old.map_or(Some(column), |old| old.column(&column.name)) else { continue };
+        match common_type(&earlier.data_type, &column.data_type) {
+            Some(common) => shared.push((column, common)),
+            None => {
+                notes.push(format!("{} is left out, since its two types cannot be compared", Diff::code(&column.name)))
+            }
+        }
+    }
+    if shared.is_empty() {
+        return Err(Error::new("the two builds have no column to compare"));
+    }
+    let columns: Vec<String> = shared.iter().map(|(column, _)| column.name.clone()).collect();
+    let is_sortable = |name: &&String| new.column(name).is_some_and(|column| !column.data_type.is_nested());
     let holds = |node: &Node, key: &[String]| node.proved_keys().any(|own| own.iter().all(|part| key.contains(part)));
     let keys = new.proved_keys().chain(old.into_iter().flat_map(Node::proved_keys));
     let key = keys.into_iter().find(|key| {
-        key.iter().all(|part| columns.contains(part)) && holds(new, key) && old.is_none_or(|old| holds(old, key))
+        key.iter().all(|part| columns.contains(part) && is_sortable(&part))
+            && holds(new, key)
+            && old.is_none_or(|old| holds(old, key))
     });
 
     let (mut both, mut rows_after, mut size) = (None, 0, 0);
@@ -67,9 +84,8 @@ pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> R
         size += input.size(0);
         let Input::Table(table) = input else { continue };
         rows_after = table.rows(0);
-        let values = shared
-            .iter()
-            .map(|(old, new)| cast(ident(&new.name), common_type(&old.data_type, &new.data_type)).alias(&new.name));
+        let values =
+            shared.iter().map(|(column, common)| cast(ident(&column.name), common.clone()).alias(&column.name));
         let rows = LogicalPlanBuilder::scan("side", provider_as_source(Arc::new(table.stored()?)), None)?
             .project(values.chain([lit(sign).alias(SURPLUS)]))?;
         both = Some(match both {
@@ -77,7 +93,6 @@ pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> R
             None => rows,
         });
     }
-    let is_sortable = |name: &&String| new.column(name).is_some_and(|column| !column.data_type.is_nested());
     let order = key.unwrap_or(&columns).iter().filter(is_sortable).map(ident).chain([ident(SURPLUS)]);
     let differing = both
         .ok_or_else(|| Error::new(format!("`{name}` is not a table")))?
@@ -87,7 +102,7 @@ pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> R
         .build()?;
 
     let mut tally = Tally {
-        hidden: shared.iter().map(|(old, new)| !old.labels.is_empty() || !new.labels.is_empty()).collect(),
+        hidden: columns.iter().map(|name| is_hidden(name)).collect(),
         key: key.map(|key| key.iter().filter_map(|part| columns.iter().position(|name| name == part)).collect()),
         waiting: None,
         diff: RowDiff { key: key.unwrap_or_default().to_vec(), columns: columns.clone(), ..RowDiff::default() },
@@ -104,11 +119,31 @@ pub(super) async fn compare(name: &str, base: &Workspace, head: &Workspace) -> R
     Ok(RowDiff { unchanged: rows_after.saturating_sub(tally.diff.added + tally.diff.changed), ..tally.diff })
 }
 
-/// A type in which the values of a retyped column can be compared.
-fn common_type(old: &Type, new: &Type) -> DataType {
-    let (old, new) = (old.to_arrow(), new.to_arrow());
-    let numeric = || datafusion::logical_expr::binary::binary_numeric_coercion(&old, &new);
-    if old == new { new } else { numeric().unwrap_or(DataType::Utf8) }
+/// A type in which the values of a retyped column can be compared. No cast to it fails, and so none quotes a value.
+fn common_type(old: &Type, new: &Type) -> Option<DataType> {
+    const MOST_DIGITS: u8 = 38;
+    let (one, other) = (old.to_arrow(), new.to_arrow());
+    let digits = |data_type: &Type| match data_type {
+        Type::Decimal(precision, scale) => Some((precision - scale, *scale)),
+        _ => data_type.to_arrow().is_integer().then_some((19, 0)),
+    };
+    if one == other {
+        return Some(other);
+    }
+    if [old, new].iter().any(|side| side.is_nested() || **side == Type::Binary) {
+        return None;
+    }
+    Some(match digits(old).zip(digits(new)) {
+        Some(((old_whole, old_scale), (new_whole, new_scale))) => {
+            let scale = old_scale.max(new_scale);
+            match old_whole.max(new_whole) + scale {
+                precision @ ..=MOST_DIGITS => DataType::Decimal128(precision, scale.cast_signed()),
+                precision => DataType::Decimal256(precision, scale.cast_signed()),
+            }
+        }
+        None if one.is_numeric() && other.is_numeric() => DataType::Float64,
+        None => DataType::Utf8,
+    })
 }
 
 struct Tally {

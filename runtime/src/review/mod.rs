@@ -1,9 +1,15 @@
 //! Runs that leave the lake alone: a project's tests, and the replay of a change.
 
 mod compare;
+mod privacy;
 mod replay;
 mod test;
 
 pub use compare::{RowDiff, Sample};
 pub use replay::{Replay, replay};
 pub use test::{TestReport, test};
+
+/// These runs keep no rejects for a failure to point to.
+fn without_rejects(failure: &str) -> String {
+    failure.replace(" (see `elt.rejects`)", "")
+}

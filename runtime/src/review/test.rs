@@ -7,8 +7,8 @@ use arrow::array::RecordBatch;
 use arrow::ipc::writer::StreamWriter;
 use elt_compiler::Plan;
 use elt_compiler::internal::{
-    Dataset, ExtraColumns, Format, Load, Node, NodeKind, Pipeline, Redaction, Rejects, Source, SourceKind, Step, Test,
-    Text, arrow_schema,
+    Dataset, ExtraColumns, Format, Load, Node, NodeKind, Pipeline, Redaction, Rejects, Rule, Source, SourceKind, Step,
+    Test, Text, arrow_schema,
 };
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -24,6 +24,8 @@ use crate::workspace::{Environment, Scratch, Workspace};
 
 /// What every `hash` redaction hashes with, so that a test needs no secret and expects the same everywhere.
 const HASH_KEY: &str = "test";
+
+const SECOND: i64 = 1_000_000;
 
 /// The source of the rows of given tables. No project can have one of this name.
 const GIVEN: &str = "elt";
@@ -129,21 +131,25 @@ impl Bench {
         let feeder = |name: &str| {
             nodes.iter().find(|node| node.dataset().is_some() && [name, &feeder_of(name)].contains(&&*node.name))
         };
-        let given: Vec<_> = test.givens.iter().filter_map(|(name, rows)| Some((feeder(name)?, rows.clone()))).collect();
-        let others =
-            nodes.iter().filter(|node| node.dataset().is_some() && given.iter().all(|(own, _)| own.name != node.name));
-        let empty = others.map(|node| (node, RecordBatch::new_empty(arrow_schema(&node.columns, &[]))));
-        let arrivals: Vec<_> = empty.chain(given.iter().cloned()).collect();
+        let given: Vec<_> = test.givens.iter().filter_map(|(name, rows)| Some((feeder(name)?, rows))).collect();
+        let time_of = |number: usize| now - (given.len() - number) as i64 * SECOND;
+        // A rule cannot read these until they have a batch, so they get an empty one.
+        let mut lacking: Vec<&Node> = nodes.iter().filter(|node| node.dataset().is_some() && !adds_up(node)).collect();
+        let fill =
+            |node: &Node, time| self.deliver(node, &RecordBatch::new_empty(arrow_schema(&node.columns, &[])), 0, time);
+        for node in lacking.extract_if(.., |node| given.iter().all(|(own, _)| own.name != node.name)) {
+            fill(node, time_of(0))?;
+        }
         let mut unseen = BTreeSet::new();
-        for (number, (node, rows)) in arrivals.iter().enumerate() {
-            let time = now - (arrivals.len() - 1 - number) as i64 * 1_000_000;
+        for (number, (node, rows)) in (1..).zip(&given) {
             // A table that holds a past must see each state of its inputs. Only the last run has to succeed.
             if !unseen.insert(&node.name) {
-                let _ = self.run(&rules, time - 1_000_000);
+                lacking.drain(..).try_for_each(|node| fill(node, time_of(number - 1)))?;
+                let _ = self.run(&rules, time_of(number - 1));
                 unseen = [&node.name].into();
             }
-            self.deliver(node, rows, number)?;
-            self.run(std::slice::from_ref(&node.name), time)?;
+            lacking.retain(|other| other.name != node.name);
+            self.deliver(node, rows, number, time_of(number))?;
         }
         self.run(&rules, now)?;
 
@@ -162,9 +168,8 @@ impl Bench {
         })
     }
 
-    fn deliver(&self, node: &Node, rows: &RecordBatch, number: usize) -> Result<()> {
-        let adds_up = matches!(&node.kind, NodeKind::Stream(stream) if stream.load != Load::Full);
-        let name = if adds_up { format!("given {number:04}") } else { "given".to_owned() };
+    fn deliver(&self, node: &Node, rows: &RecordBatch, number: usize, time: i64) -> Result<()> {
+        let name = if adds_up(node) { format!("given {number}") } else { "given".to_owned() };
         // With its number, a batch is new even if its rows are not.
         let schema =
             rows.schema_ref().as_ref().clone().with_metadata([("number".to_owned(), number.to_string())].into());
@@ -173,8 +178,8 @@ impl Bench {
         let workspace = Workspace::new(&self.plan, &self.environment)?;
         let file = workspace.folder(&node.name, &sources())?.file(&format!("{}/{name}", node.name))?;
         futures::executor::block_on(file.store.put(&file.path, writer.into_inner()?.into()))
-            .map(drop)
-            .context("cannot keep the rows")
+            .context("cannot keep the rows")?;
+        self.run(std::slice::from_ref(&node.name), time)
     }
 
     fn run(&self, nodes: &[String], time: i64) -> Result<()> {
@@ -182,10 +187,14 @@ impl Bench {
         let options = RunOptions { selectors: nodes.to_vec(), ..RunOptions::default() };
         let report = run(&self.plan, &Environment { now, ..self.environment.clone() }, &options, |_| {})?;
         match report.nodes.iter().find(|node| node.state == State::Failed) {
-            Some(node) => Err(Error::new(format!("{} failed: {}", node.name, node.reason))),
+            Some(node) => Err(Error::new(format!("{} failed: {}", node.name, super::without_rejects(&node.reason)))),
             None => Ok(()),
         }
     }
+}
+
+fn adds_up(node: &Node) -> bool {
+    matches!(&node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
 }
 
 fn sources() -> Text {
@@ -211,7 +220,12 @@ fn stand_in(pipeline: &mut Pipeline, test: &Test) {
         rejects: Rejects::Count { limit: 0 },
     };
     let mut feeders = Vec::new();
+    let mut fed: BTreeSet<String> = test.givens.iter().map(|(name, _)| name.clone()).collect();
     for node in &mut pipeline.nodes {
+        let sources = node.rule().map(Rule::sources).filter(|sources| !sources.is_empty());
+        if sources.unwrap_or(node.inputs()).iter().any(|source| fed.contains(source)) {
+            fed.insert(node.name.clone());
+        }
         (node.schedule.enabled, node.schedule.manual) = (true, false);
         let (feeder, original) = (feeder_of(&node.name), node.clone());
         match &mut node.kind {
@@ -224,7 +238,14 @@ fn stand_in(pipeline: &mut Pipeline, test: &Test) {
                 node.key.clear();
                 feeders.push(Node { kind: NodeKind::External(dataset(&feeder)), name: feeder, ..original });
             }
-            NodeKind::L1(_) | NodeKind::L2(_) => {}
+            // A rule that the test gives nothing is empty, and that is no lost extract.
+            NodeKind::L1(rule) | NodeKind::L2(rule) => {
+                for step in &mut rule.steps {
+                    if let Step::Keyed(keyed) = step {
+                        keyed.allow_empty |= !fed.contains(&node.name);
+                    }
+                }
+            }
         }
     }
     pipeline.nodes.splice(..0, feeders);

@@ -1,11 +1,10 @@
 //! `test` blocks.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+mod cell;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
-use arrow::datatypes::{Field, Schema};
-use arrow::json::ReaderBuilder;
+use std::collections::{BTreeSet, HashSet};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion_common::ScalarValue;
 use elt_grammar::internal::{Fixture, Name, NodeName, Span, Spanned};
 
@@ -14,8 +13,7 @@ use crate::diagnostic::{Code, Problem};
 use crate::lower::unknown_table;
 use crate::plan::model::Node;
 use crate::plan::test::Test;
-use crate::text::{Spelling, TextReader, read_value};
-use crate::types::{Column, Type, arrow_schema};
+use crate::types::{Column, arrow_schema};
 
 type Cell = Spanned<Option<String>>;
 
@@ -103,7 +101,8 @@ impl Checker<'_> {
         let names =
             self.column_names(&header, &node.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>());
         for row in rows.iter().filter(|row| row.value.len() != header.len()) {
-            let message = format!("this row has {} cells, and the first has {}", row.value.len(), header.len());
+            let (cells, plural) = (row.value.len(), if row.value.len() == 1 { "" } else { "s" });
+            let message = format!("this row has {cells} cell{plural}, and the first has {}", header.len());
             self.report(
                 Problem::new(Code::InvalidValue, row.span, message).help("text that holds `|` goes in single quotes"),
             );
@@ -119,32 +118,32 @@ impl Checker<'_> {
         for column in &columns {
             let values: Vec<_> = match names.iter().position(|name| *name == column.name) {
                 Some(index) => rows.iter().filter_map(|row| self.cell(&row.value[index], column)).collect(),
-                None => default(column).into_iter().cycle().take(rows.len()).collect(),
+                None => {
+                    cell::default(&column.data_type, column.nullable).into_iter().cycle().take(rows.len()).collect()
+                }
             };
-            arrays.push(if values.is_empty() {
-                Ok(new_empty_array(&column.data_type.to_arrow()))
-            } else {
-                ScalarValue::iter_to_array(values)
-            });
+            arrays.push(cell::array(values, &column.data_type));
         }
         let arrays = arrays.into_iter().collect::<Result<Vec<ArrayRef>, _>>().ok().filter(|_| self.errors == before)?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(arrow_schema(&columns, &[]), arrays, &options)
+        let batch = RecordBatch::try_new_with_options(arrow_schema(&columns, &[]), arrays, &options)
             .map_err(|error| self.report(Problem::new(Code::InvalidValue, fixture.keyword, error.to_string())))
-            .ok()
+            .ok()?;
+        // What reads a table relies on its keys. One with a column left out is not what the test is about.
+        let mut keys = node.proved_keys().filter(|key| is_given && key.iter().all(|part| names.contains(part)));
+        if let Some((key, row)) = keys.find_map(|key| Some((key, first_repeat(&batch, key)?))) {
+            let message = match key {
+                [] => format!("`{}` has one row at most", node.name),
+                _ => format!("an earlier row has this key ({}), which is unique in `{}`", key.join(", "), node.name),
+            };
+            let help = "a `given` for a table is all its rows; for a later state, add another `given`";
+            return self.refuse(Problem::new(Code::Duplicate, rows[row].span, message).help(help));
+        }
+        Some(batch)
     }
 
     fn cell(&mut self, cell: &Cell, column: &Column) -> Option<ScalarValue> {
-        let value = match &cell.value {
-            None if column.nullable => {
-                ScalarValue::try_new_null(&column.data_type.to_arrow()).map_err(|error| error.to_string())
-            }
-            None => Err("an empty cell is null, which this column cannot be; an empty string is `''`".to_owned()),
-            Some(text) if column.data_type.is_nested() => from_json(text, &column.data_type),
-            // A stream's dates may also be typed as its source has them.
-            Some(text) => read_value(text, &column.data_type)
-                .or_else(|cause| read(text, column, Spelling::default()).ok_or(cause)),
-        };
+        let value = cell::read(cell.value.as_deref(), column);
         let place = Span { end: cell.span.end.max(cell.span.start + 1), ..cell.span };
         value
             .map_err(|cause| {
@@ -165,29 +164,10 @@ fn upstream<'c>(rule: &'c Node, checked: &'c Checked, given: &[String]) -> BTree
     found
 }
 
-fn read(text: &str, column: &Column, spelling: Spelling) -> Option<ScalarValue> {
-    let (array, misfits) = TextReader::new(column, &spelling).read([Some(text)].into_iter());
-    ScalarValue::try_from_array(&array, 0).ok().filter(|value| misfits.is_empty() && !value.is_null())
-}
-
-/// For a column that a `given` leaves out.
-fn default(column: &Column) -> Option<ScalarValue> {
-    match &column.data_type {
-        any if column.nullable => ScalarValue::try_new_null(&any.to_arrow()).ok(),
-        list @ Type::List(_) => from_json("[]", list).ok(),
-        fields @ Type::Struct(_) => from_json("{}", fields).ok(),
-        _ => read("", column, Spelling { type_defaults: true, ..Spelling::default() }),
-    }
-}
-
-fn from_json(text: &str, data_type: &Type) -> Result<ScalarValue, String> {
-    let field = Field::new("value", data_type.to_arrow(), false);
-    let record =
-        serde_json::from_str::<&serde_json::value::RawValue>(text).map(|json| format!("{{\"value\": {json}}}"));
-    let rows = record.ok().and_then(|record| {
-        let reader = ReaderBuilder::new(Arc::new(Schema::new(vec![field]))).with_strict_mode(true);
-        reader.build(record.as_bytes()).ok()?.next()?.ok()
-    });
-    let value = rows.and_then(|rows| ScalarValue::try_from_array(rows.column(0), 0).ok());
-    value.ok_or_else(|| format!("this is not {data_type} as JSON, such as `[1, 2]` or `{{\"name\": \"text\"}}`"))
+fn first_repeat(rows: &RecordBatch, key: &[String]) -> Option<usize> {
+    let mut seen = HashSet::new();
+    (0..rows.num_rows()).find(|&row| {
+        let value = |part: &String| ScalarValue::try_from_array(rows.column_by_name(part)?, row).ok();
+        !seen.insert(key.iter().map(value).collect::<Vec<_>>())
+    })
 }

@@ -1,0 +1,125 @@
+//! A test's cells as typed values, spelt as `elt query` prints them. Nothing is rounded or cut.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray, StructArray, new_empty_array};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use serde_json::value::RawValue;
+
+use crate::text::{Spelling, TextReader, excerpt, read_value};
+use crate::types::{Column, Member, Type};
+
+type Typed = Result<ScalarValue, String>;
+
+pub(super) fn read(text: Option<&str>, column: &Column) -> Typed {
+    let data_type = &column.data_type;
+    match text {
+        None if column.nullable => null(data_type),
+        None => {
+            let hint = if let Type::String(_) = data_type { "an empty string is `''`" } else { "give it a value" };
+            Err(format!("an empty cell is null, which this column cannot be; {hint}"))
+        }
+        Some(text) if data_type.is_nested() => from_json(text, data_type),
+        // A stream's dates may also be typed as its source has them.
+        Some(text) => plain(text, data_type).or_else(|cause| match column.format {
+            Some(_) => as_source(text, column, Spelling::default()).ok_or(cause),
+            None if text.eq_ignore_ascii_case("null") => Err(format!("{cause}; for null, leave the cell empty")),
+            None => Err(cause),
+        }),
+    }
+}
+
+/// For a column that a `given` leaves out.
+pub(super) fn default(data_type: &Type, nullable: bool) -> Option<ScalarValue> {
+    match data_type {
+        _ if nullable => null(data_type).ok(),
+        Type::List(_) => nest(data_type, Vec::new()).ok(),
+        Type::Struct(members) => {
+            let parts = members.iter().map(|member| default(&member.data_type, member.nullable));
+            nest(data_type, parts.collect::<Option<_>>()?).ok()
+        }
+        Type::Binary => Some(ScalarValue::Binary(Some(Vec::new()))),
+        _ => {
+            let spelling = Spelling { type_defaults: true, ..Spelling::default() };
+            as_source("", &Column::new("", data_type.clone(), false), spelling)
+        }
+    }
+}
+
+pub(super) fn array(values: Vec<ScalarValue>, data_type: &Type) -> Result<ArrayRef, String> {
+    if values.is_empty() {
+        return Ok(new_empty_array(&data_type.to_arrow()));
+    }
+    ScalarValue::iter_to_array(values).map_err(|error| error.to_string())
+}
+
+fn null(data_type: &Type) -> Typed {
+    ScalarValue::try_new_null(&data_type.to_arrow()).map_err(|error| error.to_string())
+}
+
+fn plain(text: &str, data_type: &Type) -> Typed {
+    if *data_type != Type::Binary {
+        return read_value(text, data_type);
+    }
+    let digit = |digit: Option<&u8>| char::from(*digit?).to_digit(16);
+    let byte = |pair: &[u8]| u8::try_from(digit(pair.first())? * 16 + digit(pair.get(1))?).ok();
+    let bytes = text.as_bytes().chunks(2).map(byte).collect::<Option<Vec<u8>>>();
+    let bytes = bytes.ok_or_else(|| format!("{} is not bytes in hex, such as `00ff`", excerpt(text)))?;
+    Ok(ScalarValue::Binary(Some(bytes)))
+}
+
+fn as_source(text: &str, column: &Column, spelling: Spelling) -> Option<ScalarValue> {
+    let (array, misfits) = TextReader::new(column, &spelling).read([Some(text)].into_iter());
+    ScalarValue::try_from_array(&array, 0).ok().filter(|value| misfits.is_empty() && !value.is_null())
+}
+
+fn from_json(json: &str, data_type: &Type) -> Typed {
+    let wrong = |example: &str| format!("{} is not {data_type} as JSON, such as `{example}`", excerpt(json));
+    match data_type {
+        Type::List(element) => {
+            let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|_| wrong("[1, 2]"))?;
+            nest(data_type, items.into_iter().map(|item| part(Some(item), element)).collect::<Result<_, _>>()?)
+        }
+        Type::Struct(members) => {
+            let mut fields: BTreeMap<String, &RawValue> =
+                serde_json::from_str(json).map_err(|_| wrong("{\"name\": \"text\"}"))?;
+            let parts = members.iter().map(|member| part(fields.remove(&member.name), member));
+            let parts = parts.collect::<Result<_, _>>()?;
+            match fields.keys().next() {
+                Some(name) => Err(format!("{data_type} has no field {}", excerpt(name))),
+                None => nest(data_type, parts),
+            }
+        }
+        _ if json.starts_with(['[', '{']) => Err(format!("{} does not fit {data_type}", excerpt(json))),
+        _ => plain(serde_json::from_str::<String>(json).as_deref().unwrap_or(json), data_type),
+    }
+}
+
+fn part(json: Option<&RawValue>, member: &Member) -> Typed {
+    match json.map(RawValue::get).filter(|json| *json != "null") {
+        Some(json) => from_json(json, &member.data_type),
+        None if member.nullable => null(&member.data_type),
+        None => Err(format!("`{}` cannot be null; give it a value", member.name)),
+    }
+}
+
+/// A list of these elements, or a struct of these fields.
+fn nest(data_type: &Type, parts: Vec<ScalarValue>) -> Typed {
+    let nested = match (data_type, data_type.to_arrow()) {
+        (Type::List(element), DataType::List(field)) => {
+            let offsets = OffsetBuffer::from_lengths([parts.len()]);
+            ListArray::try_new(field, offsets, array(parts, &element.data_type)?, None)
+                .map(|list| ScalarValue::List(Arc::new(list)))
+        }
+        (_, DataType::Struct(fields)) => {
+            let arrays = parts.iter().map(ScalarValue::to_array).collect::<Result<_, _>>();
+            StructArray::try_new(fields, arrays.map_err(|error| error.to_string())?, None)
+                .map(|fields| ScalarValue::Struct(Arc::new(fields)))
+        }
+        _ => return Err(format!("{data_type} has no parts")),
+    };
+    nested.map_err(|error| error.to_string())
+}

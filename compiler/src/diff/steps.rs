@@ -1,0 +1,51 @@
+//! Changes to a rule's steps.
+
+use std::collections::HashSet;
+
+use super::node::Side;
+use super::{Changes, code};
+use crate::plan::rule::{Rule, Step};
+use crate::sql::SqlText;
+
+pub(super) fn changes(old: (Side, &Rule), new: (Side, &Rule), changes: &mut Changes) {
+    let names: HashSet<&str> = column_names(old).chain(column_names(new)).collect();
+    let (mut removed, mut added) = (meanings(old.1, &names), meanings(new.1, &names));
+    if let (Some((_, Step::Sql { .. })), Some((_, Step::Sql { .. }))) = (removed.first(), added.first())
+        && removed.remove(0).0 != added.remove(0).0
+    {
+        changes.note("its query changed");
+    }
+    let differ = removed.iter().map(|(meaning, _)| meaning).ne(added.iter().map(|(meaning, _)| meaning));
+    added.retain(|(meaning, _)| {
+        removed.iter().position(|(earlier, _)| earlier == meaning).map(|index| removed.remove(index)).is_none()
+    });
+    if differ && removed.is_empty() && added.is_empty() {
+        changes.note("its steps are in another order");
+    }
+    for (steps, fate) in [(removed, "removed"), (added, "added")] {
+        // The columns say more of a `select` than its list would.
+        for (_, step) in steps.iter().filter(|(_, step)| !matches!(step, Step::Select { .. })) {
+            changes.note(format!("the step {} is {fate}", code(step)));
+        }
+    }
+}
+
+/// Words whose case matters, even where they are spelt as keywords are.
+fn column_names<'a>(((pipeline, node), rule): (Side<'a>, &'a Rule)) -> impl Iterator<Item = &'a str> {
+    let nodes = rule.inputs.iter().filter_map(|input| pipeline.node(input)).chain([node]);
+    nodes.flat_map(|node| &node.columns).map(|column| column.name.as_str())
+}
+
+/// Each step, with a spelling in which the case of SQL's keywords makes no difference.
+fn meanings<'a>(rule: &'a Rule, names: &HashSet<&str>) -> Vec<(String, &'a Step)> {
+    let meaning = |step: &Step| {
+        let mut step = step.clone();
+        if let Some(sql) = step.sql_mut()
+            && let Ok(folded) = SqlText::new(sql).map(|text| text.folded(names))
+        {
+            *sql = folded;
+        }
+        step.to_string()
+    };
+    rule.steps.iter().map(|step| (meaning(step), step)).collect()
+}
