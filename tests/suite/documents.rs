@@ -10,10 +10,10 @@ fn read(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap()
 }
 
-/// A page's examples together are one project.
+/// A page's examples together are one project, and its tests pass.
 #[test]
 fn the_manuals_examples_compile() {
-    for page in ["README.md", "docs/language.md", "docs/steps.md"] {
+    for page in ["README.md", "docs/language.md", "docs/review.md", "docs/steps.md"] {
         let text = read(page);
         let blocks = text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         let files: Vec<_> = blocks
@@ -22,6 +22,9 @@ fn the_manuals_examples_compile() {
             .collect();
         let compilation = elt::compile(&files);
         assert!(!files.is_empty() && compilation.diagnostics.is_empty(), "{:#?}", compilation.diagnostics);
+        let project = Project::empty();
+        files.iter().enumerate().for_each(|(index, file)| project.write(&format!("{index}.elt"), file.text()));
+        project.succeed(&["test"]);
     }
 }
 
@@ -57,6 +60,7 @@ fn the_example_pipelines_run() {
             let sql = format!("select * from {} order by 1, 2 limit 8", line.split_whitespace().nth(1).unwrap());
             transcript += &format!("\n> {sql}\n{}", project.succeed(&["query", &sql]));
         }
+        transcript += &format!("\n$ elt test\n{}", project.succeed(&["test"]));
         assert_snapshot(&format!("pipelines__{}", folder.file_name().display()), &transcript);
     }
 }
