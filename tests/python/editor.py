@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -80,6 +81,11 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
+
+
+def command(folder: Path, *arguments: str) -> bytes:
+    """What the command line prints, to compare the server with."""
+    return subprocess.run([ELT, "-C", folder, *arguments], capture_output=True, check=False).stdout
 
 
 def end_of(text: str) -> types.Position:

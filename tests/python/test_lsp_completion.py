@@ -9,6 +9,7 @@ CUSTOMERS = ["customer_id", "home_city"]
 TABLES = ["erp.orders", "erp.customers", "silver.orders", "silver.customers"]
 RULE = "l2 gold.draft {\n  from silver.orders\n  "
 QUERY = "l2 gold.draft {\n  sql {\n    "
+TEST = "test 'it' for silver.orders {\n  "
 STREAM = "stream erp.draft -> bronze {\n  "
 
 
@@ -55,6 +56,17 @@ STREAM = "stream erp.draft -> bronze {\n  "
         (STREAM + "manual = ‸", ["true", "false"]),
         ("source other: files {\n  location = 'x'\n  extra_columns = ‸", ["ignore", "fail"]),
         ("test 'it' for silver.customers {\n  expect {\n    | ‸", CUSTOMERS),
+        ("test 'it' for silver.customers { given ‸", ["erp.customers"]),
+        (TEST + "given erp.orders {\n    | order_id | ‸ | email |", ["customer", "status", "total"]),
+        (TEST + "given erp.orders {\n    | order_id |\n    | ‸ |", []),
+        (RULE + "select total, status\n  columns {\n    total: decimal(12, 2)\n    ‸", ["status"]),
+        (RULE + "columns { email: string? @‸", ["pii"]),
+        (RULE + "allow fanout ‸", ["silver.orders"]),
+        (RULE + "slice by day on ‸", ["silver.orders"]),
+        (RULE + "slice by day on silver.orders.total { ignore_changes = [‸", ["silver.orders"]),
+        (RULE + "retry 3 ‸", ["every"]),
+        (STREAM + "columns { id: int64 ‸", ["optional", "from", "format"]),
+        ("zone spare: curated { deny = [money, ‸]", ["money", "pii"]),
     ],
 )
 async def test_exactly_these(shop: Editor, marked: str, labels: list[str], ending: str) -> None:
@@ -70,7 +82,8 @@ async def test_exactly_these(shop: Editor, marked: str, labels: list[str], endin
         ("l2 gold.draft { from ‸", TABLES, ["gold.draft"]),
         ("l1 silver.draft {\n  from erp.orders\n  ‸", ["derive", "merge", "key", "tags"], ["pivot", "sql", "path"]),
         ("l1 silver.draft {\n  from erp.orders\n  derive x = ‸", ["customer", "_file"], ["customer_id", "elt row"]),
-        (RULE + "‸", ["pivot", "derive"], ["load"]),
+        (RULE + "‸", ["pivot", "derive"], ["load", "from"]),
+        ("l2 gold.top { from silver.orders }\nl1 silver.draft { from ‸", TABLES, ["gold.top"]),
         (RULE + "cast total as ‸", ["int64", "string"], ["total"]),
         (RULE + "derive x = lower(‸\n  derive y = 1\n}", [*ORDERS, "euros", "coalesce", "case"], ["x", "y"]),
         (RULE + "derive x = case when is_large\n  then ‸\n  end\n}", ORDERS, ["derive"]),
@@ -86,6 +99,7 @@ async def test_exactly_these(shop: Editor, marked: str, labels: list[str], endin
         ("external erp.draft { ‸", ["path", "format"], ["load"]),
         ("zone spare: raw { ‸", ["location"], ["path"]),
         ("source other: ‸", ["files"], ["raw"]),
+        ("test 'it' for ‸", ["silver.orders"], ["erp.orders"]),
         ("steps mine { ‸", ["trim"], ["from"]),
     ],
 )
@@ -102,6 +116,7 @@ async def test_some_and_not_others(shop: Editor, marked: str, among: list[str], 
         ('l1 silver.x { from erp.customers\ndrop "Ho‸" }', "Home City", 'drop "Home City" }'),
         ('l1 silver.x { from erp.customers\ndrop "Ho‸', "Home City", 'drop "Home City"'),
         ("l2 gold.x { sql {\nselect '😀', o.to‸ from erp.orders o", "total", "select '😀', o.total from erp.orders o"),
+        (TEST + "given erp.customers {\n| Home C‸ |", "Home City", '| "Home City" |'),
         ("zone spare: raw {\nloc‸", "location", "location = "),
         ("zone spare: raw {\nloc‸ = 'x'", "location", "location = 'x'"),
     ],

@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from editor import ELT, REPOSITORY, SHOP, Editor, edited, editing, end_of, write
+from editor import REPOSITORY, SHOP, Editor, command, edited, editing, end_of, write
 from lsprotocol import types
 
 WRONG = "l2 gold.wrong { from silver.nothing }"
@@ -28,8 +27,21 @@ async def test_a_warning_is_no_error(shop: Editor) -> None:
     assert [found.severity for found in (await shop.diagnostics())["draft.elt"]] == [types.DiagnosticSeverity.Warning]
 
 
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("zone open: curated { location = 'x', deny = [pii] }\nl2 open.all { from silver.orders }", "denied-label"),
+        ("l2 gold.sums { from silver.orders\nselect total\ncolumns { total: int32 } }", "broken-contract"),
+        ("test 'it' for silver.orders { expect {\n| total |\n| much |\n} }", "invalid-value"),
+    ],
+)
+async def test_labels_contracts_and_tests_are_checked(shop: Editor, text: str, code: str) -> None:
+    shop.type(text)
+    assert await shop.codes() == {"draft.elt": [code]}
+
+
 async def test_a_buffer_breaks_a_closed_file_until_it_is_closed_unsaved(shop: Editor) -> None:
-    shop.type(SHOP["sources.elt"].replace("total:", "amount:"), "sources.elt")
+    shop.type(SHOP["sources.elt"].replace("customer:", "buyer:"), "sources.elt")
     assert await shop.codes() == {"tables.elt": ["unknown-column"]}
     shop.close("sources.elt")
     assert await shop.codes() == {}
@@ -82,8 +94,8 @@ async def test_a_change_may_be_a_range(shop: Editor) -> None:
 
 async def test_they_are_those_of_check(tmp_path: Path) -> None:
     shutil.copy(REPOSITORY / "tests/diagnostics/sql.elt", tmp_path)
-    checked = subprocess.run([ELT, "-C", tmp_path, "check", "--format=json"], capture_output=True, check=False)
-    expected = [(each["code"], each["line"] - 1) for each in json.loads(checked.stdout)["diagnostics"]]
+    checked = command(tmp_path, "check", "--format=json")
+    expected = [(each["code"], each["line"] - 1) for each in json.loads(checked)["diagnostics"]]
     async with editing(tmp_path) as editor:
         assert [(each.code, each.range.start.line) for each in (await editor.diagnostics())["sql.elt"]] == expected
 
@@ -154,7 +166,7 @@ async def test_formatting_gives_what_fmt_writes(shop: Editor) -> None:
 
     untidy = "l2   gold.copy {\r\n        from    silver.orders   -- 😀\r\n}   -- 😀"
     write(shop.root, {"draft.elt": untidy})
-    subprocess.run([ELT, "-C", shop.root, "fmt"], capture_output=True, check=False)
+    command(shop.root, "fmt")
     expected = (shop.root / "draft.elt").read_bytes().decode()
     assert await formatted(untidy) == expected
     assert await formatted(expected) == expected

@@ -58,10 +58,42 @@ async def test_hover_on_a_column(shop: Editor) -> None:
         (query("with t as (select count(*) as many from silver.orders) select t.ma‸ny from t"), "many: int64"),
         (query("with t as (select status from silver.orders) select * from t‸"), "status: string"),
         (query("select s.big‸ from (select total > 1 as big from silver.orders) s"), "big: bool"),
+        (rule("derive low‸er = lower(email)"), "lower: string? @pii"),
+        (rule("redact email with null", "select em‸ail"), "email: string?\n"),
+        (query("select max(email) as la‸st from silver.orders"), "last: string? @pii"),
+        (query("select count(email) as ma‸ny from silver.orders"), "many: int64\n"),
+        (query(f"select sum(c.customer_id) as to‸tal {JOIN}"), "total: int64"),
+        (query("select status as sta‸te from silver.orders group by 1"), "In the key of the query."),
+        (rule("select status", "columns {\n--- Mine.\nsta‸tus: string? @own }"), "string? @own\n```\n\nMine."),
+        ("zone open: curated { location = 'x', deny = [pii] }\nl2 open.a‸ll { from silver.orders }", "string? @pii"),
+        ("test 'it' for silver.customers { given erp.customers {\n| Home Ci‸ty |", '"Home City": string'),
     ],
 )
 async def test_hover(shop: Editor, marked: str, shown: str) -> None:
     assert shown in str(await shop.hover(marked))
+
+
+@pytest.mark.parametrize(
+    ("body", "keys"),
+    [
+        ("from silver.orders", "Key: `order_id` (inferred)"),
+        ("from silver.orders\nmerge by status, total", "Key: `status`, `total`"),
+        ("from silver.orders\nkey status", "Key: `status`\n\nAlso unique: `order_id`"),
+        ("sql { select status, count(*) as many from silver.orders group by 1 }", "Key: `status` (inferred)"),
+        ("sql { select count(*) as many from silver.orders }", "It has at most one row."),
+        ("sql { select status from silver.orders }", "No key is known."),
+    ],
+)
+async def test_hover_shows_keys(shop: Editor, body: str, keys: str) -> None:
+    assert f"```\n\n{keys}\n\n```" in str(await shop.hover(f"l2 gold.dra‸ft {{ {body} }}"))
+
+
+@pytest.mark.parametrize("cell", ["O'Brien", "a } b", "{", "(", "a -- b", "'a | }'", '"', "/*", ""])
+@pytest.mark.parametrize("line_end", ["\n", " "])
+async def test_no_cell_hides_the_rest_of_a_test(shop: Editor, cell: str, line_end: str) -> None:
+    given = f"given erp.orders {{\n| email |\n| {cell} |{line_end}}}"
+    assert await shop.definition(f"test 'it' for silver.orders {{\n{given}\nexpect {{ | to‸tal | }} }} -- */") == TOTAL
+    assert await shop.codes() == {}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +118,7 @@ async def test_hover(shop: Editor, marked: str, shown: str) -> None:
         (rule("expect known: order_id references silver.orders.to‸tal else warn"), TOTAL),
         (
             rule("lookup home_city from silver.customers on customer_id = customer_id", "drop home‸_city"),
-            "tables.elt: rename «snake_case»",
+            "tables.elt: «rename» snake_case",
         ),
         (rule("use mine") + "\nsteps mine { drop to‸tal }", TOTAL),
         (query(f"select o.to‸tal {JOIN}"), TOTAL),

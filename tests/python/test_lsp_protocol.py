@@ -141,7 +141,8 @@ def mangled(seed: int) -> list[tuple[str, str]]:
     """Texts in two halves, with the cursor between them."""
     chance = random.Random(seed)
     paths = sorted([*REPOSITORY.glob("pipelines/*/*.elt"), *REPOSITORY.glob("tests/diagnostics/*.elt")])
-    scraps = [*"{}()[]'\".,:=|$\r\n😀\ufeff\0", "${", "--", "/*", " as ", " with ", " from ", " select ", " case "]
+    scraps = [*"{}()[]'\".,:=|$\r\n😀\ufeff\0", "${", "{|", "@", "--", "/*"]
+    scraps += [" as ", " with ", " from ", " select ", " case "]
     texts = []
     for _ in range(60):
         text = chance.choice(paths).read_text()

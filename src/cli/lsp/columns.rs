@@ -7,7 +7,7 @@ use super::outline::Phrase;
 use super::query::{Output, Query};
 use super::steps::{Steps, coined};
 use super::tokens::{spelled, table_names};
-use super::trial::{typed, typed_steps};
+use super::trial::{typed_query, typed_steps};
 
 /// Something that has columns.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl<'a> Rows<'a> {
                 let inputs = inputs.flat_map(|from| table_names(from.tokens)).filter_map(|input| index.node(&input));
                 after_steps(index, steps).into_iter().chain(inputs.flat_map(hidden)).collect()
             }
-            Rows::Query(query) => match typed(index, vec![format!("sql {{ {} }}", query.standalone())]) {
+            Rows::Query(query) => match typed_query(index, query) {
                 Some(typed) => compiled(&typed.node).collect(),
                 None => selected(index, query),
             },

@@ -8,18 +8,23 @@ use elt_compiler::internal::syntax::DECLARATIONS;
 use elt_compiler::internal::{Choice, QUESTION};
 use serde_json::{Value, json};
 
+use super::columns::{KnownColumn, Rows};
 use super::document::Document;
 use super::index::Index;
 use super::meaning::{Meaning, meanings};
 use super::outline::Phrase;
 use super::query::{EXPRESSION_KEYWORDS, QUERY_KEYWORDS};
 use super::target::{param_in_string, spot_at};
-use super::tokens::{Kind, Spot, is_word_part, spelled};
+use super::tokens::{Kind, Spot, is_word_part, spelled, table_names};
 use super::trial;
 use super::workspace::Project;
 
 /// The compiler's list of what a rule may hold does not tell the levels apart.
 const L2_STEPS: &[&str] = &["sql", "pivot", "unpivot", "explode", "lookup", "snapshot"];
+
+/// The statements that a block may hold once.
+const SINGLE: &[&str] =
+    &["columns", "format", "from", "key", "load", "paginate", "partition", "rejects", "retry", "slice", "sql"];
 
 /// With the protocol's numbers for `CompletionItemKind`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,7 +73,7 @@ pub(super) fn complete(project: &Project, document: &Document, offset: usize) ->
     let is_number = prefix.starts_with(|first: char| first.is_ascii_digit());
     let Some((declaration, spot)) = spot_at(&asking, typed.start).filter(|_| !is_number) else { return Vec::new() };
     let meanings = match spot.token.kind {
-        Kind::Word => meanings(&index, declaration, spot),
+        Kind::Word | Kind::Cell => meanings(&index, declaration, spot),
         _ => Vec::from_iter(param_in_string(&asking, spot, typed.start).map(|_| Meaning::Declared("param"))),
     };
     let mut seen = HashSet::new();
@@ -93,7 +98,7 @@ pub(super) fn complete(project: &Project, document: &Document, offset: usize) ->
     offers.enumerate().map(item).collect()
 }
 
-/// What a completion replaces: the word up to the cursor, or the quoted name round it.
+/// What a completion replaces: the word or cell up to the cursor, or the quoted name round it.
 fn typed_span(document: &Document, offset: usize) -> Range<usize> {
     let text = document.text();
     match spot_at(document, offset.saturating_sub(1)).map(|(_, spot)| spot.token) {
@@ -104,6 +109,7 @@ fn typed_span(document: &Document, offset: usize) -> Range<usize> {
                 offset
             }
         }
+        Some(cell) if cell.kind == Kind::Cell && cell.span.start < offset => cell.span.start..offset,
         _ => text[..offset].trim_end_matches(is_word_part).len()..offset,
     }
 }
@@ -118,6 +124,7 @@ fn offers<'a>(index: &Index<'a>, declaration: Phrase<'a>, spot: Spot<'a>, meanin
         Meaning::Choice => listed(trial::choices_at(index, declaration, spot.offset(), false), Icon::Value),
         Meaning::Words(words) => words.iter().map(|word| Offer::word(word, Icon::Keyword)).collect(),
         Meaning::Type => listed(trial::types(), Icon::Type),
+        Meaning::Label => index.labels().into_iter().map(|label| Offer::name(label, Icon::Value)).collect(),
         Meaning::BuiltInFunction => listed(trial::functions(), Icon::Function),
         // `Item` offers an env's params, less those that it has.
         Meaning::Declared(_) if declaration.keyword() == "env" => Vec::new(),
@@ -137,14 +144,12 @@ fn offers<'a>(index: &Index<'a>, declaration: Phrase<'a>, spot: Spot<'a>, meanin
             index.all("zone").chain(index.all("source")).filter_map(|parent| named(parent, Icon::Module)).collect()
         }
         Meaning::Table(parent) => {
-            let others = index.declarations.iter().filter(|other| other.is_table() && !other.is_same(declaration));
-            others.filter_map(|&other| table(other, parent)).collect()
+            fitting_tables(index, declaration, spot).into_iter().filter_map(|other| table(other, parent)).collect()
         }
-        Meaning::Column(rows) => {
-            let columns = rows.columns(index).into_iter();
-            columns
-                .map(|column| Offer { detail: column.detail, doc: column.doc, ..self::column(&column.name) })
-                .collect()
+        Meaning::Column(rows) => rows.columns(index).into_iter().map(column).collect(),
+        Meaning::Listed { table, others } => {
+            let columns = Rows::Table(table).columns(index).into_iter();
+            columns.filter(|own| !own.is_hidden && !others.contains(&own.name.as_str())).map(column).collect()
         }
         Meaning::Relation(relation) => {
             relation.name.iter().flat_map(|name| name.tokens).map(|name| Offer::name(&name.text, Icon::Table)).collect()
@@ -158,11 +163,12 @@ fn offers<'a>(index: &Index<'a>, declaration: Phrase<'a>, spot: Spot<'a>, meanin
     }
 }
 
-/// The settings that a block lacks, and its statements.
+/// The settings and statements that a block may still take.
 fn items(owner: Phrase, spot: Spot, choices: Vec<Choice>) -> Vec<Offer> {
     let settings: HashSet<_> =
         choices.iter().filter(|choice| choice.code == "unknown-setting").map(|choice| &choice.name).collect();
-    let given: HashSet<_> = owner.items().into_iter().filter(|item| item.is_setting()).map(Phrase::keyword).collect();
+    let given = owner.items().into_iter().filter(|item| item.is_setting() || SINGLE.contains(&item.keyword()));
+    let given: HashSet<_> = given.map(Phrase::keyword).collect();
     let sign = if spot.after.first().is_some_and(|next| next.is("=")) { "" } else { " = " };
     let is_out = |name: &str| given.contains(name) || owner.keyword() == "l1" && L2_STEPS.contains(&name);
     let offer = |Choice { name, .. }: &Choice| match settings.contains(name) {
@@ -172,6 +178,24 @@ fn items(owner: Phrase, spot: Spot, choices: Vec<Choice>) -> Vec<Offer> {
     let mut offers: Vec<_> = choices.iter().filter(|choice| !is_out(&choice.name)).map(offer).collect();
     offers.sort_by_key(|offer| offer.icon == Icon::Setting);
     offers
+}
+
+/// The tables that the compiler would take at the spot.
+fn fitting_tables<'a>(index: &Index<'a>, declaration: Phrase<'a>, spot: Spot) -> Vec<Phrase<'a>> {
+    let mut tables = index.declarations.clone();
+    tables.retain(|other| other.is_table() && !other.is_same(declaration));
+    let named = |names: Vec<String>| names.into_iter().filter_map(|name| index.table(&name));
+    match (declaration.keyword(), declaration.item_at(spot.offset()).map(Phrase::keyword)) {
+        ("test", None) => tables.retain(|table| table.is_rule()),
+        ("test", Some(_)) => {
+            let inputs = named(table_names(declaration.header().tokens)).flat_map(|rule| index.inputs(rule));
+            return index.with_upstream(inputs.collect());
+        }
+        ("l1", Some("from")) => tables.retain(|table| table.keyword() != "l2"),
+        (_, Some("allow" | "slice")) => return named(index.inputs(declaration)).collect(),
+        _ => {}
+    }
+    tables
 }
 
 fn table(declaration: Phrase, typed_parent: Option<&str>) -> Option<Offer> {
@@ -185,10 +209,9 @@ fn table(declaration: Phrase, typed_parent: Option<&str>) -> Option<Offer> {
 }
 
 /// Quotes do no harm outside SQL, and in it a column called `order` needs them.
-fn column(name: &str) -> Offer {
+fn column(KnownColumn { name, detail, doc, .. }: KnownColumn) -> Offer {
     let mut keywords = QUERY_KEYWORDS.into_iter().chain(EXPRESSION_KEYWORDS).flatten();
-    match keywords.any(|keyword| keyword.eq_ignore_ascii_case(name)) {
-        true => Offer { text: format!("\"{name}\""), ..Offer::word(name, Icon::Column) },
-        false => Offer::name(name, Icon::Column),
-    }
+    let is_keyword = keywords.any(|keyword| keyword.eq_ignore_ascii_case(&name));
+    let text = if is_keyword { format!("\"{name}\"") } else { spelled(&name) };
+    Offer { label: name, icon: Icon::Column, text, detail, doc }
 }

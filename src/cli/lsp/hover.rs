@@ -1,5 +1,6 @@
 //! What the editor shows for the thing under the cursor.
 
+use elt_compiler::internal::Node;
 use serde_json::{Value, json};
 
 use super::columns::{KnownColumn, Rows};
@@ -39,9 +40,8 @@ pub(super) fn hover<'a>(index: &Index<'a>, target: &Target<'a>, in_markdown: boo
 
 fn table<'a>(index: &Index<'a>, declaration: Phrase<'a>) -> Option<Vec<Part>> {
     let (name, _) = declaration.name()?;
-    let status = match index.node(&name).map(|node| node.key.iter().map(|part| spelled(part)).collect::<Vec<_>>()) {
-        Some(key) if key.is_empty() => "No key is known.".to_owned(),
-        Some(key) => format!("Key: `{}`", key.join("`, `")),
+    let status = match index.node(&name) {
+        Some(node) => keys(node, declaration),
         None => "It or one of its inputs has an error, so the columns may be incomplete.".to_owned(),
     };
     let header = Part::Code(declaration.header().text().to_owned());
@@ -52,6 +52,20 @@ fn table<'a>(index: &Index<'a>, declaration: Phrase<'a>) -> Option<Vec<Part>> {
         columns(index, &Rows::Table(name)),
     ];
     Some(parts.into_iter().flatten().collect())
+}
+
+fn keys(node: &Node, declaration: Phrase) -> String {
+    let listed = |key: &[String]| key.iter().map(|part| format!("`{}`", spelled(part))).collect::<Vec<_>>().join(", ");
+    if node.proved_keys().any(<[String]>::is_empty) {
+        return "It has at most one row.".to_owned();
+    }
+    if node.key.is_empty() {
+        return "No key is known.".to_owned();
+    }
+    let is_stated = declaration.items().iter().any(|item| item.keyword() == "key");
+    let is_inferred = !is_stated && node.rule().is_some_and(|rule| rule.keyed().is_none());
+    let main = format!("Key: {}{}", listed(&node.key), if is_inferred { " (inferred)" } else { "" });
+    node.proved_keys().skip(1).fold(main, |text, other| format!("{text}\n\nAlso unique: {}", listed(other)))
 }
 
 fn columns<'a>(index: &Index<'a>, rows: &Rows<'a>) -> Option<Part> {

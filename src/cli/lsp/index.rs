@@ -1,13 +1,15 @@
 //! What one request knows of its project: the declarations as typed, and the nodes that compiled.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use elt::Compilation;
 use elt_compiler::internal::Node;
 
 use super::document::Document;
 use super::outline::Phrase;
+use super::steps::Steps;
+use super::tokens::{Token, table_names};
 use super::workspace::Project;
 
 /// Rules in an editor may form cycles, so a request follows only so many inputs and compiles only so often.
@@ -56,6 +58,41 @@ impl<'a> Index<'a> {
 
     pub(super) fn node(&self, name: &str) -> Option<&'a Node> {
         self.nodes.get(name).copied()
+    }
+
+    /// The declarations of these tables, and of all that they read, however indirectly.
+    pub(super) fn with_upstream(&self, mut names: Vec<String>) -> Vec<Phrase<'a>> {
+        let (mut seen, mut tables) = (HashSet::new(), Vec::new());
+        while let Some(name) = names.pop() {
+            if let Some(table) = self.table(&name).filter(|_| seen.insert(name)) {
+                names.extend(if table.is_rule() { self.inputs(table) } else { table_names(table.tokens) });
+                tables.push(table);
+            }
+        }
+        tables
+    }
+
+    /// The tables that a rule names, itself or in the steps that it uses.
+    pub(super) fn inputs(&self, rule: Phrase<'a>) -> Vec<String> {
+        Steps::of(self, rule).steps.iter().flat_map(|step| table_names(step.tokens)).collect()
+    }
+
+    /// Labels have no declaration: these are the ones that a column bears or a `deny` lists.
+    pub(super) fn labels(&self) -> BTreeSet<&'a str> {
+        fn gather<'a>(tokens: &'a [Token], labels: &mut BTreeSet<&'a str>) {
+            for (at, token) in tokens.iter().enumerate() {
+                let named = match &tokens[..at] {
+                    [.., sign] if sign.is("@") => std::slice::from_ref(token),
+                    [.., setting, sign] if setting.is("deny") && sign.is("=") => &token.inner,
+                    _ => &[],
+                };
+                labels.extend(named.iter().filter(|name| name.is_name()).map(|name| name.text.as_str()));
+                gather(&token.inner, labels);
+            }
+        }
+        let mut labels = BTreeSet::new();
+        self.declarations.iter().for_each(|declaration| gather(declaration.tokens, &mut labels));
+        labels
     }
 
     pub(super) fn all(&self, keyword: &str) -> impl Iterator<Item = Phrase<'a>> {

@@ -1,6 +1,6 @@
 //! What a name may mean, by where it stands. Hover and definition look for it among these, and completion lists them.
 
-use super::columns::Rows;
+use super::columns::{Rows, declared};
 use super::index::Index;
 use super::outline::{Phrase, is_in_case};
 use super::query::{EXPRESSION_KEYWORDS, Output, QUERY_KEYWORDS, Query, Relation};
@@ -16,6 +16,7 @@ pub(super) enum Meaning<'a> {
     Choice,
     Words(&'static [&'static str]),
     Type,
+    Label,
     BuiltInFunction,
     /// What a declaration with this keyword names.
     Declared(&'a str),
@@ -24,6 +25,11 @@ pub(super) enum Meaning<'a> {
     /// A table's whole name, or the rest of it after this zone or source.
     Table(Option<&'a str>),
     Column(Rows<'a>),
+    /// One of a table's own columns, in a list that names each once: a contract, or the header of a test's rows.
+    Listed {
+        table: String,
+        others: Vec<&'a str>,
+    },
     Relation(Relation<'a>),
     /// One of these parameters of a function.
     Parameter(Phrase<'a>),
@@ -102,7 +108,12 @@ impl<'a> Reader<'_, 'a> {
         };
         fixture.items().first().filter(|header| header.is_same(row))?;
         let owner = if fixture.keyword() == "given" { fixture } else { self.declaration };
-        one(Meaning::Column(Rows::Table(table_names(owner.header().tokens).pop()?)))
+        self.listed(table_names(owner.header().tokens).pop()?, row.tokens.iter())
+    }
+
+    fn listed(&self, table: String, names: impl Iterator<Item = &'a Token>) -> Found<'a> {
+        let others = names.filter(|name| !std::ptr::eq(*name, self.spot.token)).map(|name| name.text.as_str());
+        one(Meaning::Listed { table, others: others.collect() })
     }
 
     /// The rows that a statement of the declaration works on.
@@ -126,6 +137,8 @@ impl<'a> Reader<'_, 'a> {
             _ if position == 0 => one(Meaning::Item(owner)),
             "delete_when" => self.expression(Vec::from_iter(self.rows_before(statement))),
             "track" | "keep" if item.is_setting() => one(self.rows_before(statement)?),
+            "deny" if item.is_setting() => one(Meaning::Label),
+            "ignore_changes" => self.path(),
             _ if item.is_setting() && inner.is_some() => self.item(statement, item, inner?),
             _ if item.is_setting() && (self.spot.follows(".") || self.spot.member().is_some()) => self.path(),
             _ if item.is_setting() => one(Meaning::Choice),
@@ -145,11 +158,15 @@ impl<'a> Reader<'_, 'a> {
         match entry.item_at(self.spot.offset()) {
             Some(field) => self.column_entry(field, false),
             None if self.spot.follows(":") || self.spot.follows("<") => one(Meaning::Type),
-            None if self.position(entry)? > 0 || !is_outermost => None,
-            None => {
-                let own = Meaning::Column(Rows::Table(self.declaration.name()?.0));
-                if self.declaration.is_rule() { one(own) } else { new(own) }
+            None if self.spot.follows("@") => one(Meaning::Label),
+            None if self.position(entry)? > 2 && !self.declaration.is_rule() => {
+                one(Meaning::Words(&["optional", "from", "format"]))
             }
+            None if self.position(entry)? > 0 || !is_outermost => None,
+            None if self.declaration.is_rule() => {
+                self.listed(self.declaration.name()?.0, declared(self.declaration).map(|other| &other.tokens[0]))
+            }
+            None => new(Meaning::Column(Rows::Table(self.declaration.name()?.0))),
         }
     }
 
@@ -178,6 +195,7 @@ impl<'a> Reader<'_, 'a> {
             ("allow", _) if position > 1 => self.path(),
             ("publish", _) if position == 1 => one(Meaning::Words(&["to"])),
             ("publish", _) if position == 2 => one(Meaning::Declared("sink")),
+            ("retry", _) if position == 2 => one(Meaning::Words(&["every"])),
             ("load", _) if position == 2 => one(self.rows_before(statement)?),
             _ if connectives(keyword).is_none() => one(Meaning::Choice),
             _ if !wants_name => {
@@ -240,7 +258,10 @@ impl<'a> Reader<'_, 'a> {
         }
         let own = Meaning::Column(Rows::Query(select.clone()));
         let is_alias = |output: &Output| matches!(output, Output::Named(name) if std::ptr::eq(*name, spot.token));
-        if select.outputs().iter().any(is_alias) {
+        // While the bracket of a cast is not closed, its type looks like an alias.
+        let output = spot.before.rsplit(|token| token.is(",")).next().unwrap_or_default();
+        let is_in_cast = output.windows(2).any(|pair| pair[0].is_any(&["cast", "try_cast"]) && pair[1].is("("));
+        if !is_in_cast && select.outputs().iter().any(is_alias) {
             // With no `as`, it may also be the start of `from`.
             let keywords = keywords.into_iter().filter(|_| !lead.is_some_and(|lead| lead.is_any(&["as"])));
             return Some(new(own)?.into_iter().chain(keywords).collect());

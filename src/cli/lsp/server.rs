@@ -157,7 +157,7 @@ impl Server {
                 "textDocumentSync": {"openClose": true, "change": 1, "save": true},
                 "hoverProvider": true,
                 "definitionProvider": true,
-                "completionProvider": {"triggerCharacters": [".", "$"]},
+                "completionProvider": {"triggerCharacters": [".", "$", "@"]},
                 "documentFormattingProvider": true,
                 "workspace": {"workspaceFolders": {"supported": true, "changeNotifications": true}},
             },

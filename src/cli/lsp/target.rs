@@ -81,6 +81,7 @@ fn resolve<'a>(index: &Index<'a>, meaning: Meaning<'a>, spot: Spot<'a>) -> Optio
             let column = rows.columns(index).into_iter().find(|column| column.name == name)?;
             Some(Thing::Column(rows, column))
         }
+        Meaning::Listed { table, .. } => resolve(index, Meaning::Column(Rows::Table(table)), spot),
         Meaning::Relation(relation) => relation.is_called(name).then_some(Thing::Relation(relation)),
         Meaning::Parameter(list) => {
             list.tokens.iter().find(|own| own.names(name)).map(|own| Thing::Parameter(list.only(own)))
@@ -90,6 +91,7 @@ fn resolve<'a>(index: &Index<'a>, meaning: Meaning<'a>, spot: Spot<'a>) -> Optio
         | Meaning::Choice
         | Meaning::Words(_)
         | Meaning::Type
+        | Meaning::Label
         | Meaning::BuiltInFunction => None,
     }
 }

@@ -9,6 +9,8 @@ const DEEPEST: usize = 100;
 pub(super) enum Kind {
     Word,
     Quoted,
+    /// The text between two bars of a test's row, in which quotes and brackets mean nothing.
+    Cell,
     String,
     Number,
     Mark,
@@ -39,7 +41,7 @@ impl Token {
     }
 
     pub(super) fn is_name(&self) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Quoted)
+        matches!(self.kind, Kind::Word | Kind::Quoted | Kind::Cell)
     }
 
     pub(super) fn names(&self, name: &str) -> bool {
@@ -66,12 +68,15 @@ pub(super) fn spelled(name: &str) -> String {
 /// The tokens in a row, without comments. A quote that is not closed ends with its line.
 pub(super) fn scan(text: &str) -> Vec<Token> {
     let last_comment_end = text.rfind("*/").unwrap_or(0);
-    let mut tokens = Vec::new();
-    let (mut start, mut starts_line) = (0, true);
+    let mut tokens: Vec<Token> = Vec::new();
+    let (mut start, mut starts_line, mut is_in_rows) = (0, true, false);
     while let Some(first) = text[start..].chars().next() {
         let rest = &text[start..];
         let until = |stops: fn(char) -> bool| rest.find(stops).unwrap_or(rest.len());
+        let follows = |mark| tokens.last().is_some_and(|last| last.is(mark));
+        let cell = if is_in_rows && !starts_line && follows("|") { cell_length(rest) } else { 0 };
         let (kind, length) = match first {
+            _ if cell > 0 => (Some(Kind::Cell), cell),
             '-' if rest.starts_with("--") => (None, until(|character| matches!(character, '\n' | '\r'))),
             '/' if rest.starts_with("/*") && start + 2 <= last_comment_end => {
                 (None, rest[2..].find("*/").map_or(2, |end| end + 4))
@@ -85,6 +90,8 @@ pub(super) fn scan(text: &str) -> Vec<Token> {
         };
         let written = &rest[..length];
         if let Some(kind) = kind {
+            // No SQL starts with a bar, so one after a brace starts a test's rows.
+            is_in_rows = if written == "|" { is_in_rows || follows("{") } else { is_in_rows && !starts_line };
             let text = if matches!(kind, Kind::String | Kind::Quoted) { unquoted(written) } else { written.to_owned() };
             tokens.push(Token { kind, span: start..start + length, text, starts_line, inner: Vec::new() });
         }
@@ -92,6 +99,17 @@ pub(super) fn scan(text: &str) -> Vec<Token> {
         start += length;
     }
     tokens
+}
+
+/// 0 unless the text starts with a cell that a bar closes and that is not in quotes.
+fn cell_length(text: &str) -> usize {
+    let is_quoted =
+        text.starts_with(['\'', '"']) && text[quoted_length(text)..].trim_start_matches([' ', '\t']).starts_with('|');
+    if is_quoted || text.starts_with([' ', '\t', '}']) || text.starts_with("--") {
+        return 0;
+    }
+    let end = text.find(['|', '\n', '\r']).filter(|&end| text[end..].starts_with('|'));
+    end.map_or(0, |end| text[..end].trim_end().len())
 }
 
 fn quoted_length(text: &str) -> usize {

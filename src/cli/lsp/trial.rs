@@ -1,12 +1,11 @@
 //! Asks the compiler about a part of a rule or a half-typed block, by compiling a mended copy with what it reads.
 
-use std::collections::HashSet;
-
 use elt::{Severity, SourceFile};
 use elt_compiler::internal::{Choice, Node, QUESTION, choices};
 
 use super::index::Index;
 use super::outline::Phrase;
+use super::query::Query;
 use super::steps::Steps;
 use super::tokens::{Kind, Token, index_at, scan, spelled, table_names};
 
@@ -29,16 +28,27 @@ impl Typed {
 }
 
 pub(super) fn typed_steps(index: &Index, Steps { rule, steps }: &Steps) -> Option<Typed> {
-    // These two are no steps, but a query may need them to compile.
-    let needed = rule.items().into_iter().filter(|item| matches!(item.keyword(), "allow" | "slice"));
-    typed(index, steps.iter().copied().chain(needed).map(|statement| statement.text().to_owned()).collect())
+    typed(index, *rule, steps.iter().map(|step| step.text().to_owned()).collect())
 }
 
-pub(super) fn typed(index: &Index, mut statements: Vec<String>) -> Option<Typed> {
+pub(super) fn typed_query(index: &Index, query: &Query) -> Option<Typed> {
+    let owner = query.body.document.declarations().find(|owner| owner.span().contains(&query.body.span().start))?;
+    typed(index, owner, vec![format!("sql {{ {} }}", query.standalone())])
+}
+
+fn typed(index: &Index, owner: Phrase, mut statements: Vec<String>) -> Option<Typed> {
+    // It binds `$slice_start`. Its options may name columns that only later steps make.
+    let slice = owner.items().into_iter().find(|item| item.keyword() == "slice");
+    statements.extend(slice.map(|slice| slice.header().text().to_owned()));
     statements.retain(|statement| !statement.contains(QUESTION));
     while statements.iter().any(|statement| statement.starts_with("from") || statement.starts_with("sql")) {
         index.trials.spend()?;
-        let compilation = elt::compile(&files(index, rule(&statements), None));
+        // A sum over repeated rows has a type all the same.
+        let inputs =
+            table_names(&scan(&statements.join("\n"))).into_iter().filter_map(|name| index.table(&name)?.name());
+        let allowances = inputs.map(|(_, written)| format!("allow fanout {}", written.text()));
+        let text = rule(&Vec::from_iter(statements.iter().cloned().chain(allowances)));
+        let compilation = elt::compile(&files(index, text, None));
         if let Some(node) = compilation.pipeline()?.nodes.iter().find(|node| node.name == TABLE) {
             return Some(Typed { node: node.clone(), statements });
         }
@@ -125,13 +135,7 @@ fn files(index: &Index, text: String, replaced: Option<Phrase>) -> Vec<SourceFil
     let mut kept: Vec<Phrase> = shared.filter(is_kept).collect();
     let mut wanted = table_names(&scan(&text));
     wanted.extend(kept.iter().flat_map(|declaration| table_names(declaration.tokens)));
-    let mut seen = HashSet::new();
-    while let Some(name) = wanted.pop() {
-        if let Some(table) = index.table(&name).filter(|table| seen.insert(name) && is_kept(table)) {
-            wanted.extend(table_names(table.tokens));
-            kept.push(table);
-        }
-    }
+    kept.extend(index.with_upstream(wanted).into_iter().filter(is_kept));
     let others =
         kept.iter().enumerate().map(|(number, declaration)| SourceFile::new(number.to_string(), declaration.text()));
     others.chain([SourceFile::new(PATH, text)]).collect()
