@@ -1,0 +1,15 @@
+// Starts `elt lsp`. All that the extension does beyond highlighting comes from there.
+
+const { workspace } = require("vscode");
+const { LanguageClient } = require("vscode-languageclient/node");
+
+let client;
+
+exports.activate = () => {
+  const server = { command: workspace.getConfiguration("elt").get("path"), args: ["lsp"] };
+  const documentSelector = ["file", "untitled"].map((scheme) => ({ scheme, language: "elt" }));
+  client = new LanguageClient("elt", "elt", server, { documentSelector });
+  return client.start();
+};
+
+exports.deactivate = () => (client?.isRunning() ? client.stop() : undefined);
