@@ -14,6 +14,7 @@ pub use elt_compiler::{
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{
-    Action, Counts, Environment, Error, Event, NodeReport, QueryOutput, Replay, Report, RowDiff, RunOptions, Sample,
-    State, TestReport, Value, query, replay, run, test,
+    Action, Counts, Discarded, Environment, Error, Event, Maintenance, NodeReport, NodeStatus, QueryOutput, Replay,
+    Report, RowDiff, RunOptions, Sample, State, Status, TestReport, Value, discard, maintain, query, replay, run,
+    status, test,
 };

@@ -78,6 +78,7 @@ codes! {
     DeniedLabel "denied-label" Error "A labelled column, or something computed from it, reaches a zone that denies the label",
     BrokenContract "broken-contract" Error "A rule's result is not what its `columns` say",
     PossibleFanout "possible-fanout" Warning "A warning: as `fanout`, where one side of the join has no known key",
+    IgnoredPeriod "ignored-period" Warning "A warning: a sliced rule groups or windows without its period, so each slice gets a result of its own",
     MisspeltLabel "misspelt-label" Warning "A warning: no zone denies this label, and one denies a label that is nearly the same",
     AwkwardColumnName "awkward-column-name" Warning "A warning: some engines refuse a Delta column whose name holds a space or one of `,;{}()=`",
 }

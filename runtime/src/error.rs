@@ -17,6 +17,41 @@ enum Kind {
     Failure,
     Usage,
     OutOfMemory,
+    /// Another attempt may succeed, with nothing mended.
+    Passing,
+    Interrupted,
+}
+
+impl Kind {
+    fn of(error: &(dyn std::error::Error + 'static)) -> Kind {
+        use std::io::ErrorKind as Io;
+        let kind = |cause: &(dyn std::error::Error + 'static)| match cause
+            .downcast_ref::<std::io::Error>()
+            .map(std::io::Error::kind)
+        {
+            Some(
+                Io::Interrupted
+                | Io::TimedOut
+                | Io::WouldBlock
+                | Io::ResourceBusy
+                | Io::BrokenPipe
+                | Io::ConnectionRefused
+                | Io::ConnectionReset
+                | Io::ConnectionAborted
+                | Io::HostUnreachable
+                | Io::NetworkUnreachable
+                | Io::NetworkDown
+                | Io::StaleNetworkFileHandle,
+            ) => Some(Kind::Passing),
+            _ => cause.downcast_ref::<Error>().map(|own| own.kind),
+        };
+        // An I/O error's `source` passes over the error that it wraps.
+        let mut causes = std::iter::successors(Some(error), |&cause| match cause.downcast_ref::<std::io::Error>() {
+            Some(error) => error.get_ref().map(|inner| inner as _),
+            None => cause.source(),
+        });
+        causes.find_map(kind).unwrap_or(Kind::Failure)
+    }
 }
 
 impl Error {
@@ -26,6 +61,22 @@ impl Error {
 
     pub(crate) fn usage(message: impl ToString) -> Error {
         Error { message: message.to_string(), kind: Kind::Usage }
+    }
+
+    pub(crate) fn passing(message: impl Into<String>) -> Error {
+        Error { message: message.into(), kind: Kind::Passing }
+    }
+
+    pub(crate) fn interrupted() -> Error {
+        Error { message: "the run was interrupted".to_owned(), kind: Kind::Interrupted }
+    }
+
+    pub(crate) fn is_passing(&self) -> bool {
+        self.kind == Kind::Passing
+    }
+
+    pub(crate) fn is_interruption(&self) -> bool {
+        self.kind == Kind::Interrupted
     }
 
     /// Whether the call was wrong, and not the pipeline or its data.
@@ -61,7 +112,7 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
                 }
                 _ => "",
             };
-            Error::new(format!("{doing}: {cause}{advice}"))
+            Error { message: format!("{doing}: {cause}{advice}"), kind: Kind::of(&error) }
         })
     }
 }
@@ -73,7 +124,7 @@ impl From<DataFusionError> for Error {
                 message: "the query needs more memory than it may use; raise `--memory`, or split the rule".to_owned(),
                 kind: Kind::OutOfMemory,
             },
-            _ => Error::new(plain_message(&error)),
+            _ => Error { message: plain_message(&error), kind: Kind::of(&error) },
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The ledger: a row for each attempt, in SQLite. It is history and a cache of hashes; losing it changes no table.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -57,12 +58,15 @@ pub(crate) struct RunIdentity {
     pub(crate) user_name: Option<String>,
     pub(crate) git_commit: Option<String>,
     pub(crate) plan_hash: String,
+    pub(crate) reload: bool,
 }
 
 /// How an attempt ended.
 #[derive(Default)]
 pub(crate) struct Entry {
     pub(crate) batch: Option<u64>,
+    /// A slice's start and end.
+    pub(crate) range: Option<(String, String)>,
     pub(crate) inputs: Option<String>,
     pub(crate) output: Option<String>,
     pub(crate) table_version: Option<u64>,
@@ -111,17 +115,21 @@ impl Ledger {
     }
 
     /// Ids count on from the clock, so the rejects in the lake never meet the same id from an earlier ledger.
-    pub(crate) fn start(&self, node: &str, kind: &str, attempt: u32, now: i64) -> Result<i64> {
-        let RunIdentity { run_id, user_name, git_commit, plan_hash } = &self.run;
-        let insert = "insert into instances (id, run_id, node, kind, status, attempt, reload, started_at, user_name, host, git_commit, plan_hash, process_id, process_start)
-            values (max(?, coalesce((select max(id) from instances), 0) + 1), ?, ?, ?, 'running', ?, 0, ?, ?, ?, ?, ?, ?, ?)";
+    pub(crate) fn start(&self, node: &str, kind: &str, attempt: u32, range: Option<(String, String)>) -> Result<i64> {
+        let RunIdentity { run_id, user_name, git_commit, plan_hash, reload } = &self.run;
+        let (from, to) = range.unzip();
+        let insert = "insert into instances (id, run_id, node, kind, status, attempt, reload, range_from, range_to, started_at, user_name, host, git_commit, plan_hash, process_id, process_start)
+            values (max(?, coalesce((select max(id) from instances), 0) + 1), ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             clock(),
             run_id,
             node,
             kind,
             attempt,
-            now,
+            reload,
+            from,
+            to,
+            clock(),
             user_name,
             self.host,
             git_commit,
@@ -135,14 +143,17 @@ impl Ledger {
     }
 
     pub(crate) fn finish(&self, id: i64, status: &str, duration: Duration, entry: &Entry) -> Result<()> {
-        let update = "update instances set status = ?, duration_ms = ?, batch = ?, inputs = ?, output = ?, table_version = ?, error = ?,
+        let update = "update instances set status = ?, duration_ms = ?, batch = ?, range_from = ?, range_to = ?, inputs = ?, output = ?, table_version = ?, error = ?,
             rows_read = ?, rows_rejected = ?, rows_filtered = ?, rows_inserted = ?, rows_updated = ?, rows_deleted = ?, rows_unchanged = ? where id = ?";
-        let Entry { batch, inputs, output, table_version, counts, error } = entry;
+        let Entry { batch, range, inputs, output, table_version, counts, error } = entry;
+        let (from, to) = range.clone().unzip();
         let count = |pick: fn(&Counts) -> u64| counts.as_ref().map(pick);
         let values = params![
             status,
             duration.as_millis() as i64,
             batch,
+            from,
+            to,
             inputs,
             output,
             table_version,
@@ -227,6 +238,22 @@ fn process_start(id: u32) -> Option<i64> {
         .process(id)
         .filter(|process| process.status() != ProcessStatus::Zombie)
         .map(|process| process.start_time().cast_signed())
+}
+
+/// The error of each node whose last run failed. Without a ledger that can be read, there are none.
+pub(crate) fn last_errors(workspace: &Workspace) -> HashMap<String, String> {
+    let query = "select node, error from instances as failed
+        join (select node, run_id, max(id) from instances group by node) using (node, run_id)
+        where status in ('failed', 'abandoned') and error is not null and not exists (
+            select 1 from instances where id > failed.id and node = failed.node and range_from is failed.range_from)
+        order by id desc";
+    let read = || {
+        let path = workspace.path("`ledger`", &workspace.pipeline.ledger).ok().filter(|path| path.exists())?;
+        let connection = connect(&path).ok()?;
+        let mut statement = connection.prepare(query).ok()?;
+        statement.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).ok()?.collect::<Result<_, _>>().ok()
+    };
+    read().unwrap_or_default()
 }
 
 /// The table `elt.instances`, which is empty where there is no ledger.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -13,6 +14,7 @@ use object_store::ObjectStore;
 
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
+use crate::stop::Stop;
 use crate::store::{Folder, local_store};
 
 /// What a plan needs from outside.
@@ -27,6 +29,8 @@ pub struct Environment {
     pub now: Option<String>,
     /// The bytes that queries may hold before they spill to disk. By default, half of the machine's.
     pub memory: Option<usize>,
+    /// Set this, from any thread, to end the work early. What is committed stays, and what is not is removed.
+    pub stop: Arc<AtomicBool>,
     /// Stands in for the disk, under sources and zones alike.
     pub(crate) store: Option<Arc<dyn ObjectStore>>,
     pub(crate) scratch: Option<Scratch>,
@@ -41,8 +45,8 @@ pub(crate) struct Scratch {
 
 impl Environment {
     pub fn new(directory: impl Into<PathBuf>) -> Environment {
-        let (variables, now, memory, store, scratch) = Default::default();
-        Environment { directory: directory.into(), variables, now, memory, store, scratch }
+        let (variables, now, memory, stop, store, scratch) = Default::default();
+        Environment { directory: directory.into(), variables, now, memory, stop, store, scratch }
     }
 }
 
@@ -51,6 +55,7 @@ pub(crate) struct Workspace {
     /// Microseconds from 1970.
     pub(crate) now: i64,
     pub(crate) engine: Engine,
+    pub(crate) stop: Stop,
     pub(crate) scratch: Option<Scratch>,
     store: Arc<dyn ObjectStore>,
     params: Arc<BTreeMap<String, Param>>,
@@ -73,6 +78,7 @@ impl Workspace {
         Ok(Arc::new(Workspace {
             now,
             engine: Engine::new(environment.memory, Arc::clone(&store))?,
+            stop: Stop(Arc::clone(&environment.stop)),
             scratch: environment.scratch.clone(),
             store,
             params: Arc::new(pipeline.params.clone()),

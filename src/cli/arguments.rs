@@ -70,6 +70,47 @@ pub(super) enum Command {
     /// Bring tables up to date
     #[cfg(feature = "runtime")]
     Run(RunArguments),
+    /// Say for each node whether it is fresh or stale, why, and what is missing
+    #[cfg(feature = "runtime")]
+    Status {
+        /// Show only these nodes, as `run` selects them
+        #[arg(short, long = "select", value_name = "SELECTOR")]
+        selectors: Vec<String>,
+        /// The logical time, such as 2025-03-09T10:00:00Z
+        #[arg(long, value_name = "TIME")]
+        now: Option<String>,
+        #[arg(long, value_enum, default_value = "human")]
+        format: ReportFormat,
+    },
+    /// Read a stream's source again, and land what raw lacks
+    #[cfg(feature = "runtime")]
+    Reload {
+        stream: String,
+        /// The load time, such as 2025-03-09T10:00:00Z
+        #[arg(long, value_name = "TIME")]
+        now: Option<String>,
+        #[arg(long, value_enum, default_value = "human")]
+        format: ReportFormat,
+    },
+    /// Withdraw a bad batch; the next run mends what is downstream
+    #[cfg(feature = "runtime")]
+    Discard {
+        stream: String,
+        /// Its number, from 1, as in `_batch` and elt.instances
+        batch: u64,
+    },
+    /// Join small files, write checkpoints, and remove files that no recent version needs
+    #[cfg(feature = "runtime")]
+    Maintain {
+        /// Look after only these nodes, as `run` selects them
+        #[arg(short, long = "select", value_name = "SELECTOR")]
+        selectors: Vec<String>,
+        /// How long a replaced version stays readable; keep it above the longest run or query
+        #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration)]
+        retain: std::time::Duration,
+        #[arg(long, value_enum, default_value = "human")]
+        format: ReportFormat,
+    },
     /// Run read-only SQL over tables, streams, externals, elt.instances and elt.rejects
     #[cfg(feature = "runtime")]
     Query {
@@ -89,7 +130,7 @@ pub(super) enum Command {
 }
 
 #[cfg(feature = "runtime")]
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(super) struct RunArguments {
     /// Run only these: a node, a glob (silver.*), tag:NAME, +node (with upstream) or node+ (with downstream)
     #[arg(short, long = "select", value_name = "SELECTOR")]
@@ -106,6 +147,12 @@ pub(super) struct RunArguments {
     /// Let a snapshot, or a history over a table, lose its past where an edit or --rebuild needs that
     #[arg(long)]
     pub(super) discard_history: bool,
+    /// Redo the slices from this date or time on
+    #[arg(long, value_name = "TIME")]
+    pub(super) from: Option<String>,
+    /// Redo the slices before this date or time
+    #[arg(long, value_name = "TIME")]
+    pub(super) to: Option<String>,
     /// The logical time, for now() and for load times, such as 2025-03-09T10:00:00Z
     #[arg(long, value_name = "TIME")]
     pub(super) now: Option<String>,
@@ -117,8 +164,10 @@ pub(super) struct RunArguments {
 }
 
 #[cfg(feature = "runtime")]
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub(super) enum ReportFormat {
+    #[default]
+    #[value(alias = "text")]
     Human,
     Json,
 }
@@ -141,6 +190,12 @@ pub(super) enum LineageFormat {
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+#[cfg(feature = "runtime")]
+fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let length = elt_compiler::internal::parse_duration(text).ok_or("write a duration such as 12h or 7d")?;
+    Ok(std::time::Duration::from_micros(length.unsigned_abs()))
 }
 
 #[cfg(feature = "runtime")]

@@ -13,6 +13,8 @@ mod grid;
 mod init;
 mod lineage;
 mod lsp;
+#[cfg(feature = "runtime")]
+mod maintain;
 mod markdown;
 #[cfg(feature = "runtime")]
 mod progress;
@@ -22,6 +24,10 @@ mod query;
 #[cfg(feature = "runtime")]
 mod run;
 mod sarif;
+#[cfg(feature = "runtime")]
+mod signals;
+#[cfg(feature = "runtime")]
+mod status;
 #[cfg(feature = "runtime")]
 mod test;
 
@@ -39,6 +45,9 @@ enum Failure {
     Reported,
     /// The call is wrong.
     Usage(String),
+    /// This signal ended the work.
+    #[cfg(feature = "runtime")]
+    Stopped(u8),
 }
 
 type Outcome<T = ()> = Result<T, Failure>;
@@ -56,6 +65,10 @@ pub(crate) fn main() -> ExitCode {
         Err(Failure::Reported) => (None, 1),
         Err(Failure::Pipeline(message)) => (Some(message), 1),
         Err(Failure::Usage(message)) => (Some(message), 2),
+        #[cfg(feature = "runtime")]
+        Err(Failure::Stopped(signal)) => {
+            (Some("interrupted; what was committed stays, and running again carries on".to_owned()), 128 + signal)
+        }
     };
     if let Some(message) = message {
         tell(&format!("error: {message}"));
@@ -79,7 +92,19 @@ fn perform(arguments: Arguments) -> Outcome {
                 .map_err(|error| Failure::Pipeline(format!("cannot write {}: {error}", file.display())))
         }
         #[cfg(feature = "runtime")]
-        Command::Run(arguments) => run::run(&project, arguments),
+        Command::Run(arguments) => run::run(&project, arguments, false),
+        #[cfg(feature = "runtime")]
+        Command::Reload { stream, now, format } => run::run(
+            &project,
+            arguments::RunArguments { selectors: vec![stream], now, format, ..Default::default() },
+            true,
+        ),
+        #[cfg(feature = "runtime")]
+        Command::Status { selectors, now, format } => status::status(&project, &selectors, now, format),
+        #[cfg(feature = "runtime")]
+        Command::Discard { stream, batch } => maintain::discard(&project, &stream, batch),
+        #[cfg(feature = "runtime")]
+        Command::Maintain { selectors, retain, format } => maintain::maintain(&project, &selectors, retain, format),
         #[cfg(feature = "runtime")]
         Command::Query { sql, format } => query::query(&project, &sql, format),
         Command::Lineage { node, format } => {

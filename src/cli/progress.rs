@@ -10,6 +10,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use super::run::{outcome, seconds};
 use super::tell;
 
+const SLICES: &str = "{spinner} {prefix:28} {elapsed:4} {bar:20} {pos}/{len} slices";
+
 #[derive(Default)]
 pub(super) struct Progress {
     screen: MultiProgress,
@@ -35,6 +37,13 @@ impl Progress {
                 bars.insert(node.to_owned(), bar).inspect(ProgressBar::finish_and_clear);
             }
             Event::Advanced { node, bytes, .. } => drop(bars.get(node).inspect(|bar| bar.inc(bytes))),
+            Event::Sliced { node, done, all, .. } => {
+                let (Some(bar), Ok(style)) = (bars.get(node), ProgressStyle::with_template(SLICES)) else { return };
+                bar.set_style(style);
+                bar.set_length(all);
+                bar.set_position(done);
+            }
+            Event::Retrying { .. } => self.screen.suspend(|| write_line(event)),
             Event::Finished(report) => drop(bars.remove(&report.name).inspect(ProgressBar::finish_and_clear)),
             _ => {}
         }
@@ -44,6 +53,11 @@ impl Progress {
 fn write_line(event: Event) {
     match event {
         Event::Started { node, .. } => tell(&format!("{node}: started")),
+        // A line for each tenth.
+        Event::Sliced { node, done, all, .. } if all > 10 && done * 10 % all < 10 => {
+            tell(&format!("{node}: {done} of {all} slices"))
+        }
+        Event::Retrying { node, error, .. } => tell(&format!("{node}: will try again: {error}")),
         Event::Finished(report) if matches!(report.state, State::Succeeded | State::Failed) => {
             report.notes.iter().for_each(|note| tell(&format!("{}: {note}", report.name)));
             tell(&format!("{}: {} after {}", report.name, outcome(report), seconds(report.duration_ms)));

@@ -79,10 +79,15 @@ impl Project {
     }
 }
 
-/// Every `*.elt` file under a folder. Hidden files and folders are passed over.
+/// Every `*.elt` file under a folder. Hidden files and folders are passed over, and so is what elt stores.
 pub(super) fn source_paths(directory: &Path) -> Outcome<Vec<PathBuf>> {
-    let is_shown =
-        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let is_stored = |entry: &walkdir::DirEntry| {
+        entry.file_type().is_dir()
+            && ["_delta_log", "_elt/0000000001.json"].iter().any(|mark| entry.path().join(mark).exists())
+    };
+    let is_shown = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".") && !is_stored(entry)
+    };
     let mut paths = Vec::new();
     for entry in WalkDir::new(directory).into_iter().filter_entry(is_shown) {
         match entry {

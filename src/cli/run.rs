@@ -1,4 +1,4 @@
-//! `elt run`, and the summary that ends it.
+//! `elt run` and `elt reload`, and the summary that ends them.
 
 use std::path::Path;
 use std::time::Instant;
@@ -10,9 +10,10 @@ use super::arguments::{ReportFormat, RunArguments};
 use super::grid::Grid;
 use super::progress::Progress;
 use super::project::Project;
+use super::signals::Signals;
 use super::{Failure, Outcome, git, print, print_json, printable, tell};
 
-pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
+pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> Outcome {
     let start = Instant::now();
     let plan = match &arguments.plan {
         Some(file) => project.bind(read_plan(&project.directory.join(file))?)?,
@@ -22,12 +23,11 @@ pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     (environment.now, environment.memory) = (arguments.now, arguments.memory);
     let mut options = RunOptions::default();
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
-    options.discard_history = arguments.discard_history;
+    (options.discard_history, options.reload) = (arguments.discard_history, reload);
+    (options.from, options.to) = (arguments.from, arguments.to);
     options.git_commit = git::commit(&project.directory, "HEAD").ok();
 
-    // Caught, a limit on file size is an error that names the file. Otherwise it kills the process.
-    #[cfg(unix)]
-    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    let signals = Signals::stop(&environment);
     let progress = Progress::default();
     let report = elt::run(&plan, &environment, &options, move |event| progress.observe(event))?;
     match arguments.format {
@@ -38,7 +38,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments) -> Outcome {
     for node in report.nodes.iter().filter(|node| node.state == State::Failed) {
         tell(&format!("\nerror: {} failed: {}", node.name, node.reason));
     }
-    if report.succeeded() { Ok(()) } else { Err(Failure::Reported) }
+    if report.succeeded() { Ok(()) } else { signals.check().and(Err(Failure::Reported)) }
 }
 
 fn read_plan(path: &Path) -> Outcome<Plan> {
@@ -56,6 +56,9 @@ pub(super) fn outcome(node: &NodeReport) -> String {
                 if node.batches == 1 { "batch" } else { "batches" },
                 HumanBytes(node.bytes)
             )
+        }
+        (State::Succeeded, Action::Slices | Action::Rebuild) if node.slices > 0 => {
+            format!("built {} {}", HumanCount(node.slices), if node.slices == 1 { "slice" } else { "slices" })
         }
         (State::Succeeded, Action::Append) => "appended".to_owned(),
         (State::Succeeded, Action::Merge) => "merged".to_owned(),

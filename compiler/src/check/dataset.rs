@@ -14,7 +14,7 @@ use crate::plan::text::Text;
 pub(super) const STREAM: Shape = Shape {
     owner: "a stream",
     settings: &["path", "extra_columns", "enabled", "manual", "tags"],
-    statements: &["format", "load", "columns", "key", "rejects"],
+    statements: &["format", "load", "columns", "key", "rejects", "retry"],
     steps: &[],
     later: &[],
 };

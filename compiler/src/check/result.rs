@@ -11,11 +11,13 @@ use super::contract::Outcome;
 use super::fanout::Allowances;
 use super::keys::keys;
 use super::rule::DeclaredRule;
+use super::slice::Shown;
 use super::typing::{Takes, Typing};
 use crate::analysis::{Facts, Flow, Grain, Trace};
 use crate::diagnostic::{Code, Problem};
 use crate::plan::model::{Load, Node, NodeKind, fingerprint, split_column};
 use crate::plan::rule::{IS_CURRENT, Origins, Rule, SNAPSHOT_DATE, Step, Strategy, VALID_FROM};
+use crate::plan::slice::{SLICE_BOUNDS, Slicing};
 use crate::sql::SqlText;
 use crate::types::{Column, Type, describe};
 
@@ -56,15 +58,30 @@ impl Checker<'_> {
             steps: typing.steps.clone(),
             rejects: declared.rejects,
             partition_by,
+            slicing: typing.sliced.as_ref().map(|sliced| sliced.slicing.clone()),
             key_is_proved: false,
             other_keys: Vec::new(),
             lineage: origins(&columns, &flows, &trace),
-            params: typing.lowering.usage.params.iter().cloned().collect(),
+            params: typing
+                .lowering
+                .usage
+                .params
+                .iter()
+                .filter(|name| typing.sliced.is_none() || !SLICE_BOUNDS.contains(&name.as_str()))
+                .cloned()
+                .collect(),
             uses_now: typing.lowering.usage.now,
             strategy: strategy(typing),
             fingerprint: String::new(),
         };
-        let keys = keys(&rule, &columns, &places, &grain, &stated);
+        let mut keys = keys(&rule, &columns, &places, &grain, &stated);
+        if let Some(sliced) = &typing.sliced {
+            let shown = Shown { columns: &columns, places: &places, flows: &flows, grain: &grain };
+            keys = self.across_slices(typing, sliced, shown, keys, &stated);
+            rule.lineage.rows.extend(sliced.slicing.on.iter().map(|(table, column)| format!("{table}.{column}")));
+            rule.lineage.rows.sort();
+            rule.lineage.rows.dedup();
+        }
         (rule.key_is_proved, rule.other_keys) = (keys.is_proved, keys.others);
 
         let is_core = |name: &String| {
@@ -196,7 +213,7 @@ fn meaning(rule: &Rule, typing: &Typing, columns: &[Column], key: &[String]) -> 
     let shape: Vec<_> = columns.iter().map(|column| (&column.name, &column.data_type, column.nullable)).collect();
     fingerprint(&serde_json::json!({
         "steps": steps, "columns": shape, "key": key, "other_keys": rule.other_keys,
-        "rejects": rule.rejects, "partition_by": rule.partition_by,
+        "rejects": rule.rejects, "partition_by": rule.partition_by, "slicing": rule.slicing.as_ref().map(Slicing::meaning),
     }))
 }
 
@@ -207,7 +224,11 @@ fn strategy(typing: &Typing) -> Strategy {
         NodeKind::L1(_) | NodeKind::L2(_) => true,
     };
     let has = |wanted: fn(&Step) -> bool| typing.steps.iter().any(wanted);
-    if has(|step| matches!(step, Step::Snapshot { .. }) || matches!(step, Step::Keyed(keyed) if keyed.holds_past())) {
+    if typing.sliced.is_some() {
+        Strategy::Slices
+    } else if has(|step| {
+        matches!(step, Step::Snapshot { .. }) || matches!(step, Step::Keyed(keyed) if keyed.holds_past())
+    }) {
         Strategy::Merge
     } else if typing.lowering.usage.now {
         Strategy::Rebuild

@@ -39,12 +39,14 @@ pub(super) const STEPS: &[&str] = &[
     "snapshot",
     "use",
 ];
-const L2_STEPS: &[&str] = &["sql", "pivot", "unpivot", "explode", "lookup", "snapshot"];
+const L2_STEPS: &[&str] = &["sql", "pivot", "unpivot", "explode", "lookup", "snapshot", "slice"];
+
+const CLOSING_STEPS: &[&str] = &["dedupe", "merge", "history", "snapshot"];
 
 const RULE: Shape = Shape {
     owner: "a rule",
     settings: &["enabled", "manual", "tags"],
-    statements: &["from", "sql", "key", "rejects", "partition", "allow", "columns"],
+    statements: &["from", "sql", "key", "rejects", "partition", "allow", "columns", "slice", "retry"],
     steps: STEPS,
     later: &[],
 };
@@ -128,6 +130,10 @@ impl<'a> Checker<'a> {
                     "a rule has `from` or `sql`, not both".to_owned(),
                     "name the input in the query, and remove `from`",
                 ),
+                _ if CLOSING_STEPS.contains(&word) && body.statement("slice").is_some() => (
+                    format!("`{word}` speaks of the whole table, so it cannot stand in a sliced rule"),
+                    "move it into a rule that this one reads, or that reads this one",
+                ),
                 _ if is_step && index < start => (
                     "this step has no rows to work on yet".to_owned(),
                     "steps apply in order: move it below `from` or `sql`",
@@ -138,7 +144,7 @@ impl<'a> Checker<'a> {
                     "only `derive`, `surrogate` and expectations that warn or fail can: move it up, or into a rule that reads this one",
                 ),
                 _ => {
-                    closing = closing.or(matches!(word, "dedupe" | "merge" | "history" | "snapshot").then_some(word));
+                    closing = closing.or(CLOSING_STEPS.contains(&word).then_some(word));
                     continue;
                 }
             };
@@ -201,7 +207,12 @@ impl<'a> Checker<'a> {
         let before = self.errors;
         let allowed = self.allowances(declared.body.block, &declared.inputs);
         let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
-        let mut typing = Typing::new(scope, checked, allowed.empty);
+        let sliced = match declared.body.statement("slice") {
+            Some(statement) => Some(self.slicing(declared, statement, checked)?),
+            None => None,
+        };
+        let scope = scope.sliced(sliced.as_ref().map(|sliced| &sliced.slicing), None);
+        let mut typing = Typing { sliced, ..Typing::new(scope, checked, allowed.empty) };
         let (start, others) = declared.steps.split_first()?;
         self.first_step(&mut typing, start, declared.is_l1)?;
         for statement in others {

@@ -6,11 +6,12 @@ use elt_grammar::internal::{Block, Name, STATEMENTS, Span, Statement, StatementK
 
 use super::Checker;
 use crate::diagnostic::{Code, Problem};
-use crate::plan::model::{Rejects, Schedule};
+use crate::plan::model::{Rejects, Retry, Schedule};
 use crate::plan::text::{Bindings, Text, expand};
+use crate::text::parse_duration;
 
 /// Statements that the language has and this version does not.
-const LATER_STATEMENTS: &[&str] = &["paginate", "publish", "retry", "slice"];
+const LATER_STATEMENTS: &[&str] = &["paginate", "publish"];
 
 /// What a kind of block may hold.
 pub(super) struct Shape<'a> {
@@ -235,7 +236,26 @@ impl Checker<'_> {
             enabled: self.flag(body.get("enabled")).unwrap_or(true),
             manual: self.flag(body.get("manual")).unwrap_or(false),
             tags,
+            retry: self.retry(body).unwrap_or(Retry { times: 3, pause_ms: None }),
         }
+    }
+
+    fn retry(&mut self, body: Body) -> Option<Retry> {
+        let StatementKind::Retry { times, pause } = body.statement("retry")? else { return None };
+        let value =
+            |text: &Name, kind: fn(String) -> ValueKind| Value { value: kind(text.value.clone()), span: text.span };
+        let pause = pause.as_ref().and_then(|pause| self.duration(&value(pause, ValueKind::Duration)));
+        let times = self.count(Some(&value(times, ValueKind::Number)), 0)?;
+        Some(Retry {
+            times: times.try_into().unwrap_or(u32::MAX),
+            pause_ms: pause.map(|pause| pause.unsigned_abs() / 1_000),
+        })
+    }
+
+    /// In microseconds.
+    pub(super) fn duration(&mut self, value: &Value) -> Option<i64> {
+        let length = if let ValueKind::Duration(text) = &value.value { parse_duration(text) } else { None };
+        length.or_else(|| self.expected(value, "a duration such as `30s`, `10m`, `2h` or `7d`, of up to 100 years"))
     }
 
     pub(super) fn rejects(&mut self, owner: Body) -> Rejects {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use arrow::datatypes::DataType;
 use elt_grammar::internal::{Name, Selector, Span, Sql};
 
+use super::slice::Sliced;
 use super::{Checked, Checker};
 use crate::diagnostic::{Code, Problem};
 use crate::lower::Lowering;
@@ -27,6 +28,7 @@ pub(super) struct Typing<'a> {
     pub(super) query: Option<Expansion>,
     /// The aggregate of its `pivot`.
     pub(super) pivot: Option<Span>,
+    pub(super) sliced: Option<Sliced>,
 }
 
 impl<'a> Typing<'a> {
@@ -42,6 +44,7 @@ impl<'a> Typing<'a> {
             named_at,
             query: None,
             pivot: None,
+            sliced: None,
         }
     }
 

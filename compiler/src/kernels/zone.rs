@@ -37,19 +37,21 @@ impl TimeZone {
 
     /// A repeated hour is its first occurrence, and a skipped one moves forward by the gap.
     pub(super) fn to_instant(self, local_times: &ArrayRef) -> Result<ArrayRef> {
-        shift(local_times, Type::Timestamptz, |local| {
-            let offset = match self {
-                TimeZone::Fixed(offset) => offset,
-                TimeZone::Named(zone) => match zone.offset_from_local_datetime(&within_tables(local)).earliest() {
-                    Some(offset) => offset.fix(),
-                    None => self.offset_at(local.checked_sub_signed(TimeDelta::days(1))?),
-                },
-            };
-            local.checked_sub_offset(offset)
-        })
+        shift(local_times, Type::Timestamptz, |local| self.instant_at(local))
     }
 
-    fn offset_at(self, instant: NaiveDateTime) -> FixedOffset {
+    pub(crate) fn instant_at(self, local: NaiveDateTime) -> Option<NaiveDateTime> {
+        let offset = match self {
+            TimeZone::Fixed(offset) => offset,
+            TimeZone::Named(zone) => match zone.offset_from_local_datetime(&within_tables(local)).earliest() {
+                Some(offset) => offset.fix(),
+                None => self.offset_at(local.checked_sub_signed(TimeDelta::days(1))?),
+            },
+        };
+        local.checked_sub_offset(offset)
+    }
+
+    pub(crate) fn offset_at(self, instant: NaiveDateTime) -> FixedOffset {
         match self {
             TimeZone::Named(zone) => zone.offset_from_utc_datetime(&within_tables(instant)).fix(),
             TimeZone::Fixed(offset) => offset,

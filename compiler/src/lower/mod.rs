@@ -22,10 +22,19 @@ use crate::plan::rule::{Rule, SNAPSHOT_DATE, Step};
 use crate::sql::{self, Purpose, Scope, SqlText, Usage, plain_message};
 use crate::types::{BATCH, ORIGIN_COLUMNS, ROW, WHOLE, describe};
 
-/// The plan whose result is the rows that the rule's table is to gain.
-pub fn lower_rule(rule: &Rule, scope: &Scope) -> Result<LogicalPlan, String> {
-    let mut lowering = Lowering::new(scope.clone());
-    rule.steps.iter().try_for_each(|step| lowering.apply(step)).map_err(|problems| in_one_message(problems.0))?;
+/// The plan whose result is the rows that the rule's table is to gain. A sliced rule's inputs are cut to `slice`.
+pub fn lower_rule(rule: &Rule, scope: &Scope, slice: Option<i64>) -> Result<LogicalPlan, String> {
+    let mut lowering = Lowering::new(scope.clone().sliced(rule.slicing.as_ref(), slice));
+    let cut = rule.slicing.as_ref().and_then(|slicing| Some((slicing.calendar(), slicing.keep.as_ref()?, slice?)));
+    // The overlap's rows go as early as they can, so that no step tests them twice.
+    let last_change = cut.and_then(|(_, keep, _)| rule.steps.iter().rposition(|step| !step.passes_on(keep)));
+    let apply = |(index, step)| {
+        lowering.apply(step)?;
+        let Some((calendar, keep, slice)) = cut.filter(|_| last_change == Some(index)) else { return Ok(()) };
+        let is_within = calendar.holds(slice, 0, keep, &lowering.type_of(&ident(keep))?);
+        lowering.keep(is_within, Verdict::Filter, Expr::default())
+    };
+    rule.steps.iter().enumerate().try_for_each(apply).map_err(|problems| in_one_message(problems.0))?;
     let shown: Vec<Expr> = lowering.shown().map(ident).collect();
     // In this order, a writer needs only one partition's file open at a time.
     let order = rule

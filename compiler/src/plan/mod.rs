@@ -5,6 +5,7 @@ mod graph;
 mod lineage;
 pub(crate) mod model;
 pub(crate) mod rule;
+pub(crate) mod slice;
 mod spelling;
 pub(crate) mod test;
 pub(crate) mod text;

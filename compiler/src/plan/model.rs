@@ -86,12 +86,28 @@ pub struct Node {
     pub schedule: Schedule,
 }
 
-/// Whether a run takes a node up.
+/// Whether a run takes a node up, and how often it tries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     pub enabled: bool,
     pub manual: bool,
     pub tags: Vec<String>,
+    pub retry: Retry,
+}
+
+/// What follows a fault that may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// After the first attempt.
+    pub times: u32,
+    /// With none, the pause starts at a second and doubles, up to a minute.
+    pub pause_ms: Option<u64>,
+}
+
+impl Retry {
+    pub fn pause(self, earlier_retries: u32) -> std::time::Duration {
+        std::time::Duration::from_millis(self.pause_ms.unwrap_or((1_000 << earlier_retries.min(6)).min(60_000)))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Rejects, fingerprint};
+use super::slice::Slicing;
 use crate::types::Type;
 
 pub const VALID_FROM: &str = "valid_from";
@@ -19,6 +20,7 @@ pub struct Rule {
     pub steps: Vec<Step>,
     pub rejects: Rejects,
     pub partition_by: Vec<String>,
+    pub slicing: Option<Slicing>,
     /// Whether its steps and its inputs' keys make the node's key unique, so that it needs no check.
     pub key_is_proved: bool,
     pub other_keys: Vec<Vec<String>>,
@@ -204,6 +206,7 @@ pub enum SnapshotPeriod {
 pub enum Strategy {
     Append,
     Merge,
+    Slices,
     Rebuild,
 }
 
@@ -252,6 +255,27 @@ impl Rule {
 }
 
 impl Step {
+    /// Whether a column of its result is, row by row, the column of that name before it.
+    pub(crate) fn passes_on(&self, name: &str) -> bool {
+        match self {
+            Step::Select { .. }
+            | Step::Filter { .. }
+            | Step::Expect { .. }
+            | Step::Reference { .. }
+            | Step::Trim { .. } => true,
+            Step::Derive { column, .. }
+            | Step::Cast { column, .. }
+            | Step::Fill { column, .. }
+            | Step::Timezone { column, .. }
+            | Step::Julian { column, .. }
+            | Step::Redact { column, .. }
+            | Step::Surrogate { column, .. } => column != name,
+            Step::Rename { columns } => columns.values().all(|new| new != name),
+            Step::Lookup(lookup) => lookup.columns.iter().all(|(_, new)| new != name),
+            _ => false,
+        }
+    }
+
     pub(crate) fn sql_mut(&mut self) -> Option<&mut String> {
         match self {
             Step::Sql { query: sql }

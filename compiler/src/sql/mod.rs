@@ -40,6 +40,7 @@ pub(crate) use text::SqlText;
 
 use crate::diagnostic::Problem;
 use crate::plan::model::Param;
+use crate::plan::slice::Slicing;
 use crate::types::Type;
 
 /// The tables that SQL may read: bare schemas for the checker, and real ones for the runtime.
@@ -68,6 +69,15 @@ pub struct Scope<'a> {
     pub now: Option<i64>,
     /// The keys of `hash` redactions, by their variables.
     pub secrets: BTreeMap<String, String>,
+}
+
+impl Scope<'_> {
+    pub(crate) fn sliced(mut self, slicing: Option<&Slicing>, slice: Option<i64>) -> Self {
+        if let Some(slicing) = slicing {
+            Arc::make_mut(&mut self.params).extend(slicing.bounds(slice));
+        }
+        self
+    }
 }
 
 /// What a piece of SQL depends on, beside tables.

@@ -31,6 +31,7 @@ use super::{Catalog, Scope};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::Kernel;
 use crate::plan::model::Param;
+use crate::plan::slice::SLICE_BOUNDS;
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
 
 /// A `with` query is planned again wherever it is read, so a short text can make a vast plan.
@@ -139,7 +140,9 @@ impl Hooks {
                     .help(format!("pass `--param {name}=VALUE`")));
             }
         };
-        Ok(Kernel::Bound.call(vec![lit(value)]))
+        // The checker tells a slice's bounds from other params by this mark.
+        let mark = (self.now.is_none() && SLICE_BOUNDS.contains(&name)).then(Default::default);
+        Ok(Kernel::Bound.call(vec![Expr::Literal(value, mark)]))
     }
 
     fn clock(&self, value: impl Fn(Option<i64>) -> ScalarValue) -> Expr {

@@ -29,7 +29,7 @@ pub(crate) type Rows = BoxStream<'static, Result<arrow::array::RecordBatch>>;
 
 pub(crate) struct Engine {
     runtime: Arc<RuntimeEnv>,
-    memory: usize,
+    pub(crate) memory: usize,
 }
 
 /// How a query is to be run.

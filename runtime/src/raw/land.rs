@@ -14,6 +14,7 @@ use crate::format::{Format, format};
 use crate::ledger::Ledger;
 use crate::read::{Progress, format_options};
 use crate::source::{self, Source, SourceFile};
+use crate::stop::Stop;
 use crate::store::{File, PART_SIZE};
 use crate::workspace::Workspace;
 
@@ -27,6 +28,9 @@ pub(crate) struct Landing<'a> {
     load: Load,
     format: Arc<dyn Format>,
     now: DateTime<Utc>,
+    stop: Stop,
+    /// Whether to trust no file's version, and to count discarded batches as lacking.
+    pub(crate) reloads: bool,
 }
 
 impl<'a> Landing<'a> {
@@ -45,7 +49,20 @@ impl<'a> Landing<'a> {
         };
         let format = format(format_options(workspace, node, &stream.dataset)?, &node.columns);
         let now = DateTime::from_timestamp_micros(workspace.now).unwrap_or_default();
-        Ok((Landing { log, node, ledger, source, load: stream.load, format, now }, groups))
+        Ok((
+            Landing {
+                log,
+                node,
+                ledger,
+                source,
+                load: stream.load,
+                format,
+                now,
+                stop: workspace.stop.clone(),
+                reloads: false,
+            },
+            groups,
+        ))
     }
 
     /// The batch to try after a lost race. The winner may have seen a later extract than these files.
@@ -60,18 +77,26 @@ impl<'a> Landing<'a> {
         self.source.describe()
     }
 
-    pub(crate) fn next_batch(&self) -> u64 {
-        self.log.next_batch()
+    /// Grows whenever another run is seen to have written a manifest.
+    pub(crate) fn length(&self) -> usize {
+        self.log.length()
     }
 
     /// Whether raw lacks these files' content.
     pub(crate) async fn is_new(&self, files: &[SourceFile]) -> Result<bool> {
-        let Some(landed) = files.first().and_then(|file| self.log.predecessor(&file.name)) else { return Ok(true) };
+        let Some(name) = files.first().map(|file| &file.name) else { return Ok(true) };
+        let [standing, last] = [false, !self.reloads].map(|even_discarded| self.log.predecessor(name, even_discarded));
+        let is_discarded = last.is_some_and(|last| self.log.is_discarded(last.batch));
+        Ok(self.differ(files, last).await? && (!is_discarded || self.differ(files, standing).await?))
+    }
+
+    async fn differ(&self, files: &[SourceFile], landed: Option<&Manifest>) -> Result<bool> {
+        let Some(landed) = landed else { return Ok(true) };
         if !landed.files.iter().map(|file| file.size).eq(files.iter().map(|file| file.size)) {
             return Ok(true);
         }
         for (file, landed) in files.iter().zip(&landed.files) {
-            let untouched = file.name == landed.name && file.version == landed.version;
+            let untouched = !self.reloads && file.name == landed.name && file.version == landed.version;
             if !untouched && self.hash(file).await? != landed.blake3 {
                 return Ok(true);
             }
@@ -80,9 +105,12 @@ impl<'a> Landing<'a> {
     }
 
     async fn hash(&self, file: &SourceFile) -> Result<String> {
-        if let Some(known) = self.ledger.and_then(|ledger| ledger.known_hash(&self.node.name, file)) {
+        if let Some(known) =
+            self.ledger.filter(|_| !self.reloads).and_then(|ledger| ledger.known_hash(&self.node.name, file))
+        {
             return Ok(known);
         }
+        self.stop.check()?;
         let (_, bytes) = file.file.open().await?;
         let hash = tokio::task::spawn_blocking(move || {
             blake3::Hasher::new().update_reader(bytes).map(|hasher| hasher.finalize())
@@ -101,7 +129,8 @@ impl<'a> Landing<'a> {
             blake3: String::new(),
             version: String::new(),
         };
-        self.log.push(self.log.draft(files.iter().map(unread).collect(), self.now));
+        self.log.is_pretended = true;
+        self.log.push(Arc::new(self.log.draft(files.iter().map(unread).collect(), self.now)));
     }
 
     /// Lands the files as the next batch. `None` if another run was first.
@@ -115,7 +144,7 @@ impl<'a> Landing<'a> {
         }
         // The listing may be older than another run's batch.
         let hashes = |files: &[LandedFile]| files.iter().map(|file| file.blake3.clone()).collect::<Vec<_>>();
-        let earlier = files.first().and_then(|file| self.log.predecessor(&file.name));
+        let earlier = files.first().and_then(|file| self.log.predecessor(&file.name, !self.reloads));
         let is_there = earlier.is_some_and(|earlier| hashes(&earlier.files) == hashes(&landed));
         let manifest = self.log.draft(landed, self.now);
         if !is_there && self.log.commit(&manifest).await? {
@@ -136,14 +165,15 @@ impl<'a> Landing<'a> {
             format!("{}/{}-{}", self.now.format("%Y/%m/%d"), uuid::Uuid::now_v7().simple(), safe_name(&source.name));
         let target = self.log.folder.file(&path)?;
         let (before, bytes) = source.file.open().await?;
-        let (from, to, progress) = (source.file.clone(), target.clone(), progress.clone());
+        let (from, to, progress, stop) = (source.file.clone(), target.clone(), progress.clone(), self.stop.clone());
         let (size, blake3) =
-            tokio::task::spawn_blocking(move || copy_and_hash(bytes, before.size, &from, &to, &progress)).await??;
+            tokio::task::spawn_blocking(move || copy_and_hash(bytes, before.size, &from, &to, &progress, &stop))
+                .await??;
         let after = source.file.store.head(&source.file.path).await.ok();
         let version = source::version(&before);
         if size != before.size || after.is_some_and(|after| source::version(&after) != version) {
             target.discard().await;
-            return Err(Error::new(format!(
+            return Err(Error::passing(format!(
                 "{} changed while it was being read; run again once it is complete",
                 source.file
             )));
@@ -154,7 +184,7 @@ impl<'a> Landing<'a> {
     /// The undeclared fields of the newest batch. `None` if there is none that can be read.
     pub(crate) async fn undeclared_fields(&self) -> Option<Vec<String>> {
         let mut fields = Vec::new();
-        for landed in &self.log.last()?.files {
+        for landed in &self.log.standing().next_back()?.files {
             let (_, bytes) = self.log.folder.file(&landed.path).ok()?.open().await.ok()?;
             let (format, name) = (Arc::clone(&self.format), landed.name.clone());
             let opened = tokio::task::spawn_blocking(move || format.open(&name, bytes)).await.ok()?.ok()??;
@@ -176,10 +206,12 @@ fn copy_and_hash(
     from: &File,
     to: &File,
     progress: &Progress,
+    stop: &Stop,
 ) -> Result<(u64, String)> {
     let runtime = tokio::runtime::Handle::current();
     let (mut writer, mut hasher) = (to.writer(), blake3::Hasher::new());
     loop {
+        stop.check()?;
         let mut part = Vec::with_capacity(expected_size.min(PART_SIZE as u64) as usize);
         let length =
             (&mut bytes).take(PART_SIZE as u64).read_to_end(&mut part).context(format_args!("cannot read {from}"))?;

@@ -1,6 +1,7 @@
-//! A stream's numbered manifests. A batch exists once its manifest does.
+//! A stream's numbered manifests. A batch exists once its manifest does, and until another discards it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use elt_compiler::internal::{Changed, Load, Node, Stream};
@@ -24,6 +25,9 @@ pub(crate) struct Manifest {
     load: String,
     pub(crate) loaded_at: DateTime<Utc>,
     pub(crate) files: Vec<LandedFile>,
+    /// Whether this withdraws the earlier batch of that number, and has no files of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    discards: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,31 +46,43 @@ pub(crate) struct LandedFile {
 #[derive(Serialize, Deserialize)]
 struct Summary {
     format_version: u32,
-    manifests: Vec<Manifest>,
+    manifests: Vec<Arc<Manifest>>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Log {
     pub(crate) folder: Folder,
     load: Load,
-    manifests: Vec<Manifest>,
-    /// For each source file, the newest manifest that has it.
-    newest: HashMap<String, usize>,
+    manifests: Vec<Arc<Manifest>>,
+    /// Those of the manifests that land files.
+    batches: Vec<Arc<Manifest>>,
+    /// The time at which each discarded batch was.
+    discarded: BTreeMap<u64, DateTime<Utc>>,
+    /// For each source file, the indices of the batches that have it.
+    versions: HashMap<String, Vec<usize>>,
     summarised: usize,
+    /// Whether it has batches that a dry run only would land.
+    pub(crate) is_pretended: bool,
 }
 
 impl Log {
     pub(crate) async fn read(workspace: &Workspace, node: &Node, stream: &Stream) -> Result<Log> {
         let folder = workspace.home(node)?;
-        let listed = folder.folder("_elt")?.files().await?;
-        let last_listed =
-            listed.iter().filter_map(|file| file.location.filename()?.strip_suffix(".json")?.parse().ok()).max();
-        let mut log = Log { folder, load: stream.load, manifests: Vec::new(), newest: HashMap::new(), summarised: 0 };
+        let (manifests, batches, discarded, versions) = Default::default();
+        let mut log = Log {
+            folder,
+            load: stream.load,
+            manifests,
+            batches,
+            discarded,
+            versions,
+            summarised: 0,
+            is_pretended: false,
+        };
         let summary: Option<Summary> = log.summary_file()?.read_document(FORMAT_VERSION).await?;
         summary.into_iter().flat_map(|summary| summary.manifests).for_each(|manifest| log.push(manifest));
         log.summarised = log.manifests.len();
-        log.catch_up().await?;
-        if last_listed > Some(log.manifests.len()) {
+        if log.has_gap().await? {
             return Err(Error::new(format!(
                 "{} is missing, and later manifests are not; restore it from a copy",
                 log.next_file()?
@@ -83,7 +99,14 @@ impl Log {
         }
     }
 
-    async fn catch_up(&mut self) -> Result<()> {
+    async fn has_gap(&mut self) -> Result<bool> {
+        let later = self.folder.folder("_elt")?.tree(Some(&file_name(self.manifests.len()))).await?;
+        let last = later.iter().filter_map(|(name, _)| name.strip_suffix(".json")?.parse().ok()).max();
+        self.catch_up().await?;
+        Ok(last > Some(self.manifests.len()))
+    }
+
+    pub(crate) async fn catch_up(&mut self) -> Result<()> {
         while let Some(manifest) = self.next_file()?.read_document(FORMAT_VERSION).await? {
             self.push(manifest);
         }
@@ -93,35 +116,53 @@ impl Log {
     /// The batches whose rows are the stream's, in order, each with the batch whose place it has.
     /// With `replays`, a full extract does not put the earlier ones aside.
     pub(crate) fn active(&self, replays: bool) -> Vec<(&Manifest, &Manifest)> {
-        let in_own_place = |manifest| (manifest, manifest);
+        let standing = self.standing().map(|manifest| (manifest, manifest));
         match self.load {
-            Load::Full if !replays => self.manifests.last().into_iter().map(in_own_place).collect(),
-            Load::Full | Load::Files { changed: Changed::Add } => self.manifests.iter().map(in_own_place).collect(),
+            Load::Full if !replays => standing.rev().take(1).collect(),
+            Load::Full | Load::Files { changed: Changed::Add } => standing.collect(),
             // A file keeps the place of its first version, with the content of its last.
             Load::Files { changed: Changed::Replace } => {
-                let mut newest = self.newest.clone();
-                self.manifests
-                    .iter()
-                    .filter_map(|first| Some((&self.manifests[newest.remove(&first.files.first()?.name)?], first)))
-                    .collect()
+                let firsts = self.batches.iter().enumerate().filter_map(|(index, first)| {
+                    let name = &first.files.first()?.name;
+                    (self.versions.get(name)?.first() == Some(&index)).then_some((name, &**first))
+                });
+                firsts.filter_map(|(name, first)| Some((self.predecessor(name, false)?, first))).collect()
             }
         }
     }
 
-    pub(super) fn last(&self) -> Option<&Manifest> {
-        self.manifests.last()
+    pub(crate) fn standing(&self) -> impl DoubleEndedIterator<Item = &Manifest> {
+        self.batches.iter().map(Arc::as_ref).filter(|manifest| !self.is_discarded(manifest.batch))
+    }
+
+    /// Each with the time at which it was.
+    pub(crate) fn discarded(&self) -> impl Iterator<Item = (&Manifest, DateTime<Utc>)> {
+        self.discarded.iter().filter_map(|(&number, &time)| Some((self.batch(number)?, time)))
+    }
+
+    pub(super) fn is_discarded(&self, batch: u64) -> bool {
+        self.discarded.contains_key(&batch)
+    }
+
+    pub(super) fn batch(&self, number: u64) -> Option<&Manifest> {
+        self.batches.get(usize::try_from(number).ok()?.checked_sub(1)?).map(Arc::as_ref)
     }
 
     /// The batch that a new one holding the file `name` would follow on from.
-    pub(super) fn predecessor(&self, name: &str) -> Option<&Manifest> {
+    pub(super) fn predecessor(&self, name: &str, even_discarded: bool) -> Option<&Manifest> {
+        let counts = |manifest: &&Manifest| even_discarded || !self.is_discarded(manifest.batch);
         match self.load {
-            Load::Full => self.manifests.last(),
-            Load::Files { .. } => self.newest.get(name).map(|&index| &self.manifests[index]),
+            Load::Full => self.batches.iter().map(Arc::as_ref).rfind(counts),
+            Load::Files { .. } => self.versions.get(name)?.iter().map(|&index| &*self.batches[index]).rfind(counts),
         }
     }
 
-    pub(super) fn next_batch(&self) -> u64 {
-        self.manifests.len() as u64 + 1
+    pub(super) fn length(&self) -> usize {
+        self.manifests.len()
+    }
+
+    pub(crate) fn next_batch(&self) -> u64 {
+        self.batches.len() as u64 + 1
     }
 
     pub(super) fn draft(&self, files: Vec<LandedFile>, loaded_at: DateTime<Utc>) -> Manifest {
@@ -131,32 +172,47 @@ impl Log {
             load: self.load_name().to_owned(),
             loaded_at,
             files,
+            discards: false,
         }
     }
 
-    /// Makes a batch exist. False if another run took its number first; the log then has that run's batch.
+    pub(super) fn withdrawal(&self, batch: u64, time: DateTime<Utc>) -> Manifest {
+        Manifest { batch, discards: true, ..self.draft(Vec::new(), time) }
+    }
+
+    /// Makes a manifest count. False if another run took its number first; the log then has that run's manifest.
     pub(super) async fn commit(&mut self, manifest: &Manifest) -> Result<bool> {
         let index = self.manifests.len();
         let written = self.next_file()?.write_document(manifest, PutMode::Create).await;
         if let Ok(true) = written {
-            self.push(manifest.clone());
+            self.push(Arc::new(manifest.clone()));
             return Ok(true);
         }
         // An error may follow a write that landed, so look.
         let looked = self.catch_up().await;
         match self.manifests.get(index) {
-            Some(found) => Ok(found == manifest),
+            Some(found) => Ok(**found == *manifest),
             None => written.and(looked).and_then(|()| Err(Error::new(format!("cannot read {}", self.next_file()?)))),
         }
     }
 
     /// Adds a batch to this copy of the log alone.
-    pub(super) fn push(&mut self, manifest: Manifest) {
-        self.newest.extend(manifest.files.iter().map(|file| (file.name.clone(), self.manifests.len())));
+    pub(super) fn push(&mut self, manifest: Arc<Manifest>) {
+        if manifest.discards {
+            self.discarded.insert(manifest.batch, manifest.loaded_at);
+        } else {
+            if self.load != Load::Full {
+                manifest
+                    .files
+                    .iter()
+                    .for_each(|file| self.versions.entry(file.name.clone()).or_default().push(self.batches.len()));
+            }
+            self.batches.push(Arc::clone(&manifest));
+        }
         self.manifests.push(manifest);
     }
 
-    pub(super) async fn summarise(&self) -> Result<()> {
+    pub(crate) async fn summarise(&self) -> Result<()> {
         if self.manifests.len() >= self.summarised + SUMMARY_INTERVAL {
             let summary = Summary { format_version: FORMAT_VERSION, manifests: self.manifests.clone() };
             self.summary_file()?.write_document(&summary, PutMode::Overwrite).await?;
@@ -165,7 +221,7 @@ impl Log {
     }
 
     fn next_file(&self) -> Result<File> {
-        self.folder.file(&format!("_elt/{:010}.json", self.manifests.len() + 1))
+        self.folder.file(&format!("_elt/{}", file_name(self.manifests.len() + 1)))
     }
 
     fn summary_file(&self) -> Result<File> {
@@ -178,4 +234,8 @@ impl Log {
             Load::Files { .. } => "files",
         }
     }
+}
+
+fn file_name(number: usize) -> String {
+    format!("{number:010}.json")
 }

@@ -1,7 +1,9 @@
 //! The raw zone: what each stream has landed, byte for byte.
 
+mod discard;
 mod land;
 mod log;
 
+pub use discard::discard;
 pub(crate) use land::Landing;
 pub(crate) use log::{Log, Manifest};

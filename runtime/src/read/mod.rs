@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::format::{Format, format};
 use crate::raw::{Log, Manifest};
 use crate::source::{self, SourceFile};
-use crate::table::{ParquetFiles, Position, Snapshot, Table};
+use crate::table::{DataFile, ParquetFiles, Position, Table, TableState, Turnover};
 use crate::workspace::Workspace;
 
 /// Takes the number of bytes that have just been read.
@@ -56,13 +56,17 @@ pub(crate) struct Batch {
     pub(crate) placed_at: i64,
     files: Vec<SourceFile>,
     pub(crate) size: u64,
-    /// A hash that differs whenever the rows may.
-    identity: String,
+    /// A hash of this batch and those before it, which differs whenever their rows may.
+    identity: blake3::Hash,
 }
 
 pub(crate) struct TableInput {
-    table: Table,
-    snapshot: Snapshot,
+    pub(crate) table: Table,
+    columns: Vec<Column>,
+    position: Position,
+    pub(crate) state: Option<TableState>,
+    /// Since the reader last read it, where the reader has asked and that can be told.
+    pub(crate) turnover: Option<Turnover>,
 }
 
 impl Input {
@@ -73,8 +77,9 @@ impl Input {
             }
             NodeKind::External(dataset) => {
                 let files = source::open(workspace, node, dataset)?.list_some().await?;
-                let identity =
+                let versions =
                     fingerprint(&files.iter().map(|file| (&file.name, file.size, &file.version)).collect::<Vec<_>>());
+                let identity = blake3::hash(versions.as_bytes());
                 let size = files.iter().map(|file| file.size).sum();
                 Input::files(
                     workspace,
@@ -84,9 +89,10 @@ impl Input {
                 )
             }
             NodeKind::L1(_) | NodeKind::L2(_) => {
-                let mut table = Table::open(workspace, node).await?;
-                let snapshot = table.current.take().ok_or_else(|| not_there(node, "has not been built"))?;
-                Ok(Input::Table(Box::new(TableInput { table, snapshot })))
+                let table = Table::open(workspace, node).await?;
+                let current = table.current.as_ref().ok_or_else(|| not_there(node, "has not been built"))?;
+                let (columns, position, state) = (current.columns.clone(), current.position(), table.state().await?);
+                Ok(Input::Table(Box::new(TableInput { table, columns, position, state, turnover: None })))
             }
         }
     }
@@ -95,6 +101,7 @@ impl Input {
         let NodeKind::Stream(stream) = &node.kind else {
             return Err(Error::new(format!("`{}` is not a stream", node.name)));
         };
+        let mut hasher = blake3::Hasher::new();
         let batch = |(manifest, place): (&Manifest, &Manifest)| {
             let files = manifest.files.iter().map(|file| {
                 Ok(SourceFile {
@@ -104,19 +111,24 @@ impl Input {
                     version: file.version.clone(),
                 })
             });
-            let contents: Vec<_> = manifest.files.iter().map(|file| (&file.name, &file.blake3)).collect();
             let loaded_at = manifest.loaded_at.timestamp_micros();
+            hasher.update(&manifest.batch.to_le_bytes()).update(&loaded_at.to_le_bytes());
+            for file in &manifest.files {
+                hasher.update(file.name.as_bytes()).update(&[0]).update(file.blake3.as_bytes());
+            }
+            let identity = hasher.finalize();
+            hasher.reset().update(identity.as_bytes());
             Ok(Batch {
                 number: Some(manifest.batch),
                 placed_at: place.loaded_at.timestamp_micros(),
                 loaded_at,
                 files: files.collect::<Result<_>>()?,
                 size: manifest.files.iter().map(|file| file.size).sum(),
-                identity: fingerprint(&(manifest.batch, loaded_at, contents)),
+                identity,
             })
         };
         let batches: Vec<Batch> = log.active(replays).into_iter().map(batch).collect::<Result<_>>()?;
-        if batches.is_empty() && stream.load == Load::Full {
+        if log.next_batch() == 1 && stream.load == Load::Full {
             return Err(not_there(node, "has landed nothing"));
         }
         Input::files(workspace, node, &stream.dataset, batches)
@@ -138,9 +150,9 @@ impl Input {
 
     pub(crate) fn position(&self) -> Position {
         match self {
-            Input::Table(input) => input.snapshot.position(),
+            Input::Table(input) => input.position.clone(),
             Input::Files(input) => {
-                let (digest, settings) = (self.digest(input.batches.len()), input.settings.clone());
+                let (digest, settings) = (input.digest(input.batches.len()), input.settings.clone());
                 match input.node.kind {
                     NodeKind::Stream(_) => Position::Stream { batches: input.batches.len(), digest, settings },
                     _ => Position::External { digest, settings },
@@ -149,26 +161,43 @@ impl Input {
         }
     }
 
-    /// A hash of its first `count` batches or files.
-    pub(crate) fn digest(&self, count: usize) -> String {
-        match self {
-            Input::Files(input) => {
-                fingerprint(&input.batches.iter().take(count).map(|batch| &batch.identity).collect::<Vec<_>>())
+    /// Whether it has all that it had then, in the same order, and more.
+    pub(crate) fn has_grown_since(&self, earlier: &Position) -> bool {
+        match (self, earlier) {
+            (Input::Files(input), Position::Stream { batches, digest, settings }) => {
+                input.batches.len() > *batches && input.digest(*batches) == *digest && input.settings == *settings
             }
-            Input::Table(input) => input.snapshot.digest(count),
+            (Input::Table(input), _) => input.turnover.as_ref().is_some_and(|turnover| turnover.removed.is_empty()),
+            _ => false,
         }
     }
 
-    /// Its bytes, less those of the first `skipped` batches or files.
+    /// Its bytes, less those of the first `skipped` batches.
     pub(crate) fn size(&self, skipped: usize) -> u64 {
         match self {
             Input::Files(input) => input.batches.iter().skip(skipped).map(|batch| batch.size).sum(),
-            Input::Table(input) => input.snapshot.files.iter().skip(skipped).map(|file| file.size).sum(),
+            Input::Table(input) => input.files(skipped).iter().map(|file| file.size).sum(),
+        }
+    }
+
+    /// The load time of the newest batch that has reached it.
+    pub(crate) fn loaded_through(&self) -> Option<i64> {
+        match self {
+            Input::Files(input) => {
+                input.batches.iter().filter(|batch| batch.number.is_some()).map(|batch| batch.loaded_at).max()
+            }
+            Input::Table(input) => input.state.as_ref()?.loaded_through,
         }
     }
 }
 
 impl FileInput {
+    /// A hash of its first `count` batches.
+    fn digest(&self, count: usize) -> String {
+        let last = self.batches[..count].last();
+        last.map(|batch| batch.identity.to_hex()[..32].to_owned()).unwrap_or_default()
+    }
+
     fn describe(&self, batch: usize) -> String {
         let name = &self.node.name;
         self.batches[batch].number.map_or_else(|| format!("`{name}`"), |number| format!("batch {number} of `{name}`"))
@@ -176,35 +205,44 @@ impl FileInput {
 }
 
 impl TableInput {
-    pub(crate) fn rows(&self, skipped: usize) -> u64 {
-        self.snapshot.files.iter().skip(skipped).map(|file| file.rows).sum()
+    /// All its files or, for a reader that has `skipped` what it had before, those that it has gained.
+    pub(crate) fn files(&self, skipped: usize) -> &[DataFile] {
+        match (skipped, &self.turnover) {
+            (0, _) => self.table.live_files(),
+            (_, turnover) => turnover.as_ref().map_or(&[], |turnover| &turnover.added),
+        }
     }
 
-    /// Whether it was built by the rule as it stands, and so has the keys that the plan says.
-    pub(crate) async fn is_as_planned(&self, node: &Node) -> Result<bool> {
-        let state = self.snapshot.state(&self.table.folder).await?;
-        Ok(state.zip(node.rule()).is_some_and(|(state, rule)| state.fingerprint == rule.fingerprint))
+    pub(crate) fn rows(&self, skipped: usize) -> u64 {
+        self.files(skipped).iter().map(|file| file.rows).sum()
+    }
+
+    /// Whether it was built whole by the rule as it stands, and so has the keys that the plan says.
+    pub(crate) fn is_as_planned(&self, node: &Node) -> bool {
+        let is_whole = |state: &&TableState| state.slices.as_ref().is_none_or(|slices| slices.owed.is_empty());
+        self.state
+            .as_ref()
+            .filter(is_whole)
+            .zip(node.rule())
+            .is_some_and(|(state, rule)| state.fingerprint == rule.fingerprint)
     }
 
     /// The table as it is stored.
     pub(crate) fn stored(&self) -> Result<ParquetFiles> {
-        self.table.files(self.snapshot.files.clone()).table(&arrow_schema(&self.snapshot.columns, &[]))
+        self.table.files(self.files(0).to_vec()).table(&arrow_schema(&self.columns, &[]))
     }
 
-    /// The table with the columns that its readers were compiled against.
-    pub(crate) fn as_planned(&self, node: &Node, skipped: usize) -> Result<ParquetFiles> {
+    /// Some of its files, with the columns that its readers were compiled against.
+    pub(crate) fn as_planned(&self, node: &Node, files: &[DataFile]) -> Result<ParquetFiles> {
         let is_stored = |planned: &Column| {
             let fits = |stored: &Column| {
                 stored.data_type.to_arrow() == planned.data_type.to_arrow() && (planned.nullable || !stored.nullable)
             };
-            self.snapshot.columns.iter().any(|stored| stored.name == planned.name && fits(stored))
+            self.columns.iter().any(|stored| stored.name == planned.name && fits(stored))
         };
         match node.columns.iter().find(|column| !is_stored(column)) {
             Some(column) => Err(not_there(node, &format!("has not been rebuilt with its column `{}`", column.name))),
-            None => self
-                .table
-                .files(self.snapshot.files.iter().skip(skipped).cloned().collect())
-                .table(&arrow_schema(&node.columns, &[])),
+            None => self.table.files(files.to_vec()).table(&arrow_schema(&node.columns, &[])),
         }
     }
 }

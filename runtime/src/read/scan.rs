@@ -143,12 +143,11 @@ impl Scan {
             for (file, SourceFile { name, file: stored, size, .. }) in files.iter().enumerate() {
                 let (found, bytes) = tokio::runtime::Handle::current().block_on(stored.open())?;
                 if found.size != *size {
-                    let advice = if input.batches[batch].number.is_some() {
-                        "restore it from a copy"
-                    } else {
-                        "run again once it is complete"
+                    let (error, advice): (fn(String) -> Error, _) = match input.batches[batch].number {
+                        Some(_) => (Error::new, "restore it from a copy"),
+                        None => (Error::passing, "run again once it is complete"),
                     };
-                    return Err(Error::new(format!(
+                    return Err(error(format!(
                         "{stored} had {}, and now has {}; {advice}",
                         counted(*size, "byte"),
                         found.size

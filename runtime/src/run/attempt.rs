@@ -16,12 +16,15 @@ use super::inputs::Inputs;
 use super::job::Job;
 use super::key::check_key;
 use super::reading::Reading;
+use super::slices::Slice;
 use crate::engine::{Judge, Mode, Planner};
 use crate::error::{Error, Result};
 use crate::keyed::{Merge, Outcome};
 use crate::read::RejectStore;
 use crate::table::{Bounds, Change, DataFile, Files, Layout, Table, TableState};
 use crate::workspace::Workspace;
+
+const MOST_SMALL_KEPT_FILES: usize = 32;
 
 pub(super) struct Attempt<'a> {
     pub(super) workspace: &'a Arc<Workspace>,
@@ -35,11 +38,13 @@ pub(super) struct Attempt<'a> {
     pub(super) secrets: &'a BTreeMap<String, String>,
     pub(super) instance: i64,
     pub(super) frugal: bool,
+    /// With one, `table` is blank, and the change is just that slice's files.
+    pub(super) slice: Option<Slice>,
 }
 
-impl<'a> Attempt<'a> {
+impl Attempt<'_> {
     /// Gives the change once it has passed every check. Otherwise it leaves no file.
-    pub(super) async fn prepare(&self, mut state: TableState, job: &mut Job) -> Result<(Change<'a>, Counts)> {
+    pub(super) async fn prepare(&self, mut state: TableState, job: &mut Job) -> Result<(Change, Counts)> {
         let earlier = self.stored.as_ref();
         if let (Some(past), Some(before)) = (&mut state.past, earlier.and_then(|stored| stored.past.as_ref())) {
             // Old files may still hold a column that the rule has dropped.
@@ -52,8 +57,8 @@ impl<'a> Attempt<'a> {
             earlier.filter(|_| self.decision.work == Work::Append).map_or(0, |stored| stored.rejected);
         let reading = Arc::new(Reading::start(self, job, &rejects, Arc::clone(&judge), rejected_before)?);
         let mut change = Change {
-            columns: &self.node.columns,
-            partition_by: &self.rule.partition_by,
+            columns: self.node.columns.clone(),
+            partition_by: self.rule.partition_by.clone(),
             removed: Vec::new(),
             added: self.table.files(Vec::new()),
             newly_kept: self.table.kept(Vec::new())?,
@@ -79,50 +84,62 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    async fn write(&self, reading: &Arc<Reading>, judge: &Arc<Judge>, change: &mut Change<'a>) -> Result<Counts> {
+    async fn write(&self, reading: &Arc<Reading>, judge: &Arc<Judge>, change: &mut Change) -> Result<Counts> {
         let (rule, engine) = (self.rule, &self.workspace.engine);
-        let all = self.table.current.as_ref().map(|current| current.files.clone()).unwrap_or_default();
+        let (all, stop) = (self.table.live_files().to_vec(), &self.workspace.stop);
         let existing = self.table.files(if self.decision.work == Work::Rebuild { Vec::new() } else { all.clone() });
         let plain = engine.session(Mode::for_size(0), Planner::default());
         let merge =
             rule.keyed().map(|keyed| self.merge(keyed, &existing, reading, &change.state, &plain)).transpose()?;
 
-        let logical =
-            lower_rule(rule, &Scope { secrets: self.secrets.clone(), ..self.workspace.scope(&reading.tables) })
-                .map_err(Error::new)?;
+        let logical = lower_rule(
+            rule,
+            &Scope { secrets: self.secrets.clone(), ..self.workspace.scope(&reading.tables) },
+            self.slice.as_ref().map(|slice| slice.number),
+        )
+        .map_err(Error::new)?;
         let session = engine.session(reading.mode, Planner { judge: Some(Arc::clone(judge)), merge: merge.clone() });
         let streams = execute_stream_partitioned(session.create_physical_plan(&logical).await?, session.task_ctx())?;
         let layout = Layout {
             schema: arrow_schema(&self.node.columns, &[]),
             key: self.node.key.clone(),
             partition_by: rule.partition_by.clone(),
+            prefix: self.slice.as_ref().map(|slice| slice.prefix.clone()).unwrap_or_default(),
         };
         let written = layout
-            .write(streams.into_iter().map(|rows| rows.map_err(Error::from).boxed()).collect(), &self.table.folder)
+            .write(
+                streams.into_iter().map(|rows| stop.rows(rows.map_err(Error::from).boxed())).collect(),
+                &self.table.folder,
+            )
             .await;
         let mut outcome = merge.as_ref().map(|merge| std::mem::take(&mut *merge.outcome())).unwrap_or_default();
         change.newly_kept.files.extend(outcome.new_kept.take());
         change.added.files = written?;
-        change.state.rejected = reading.finish(rule.rejects).await?;
+        change.state.rejected = stop.watch(reading.finish(rule.rejects)).await?;
 
         let gained = change.added.clone();
         if let Work::Snapshot { .. } = self.decision.work {
             outcome.leaving_table = self.earlier_copy(&existing, &layout, &change.state, &plain).await?;
         }
         // A table that holds a past is never rebuilt, so its rows move when its partitions change.
-        for (number, _) in existing.files.iter().enumerate().filter(|(_, file)| !layout.fits(file)) {
+        for (number, _) in
+            existing.files.iter().enumerate().filter(|(_, file)| !file.is_partitioned_by(&rule.partition_by))
+        {
             outcome.leaving_table.entry(number).or_default();
         }
         change.added.files.extend(
             layout
-                .write(vec![existing.staying(&outcome.leaving_table, &layout.schema, &plain)], &self.table.folder)
+                .write(
+                    vec![stop.rows(existing.staying(&outcome.leaving_table, &layout.schema, &plain))],
+                    &self.table.folder,
+                )
                 .await?,
         );
         let untouched = without(&existing.files, &outcome.leaving_table);
         let leaves = |number: &usize| self.decision.work == Work::Rebuild || outcome.leaving_table.contains_key(number);
         change.removed =
             all.into_iter().enumerate().filter(|(number, _)| leaves(number)).map(|(_, file)| file).collect();
-        if !gained.files.is_empty() && !(rule.key_is_proved && self.inputs.are_as_planned(self.workspace).await?) {
+        if !gained.files.is_empty() && !(rule.key_is_proved && self.inputs.are_as_planned(self.workspace)) {
             // Copies from different periods differ in their date.
             let checked = if rule.snapshot().is_some() {
                 gained.clone()
@@ -139,12 +156,17 @@ impl<'a> Attempt<'a> {
             return Ok(Counts { inserted: rows(&gained.files), deleted: replaced + left, ..Counts::default() });
         };
         if let Some(schema) = outcome.kept_schema.take() {
+            // Each batch may add a kept file, and the state lists them all.
+            let small: Vec<usize> = (0..)
+                .zip(&merge.kept.files)
+                .filter(|(_, file)| file.size < 1 << 20)
+                .map(|(number, _)| number)
+                .collect();
+            for &number in small.iter().filter(|_| small.len() >= MOST_SMALL_KEPT_FILES) {
+                outcome.leaving_kept.entry(number).or_default();
+            }
             let staying = merge.kept.staying(&outcome.leaving_kept, &schema, &plain);
-            change.newly_kept.files.extend(
-                Layout { schema, key: Vec::new(), partition_by: Vec::new() }
-                    .write(vec![staying], &merge.kept.folder)
-                    .await?,
-            );
+            change.newly_kept.files.extend(Layout::plain(schema).write(vec![staying], &merge.kept.folder).await?);
         }
         change.state.kept =
             [without(&merge.kept.files, &outcome.leaving_kept), change.newly_kept.files.clone()].concat();

@@ -21,6 +21,11 @@ pub(super) enum Work {
     Snapshot {
         replaces: bool,
     },
+    /// Redo the slices whose rows changed, or `all`. Each commits on its own, unless they are `staged` for one commit.
+    Slices {
+        all: bool,
+        staged: bool,
+    },
     Rebuild,
 }
 
@@ -30,7 +35,8 @@ impl Work {
             Work::Nothing => Action::Skip,
             Work::Append | Work::Snapshot { replaces: false } => Action::Append,
             Work::Merge { .. } | Work::Snapshot { replaces: true } => Action::Merge,
-            Work::Rebuild => Action::Rebuild,
+            Work::Slices { staged: false, .. } => Action::Slices,
+            Work::Rebuild | Work::Slices { .. } => Action::Rebuild,
         }
     }
 }
@@ -38,7 +44,7 @@ impl Work {
 pub(super) struct Decision {
     pub(super) work: Work,
     pub(super) reason: String,
-    /// How many of each input's batches or files the table has already, and need not be read.
+    /// How many of each input's batches the table has already, and need not be read.
     pub(super) done: BTreeMap<String, usize>,
 }
 
@@ -51,6 +57,8 @@ pub(super) struct Situation<'a> {
     pub(super) inputs: &'a Inputs,
     pub(super) rebuild: bool,
     pub(super) discard_history: bool,
+    /// Whether some slices are to be redone in any case.
+    pub(super) has_range: bool,
 }
 
 struct Change<'a> {
@@ -62,7 +70,14 @@ struct Change<'a> {
 impl Situation<'_> {
     pub(super) fn decide(&self) -> Result<Decision> {
         let rule = self.rule;
-        let whole = |work, reason: &str| Ok(Decision { work, reason: reason.to_owned(), done: BTreeMap::new() });
+        let whole = |work, reason: &str| {
+            let work = if work == Work::Rebuild && rule.slicing.is_some() {
+                Work::Slices { all: true, staged: self.exists }
+            } else {
+                work
+            };
+            Ok(Decision { work, reason: reason.to_owned(), done: BTreeMap::new() })
+        };
         match self.loss_of_past() {
             Some(cause) if self.discard_history => {
                 return whole(Work::Rebuild, &format!("{cause}, and its history is discarded"));
@@ -77,7 +92,22 @@ impl Situation<'_> {
         }
         let Some(stored) = self.stored else { return whole(Work::Rebuild, "it has not been built") };
         let own = self.own_change(stored);
-        let changes: Vec<Change> = rule.inputs.iter().filter_map(|name| self.input_change(name, stored)).collect();
+        let matters =
+            |name: &&String| rule.slicing.as_ref().is_none_or(|slicing| !slicing.ignore_changes.contains(name));
+        let changes: Vec<Change> =
+            rule.inputs.iter().filter(matters).filter_map(|name| self.input_change(name, stored)).collect();
+        if let (Some(slicing), None) = (&rule.slicing, &own) {
+            let unsliced = changes.iter().find(|change| !slicing.on.contains_key(change.input));
+            let is_owed = stored.slices.as_ref().is_some_and(|slices| !slices.owed.is_empty());
+            let reason = unsliced.or(changes.first()).map(|change| change.reason.as_str());
+            return match reason
+                .or(is_owed.then_some("an earlier run left slices undone"))
+                .or(self.has_range.then_some("a range was asked for"))
+            {
+                Some(reason) => whole(Work::Slices { all: unsliced.is_some(), staged: false }, reason),
+                None => whole(Work::Nothing, "it is up to date"),
+            };
+        }
         let Some(reason) =
             own.as_ref().or(changes.iter().min_by_key(|change| change.only_grew).map(|change| &change.reason))
         else {
@@ -160,7 +190,7 @@ impl Situation<'_> {
     }
 
     fn input_change<'n>(&self, name: &'n str, stored: &TableState) -> Option<Change<'n>> {
-        use Position::{External, Stream, Table};
+        use Position::{External, Stream};
         let change = |only_grew, reason| Some(Change { input: name, only_grew, reason });
         if let Some(&only_grew) = self.inputs.forecasts.get(name) {
             return change(only_grew, format!("`{name}` would {}", if only_grew { "grow" } else { "change" }));
@@ -168,27 +198,18 @@ impl Situation<'_> {
         let (Some(before), Some(now)) = (stored.inputs.get(name), self.wanted.inputs.get(name)) else {
             return change(false, format!("`{name}` changed"));
         };
-        let has_grown = |digest: &String| {
-            now.count() > before.count()
-                && self.inputs.get(name).is_some_and(|input| input.digest(before.count()) == *digest)
-        };
+        let has_grown = self.inputs.get(name).is_some_and(|input| input.has_grown_since(before));
         match (before, now) {
-            _ if before == now => None,
-            // Compacting a table leaves its state alone, and a batch that changes nothing leaves its files alone.
-            (Table { id, state, digest, .. }, Table { id: new_id, state: new_state, digest: new_digest, .. })
-                if id == new_id && (state == new_state || digest == new_digest) =>
-            {
-                None
-            }
+            _ if before.rows() == now.rows() => None,
             (
                 Stream { settings: old, .. } | External { settings: old, .. },
                 Stream { settings, .. } | External { settings, .. },
             ) if old != settings => change(false, format!("`{name}` is read differently now")),
-            (Stream { digest, .. }, Stream { .. }) if has_grown(digest) => {
+            (Stream { .. }, Stream { .. }) if has_grown => {
                 change(true, format!("`{name}` has {}", counted(now.count() - before.count(), "new batch")))
             }
-            (Stream { .. }, Stream { .. }) => change(false, format!("a batch of `{name}` was replaced")),
-            (Table { digest, .. }, Table { .. }) if has_grown(digest) => change(true, format!("`{name}` grew")),
+            (Stream { .. }, Stream { .. }) => change(false, format!("a batch of `{name}` was replaced or discarded")),
+            _ if has_grown => change(true, format!("`{name}` grew")),
             _ => change(false, format!("`{name}` changed")),
         }
     }

@@ -15,12 +15,13 @@ impl Job {
     pub(super) async fn ingest(&mut self, stream: &Stream) -> Result<()> {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
         let (mut landing, groups) = Landing::open(&run.workspace, &node, stream, run.ledger.as_ref()).await?;
+        landing.reloads = run.options.reload;
         let nothing = match groups.is_empty() {
             true => run.workspace.scrub(&format!("no file matches {}", landing.describe_source())),
             false => "its source has nothing new".to_owned(),
         };
         // With nothing landed either, a mistyped path is likelier than a quiet day.
-        self.report.notes.extend((groups.is_empty() && landing.next_batch() == 1).then(|| nothing.clone()));
+        self.report.notes.extend((groups.is_empty() && landing.log.next_batch() == 1).then(|| nothing.clone()));
         let mut pending = Vec::new();
         for files in groups {
             if landing.is_new(&files).await? {
@@ -28,7 +29,9 @@ impl Job {
             }
         }
         self.conclude(State::Fresh, Action::Skip, nothing);
-        if pending.is_empty() {
+        // After a retry, earlier attempts may have landed all there was.
+        if pending.is_empty() && self.report.batches == 0 {
+            self.forecast(Forecast::Stream(landing.log));
             return Ok(());
         }
         let reason = format!("its source has {}", counted(pending.iter().flatten().count(), "new or changed file"));
@@ -66,23 +69,24 @@ impl Job {
             0 => self.conclude(State::Fresh, Action::Skip, "another run landed its files".to_owned()),
             _ => self.conclude(State::Succeeded, Action::Land, reason),
         }
+        self.forecast(Forecast::Stream(landing.log));
         Ok(())
     }
 
     /// Each lost race means that another run landed a batch, so this ends.
     async fn land(&mut self, landing: &mut Landing<'_>, files: &[SourceFile], progress: &Progress) -> Result<()> {
-        let (mut files, mut attempt) = (files.to_vec(), 0);
+        let mut files = files.to_vec();
         while landing.is_new(&files).await? {
-            attempt += 1;
-            self.begin(attempt)?;
+            self.run.workspace.stop.check()?;
+            self.begin()?;
             self.entry.inputs = serde_json::to_string(
                 &files.iter().map(|file| self.run.workspace.scrub(&file.name)).collect::<Vec<_>>(),
             )
             .ok();
-            let number = landing.next_batch();
+            let length = landing.length();
             let Some(manifest) = landing.land(&files, progress).await? else {
                 self.give_way();
-                if landing.next_batch() == number {
+                if landing.length() == length {
                     break;
                 }
                 files = landing.look_again(files).await?;
@@ -95,6 +99,7 @@ impl Job {
             self.end("succeeded");
             break;
         }
+        self.move_on();
         Ok(())
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use elt_compiler::internal::{KeyedKind, Rule};
+use elt_compiler::internal::{KeyedKind, Rule, Strategy};
 
 use super::Forecast;
 use super::job::Job;
 use crate::error::Result;
 use crate::read::Input;
-use crate::table::Position;
+use crate::table::{Position, TableState};
 use crate::workspace::Workspace;
 
 #[derive(Default)]
@@ -30,24 +30,40 @@ pub(super) struct Place {
 }
 
 impl Inputs {
-    pub(super) async fn open(job: &Job, rule: &Rule) -> Result<Inputs> {
+    /// `stored` is the state of the rule's table. Unless it `foresees`, a dry run too takes the inputs as they are.
+    pub(super) async fn open(job: &Job, rule: &Rule, stored: Option<&TableState>, foresees: bool) -> Result<Inputs> {
         let workspace = &job.run.workspace;
         // Keys outlive a full extract, so these need the earlier extracts too.
         let replays = rule.keyed().is_some_and(|keyed| keyed.by_batch && keyed.kind != KeyedKind::Dedupe);
         let mut inputs = Inputs::default();
         for name in &rule.inputs {
             let node = workspace.node(name)?;
-            let input = match job.forecast_of(name) {
+            let mut input = match job.forecast_of(name).filter(|_| foresees) {
                 None => Input::open(workspace, node, replays).await?,
-                Some(Forecast::Stream(log)) => Input::from_log(workspace, node, &log, replays)?,
+                Some(Forecast::Stream(mut log)) => {
+                    if !job.is_dry() {
+                        log.catch_up().await?;
+                    }
+                    Input::from_log(workspace, node, &log, replays)?
+                }
                 Some(Forecast::Table { only_grows }) => {
                     inputs.forecasts.insert(name.clone(), only_grows);
                     continue;
                 }
             };
+            let is_sliced = rule.slicing.as_ref().is_some_and(|slicing| slicing.on.contains_key(name));
+            let earlier = stored
+                .and_then(|stored| stored.inputs.get(name))
+                .filter(|earlier| earlier.rows() != input.position().rows());
+            if let (Input::Table(input), Some(earlier), true) =
+                (&mut input, earlier, is_sliced || rule.strategy == Strategy::Append)
+            {
+                input.turnover = input.table.turnover_since(earlier, is_sliced).await?;
+            }
             inputs.opened.insert(name.clone(), input);
         }
-        for name in rule.sources() {
+        // A slice is one batch.
+        for name in rule.sources().iter().filter(|_| rule.slicing.is_none()) {
             let Some(Input::Files(files)) = inputs.opened.get(name) else { continue };
             let mut time = i64::MIN;
             for (index, batch) in files.batches.iter().enumerate().filter(|(_, batch)| batch.number.is_some()) {
@@ -64,15 +80,11 @@ impl Inputs {
     }
 
     /// A key that is proved from the inputs' keys holds only if theirs do.
-    pub(super) async fn are_as_planned(&self, workspace: &Workspace) -> Result<bool> {
-        for (name, input) in &self.opened {
-            if let Input::Table(table) = input
-                && !table.is_as_planned(workspace.node(name)?).await?
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    pub(super) fn are_as_planned(&self, workspace: &Workspace) -> bool {
+        self.opened.iter().all(|(name, input)| match input {
+            Input::Table(table) => workspace.node(name).is_ok_and(|node| table.is_as_planned(node)),
+            Input::Files(_) => true,
+        })
     }
 
     pub(super) fn positions(&self) -> BTreeMap<String, Position> {

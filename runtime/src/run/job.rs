@@ -4,12 +4,12 @@ use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
 use elt_compiler::internal::{Node, NodeKind};
+use futures::FutureExt;
 
 use super::{Action, Counts, Event, Forecast, NodeReport, Run, State};
-use crate::error::Result;
-use crate::ledger::Entry;
+use crate::error::{Error, Result};
+use crate::ledger::{Entry, Ledger};
 use crate::read::Progress;
-use crate::workspace::clock;
 
 /// Past this, a node's notes are only counted.
 const MOST_NOTES: usize = 20;
@@ -20,30 +20,67 @@ pub(super) struct Job {
     pub(super) report: NodeReport,
     /// Filled in while an attempt is under way.
     pub(super) entry: Entry,
+    /// The ledger's row for it.
     attempt: Option<(i64, Instant)>,
+    /// Those so far at the batch, rule or slice in hand.
+    pub(super) attempts: u32,
+    retries: u32,
+    /// Whether the ledger has its failure already, in the rows of its slices.
+    pub(super) has_told: bool,
 }
 
 impl Job {
-    pub(super) fn new(run: Arc<Run>, node: Node) -> Job {
+    pub(super) fn new(run: Arc<Run>, node: Arc<Node>) -> Job {
         let report = NodeReport::new(&node.name, State::Fresh, "");
-        Job { run, node: Arc::new(node), report, entry: Entry::default(), attempt: None }
+        Job { run, node, report, entry: Entry::default(), attempt: None, attempts: 0, retries: 0, has_told: false }
+    }
+
+    /// A job for one slice. It takes over this one's row in the ledger, if that is open.
+    pub(super) fn delegate(&mut self) -> Job {
+        let (attempt, entry) = (self.attempt.take(), std::mem::take(&mut self.entry));
+        Job {
+            attempt,
+            entry,
+            attempts: attempt.iter().len() as u32,
+            ..Job::new(Arc::clone(&self.run), Arc::clone(&self.node))
+        }
+    }
+
+    /// Records a failed attempt. If another is due, it waits for that, and otherwise it gives the error back.
+    pub(super) async fn recover(&mut self, error: Error) -> Result<()> {
+        // A failure before the work began is an attempt too. If the ledger is the cause, the report still says so.
+        let is_owed = self.attempt.is_some() || !self.has_told && !error.is_interruption();
+        if is_owed && self.begin().is_ok() {
+            self.entry.error = Some(error.to_string());
+            self.end(if error.is_interruption() { "abandoned" } else { "failed" });
+        }
+        let retry = self.node.schedule.retry;
+        if !error.is_passing() || self.retries >= retry.times || self.is_dry() {
+            return Err(error);
+        }
+        (self.run.observe)(Event::Retrying {
+            node: &self.node.name,
+            error: &self.run.workspace.scrub(&error.to_string()),
+        });
+        let pause = tokio::time::sleep(retry.pause(self.retries));
+        self.retries += 1;
+        self.run.workspace.stop.watch(pause.map(Ok)).await
     }
 
     pub(super) async fn perform(mut self) -> NodeReport {
         let start = Instant::now();
         let node = Arc::clone(&self.node);
-        let result = match &node.kind {
-            NodeKind::Stream(stream) => self.ingest(stream).await,
-            NodeKind::L1(rule) | NodeKind::L2(rule) => self.build(rule).await,
-            NodeKind::External(_) => Ok(()),
-        };
-        if let Err(error) = result {
-            self.report.state = State::Failed;
-            self.report.reason = self.run.workspace.scrub(&error.to_string());
-            // A failure before the work began is an attempt too. If the ledger is the cause, the report still says so.
-            if self.attempt.is_some() || self.begin(1).is_ok() {
-                self.entry.error = Some(error.to_string());
-                self.end("failed");
+        loop {
+            let result = match &node.kind {
+                NodeKind::Stream(stream) => self.ingest(stream).await,
+                NodeKind::L1(rule) | NodeKind::L2(rule) => self.build(rule).await,
+                NodeKind::External(_) => Ok(()),
+            };
+            let Err(error) = result else { break };
+            if let Err(error) = self.recover(error).await {
+                self.report.state = State::Failed;
+                self.report.reason = self.run.workspace.scrub(&error.to_string());
+                break;
             }
         }
         let notes = &mut self.report.notes;
@@ -56,7 +93,7 @@ impl Job {
     }
 
     pub(super) fn is_dry(&self) -> bool {
-        self.run.is_dry
+        self.run.options.dry_run
     }
 
     pub(super) fn conclude(&mut self, state: State, action: Action, reason: String) {
@@ -75,6 +112,11 @@ impl Job {
         self.run.forecasts.lock().unwrap_or_else(PoisonError::into_inner).get(node).cloned()
     }
 
+    /// In a dry run, whether an input has something to do first.
+    pub(super) fn would_change(&self, node: &str) -> bool {
+        self.forecast_of(node).is_some_and(|forecast| !matches!(forecast, Forecast::Stream(log) if !log.is_pretended))
+    }
+
     /// Says that work starts, and gives the means to say how far it is.
     pub(super) fn announce(&self, bytes: u64) -> Progress {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
@@ -82,13 +124,22 @@ impl Job {
         Progress(Arc::new(move |bytes| (run.observe)(Event::Advanced { node: &node.name, bytes })))
     }
 
-    /// Opens a row in the ledger, and gives its id.
-    pub(super) fn begin(&mut self, attempt: u32) -> Result<i64> {
+    /// Opens a row in the ledger, unless one is open, and gives its id.
+    pub(super) fn begin(&mut self) -> Result<i64> {
+        if let Some((id, _)) = self.attempt {
+            return Ok(id);
+        }
+        self.attempts += 1;
         let kind = if self.node.rule().is_some() { self.node.kind_name() } else { "ingest" };
-        let id =
-            self.run.ledger.as_ref().map_or(Ok(0), |ledger| ledger.start(&self.node.name, kind, attempt, clock()))?;
+        let start = |ledger: &Ledger| ledger.start(&self.node.name, kind, self.attempts, self.entry.range.clone());
+        let id = self.run.ledger.as_ref().map_or(Ok(0), start)?;
         self.attempt = Some((id, Instant::now()));
         Ok(id)
+    }
+
+    /// The next batch has attempts and retries of its own.
+    pub(super) fn move_on(&mut self) {
+        (self.attempts, self.retries) = (0, 0);
     }
 
     /// Closes the row of an attempt whose work another run has done, or overtaken.
@@ -99,6 +150,7 @@ impl Job {
 
     pub(super) fn end(&mut self, status: &str) {
         let mut entry = std::mem::take(&mut self.entry);
+        self.entry.range = entry.range.clone();
         for text in [&mut entry.output, &mut entry.error].into_iter().flatten() {
             *text = self.run.workspace.scrub(text);
         }

@@ -30,7 +30,8 @@ pub(super) async fn check_key(workspace: &Workspace, key: &[String], files: &Fil
         .sort_with_limit(key.iter().map(|column| ident(column).sort(true, false)), Some(3))?
         .build()?;
     let mut examples = Vec::new();
-    for rows in collect(session.create_physical_plan(&repeated).await?, session.task_ctx()).await? {
+    let plan = session.create_physical_plan(&repeated).await?;
+    for rows in workspace.stop.watch(async { Ok(collect(plan, session.task_ctx()).await?) }).await? {
         let values = rows.project(&Vec::from_iter(0..key.len()))?;
         for row in 0..rows.num_rows() {
             examples.push(format!(

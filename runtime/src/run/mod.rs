@@ -2,6 +2,8 @@
 
 mod attempt;
 mod decide;
+#[cfg(test)]
+mod faults;
 mod ingest;
 mod inputs;
 mod job;
@@ -9,6 +11,7 @@ mod key;
 mod reading;
 mod report;
 mod rule;
+mod slices;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -36,6 +39,12 @@ pub struct RunOptions {
     pub rebuild: bool,
     /// Let a table that holds a past of its own lose it, where an edit or `rebuild` needs that.
     pub discard_history: bool,
+    /// Redo the slices from this date or time on. Without an offset, it is on the clock of each rule's `timezone`.
+    pub from: Option<String>,
+    /// Redo the slices before this date or time.
+    pub to: Option<String>,
+    /// Read every file of the selected streams again, and land what raw lacks, discarded batches included.
+    pub reload: bool,
     /// For the ledger.
     pub git_commit: Option<String>,
 }
@@ -44,14 +53,12 @@ pub struct RunOptions {
 struct Run {
     workspace: Arc<Workspace>,
     ledger: Option<Ledger>,
-    is_dry: bool,
-    rebuild: bool,
-    discard_history: bool,
+    options: RunOptions,
     observe: Box<dyn Fn(Event) + Send + Sync>,
     forecasts: Mutex<HashMap<String, Forecast>>,
 }
 
-/// In a dry run, how a node would change.
+/// In a dry run, how a node would change. In a real one, a stream's log as its turn left it.
 #[derive(Clone)]
 enum Forecast {
     Stream(Log),
@@ -78,6 +85,14 @@ pub fn run(
     let nodes: Vec<&Node> =
         pipeline.nodes.iter().filter(|node| !matches!(node.kind, NodeKind::External(_))).filter(is_selected).collect();
 
+    let is_no_stream = |name: &&&str| !pipeline.node(name).is_some_and(|node| matches!(node.kind, NodeKind::Stream(_)));
+    if let Some(name) = selected.iter().filter(|_| options.reload).find(is_no_stream) {
+        return Err(Error::usage(format!(
+            "`{name}` is not a stream, so there is nothing to reload; `run --rebuild` builds a table anew"
+        )));
+    }
+    slices::check_range(options, &nodes)?;
+
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
         workspace.check_homes()?;
@@ -89,15 +104,14 @@ pub fn run(
                 .find_map(|name| environment.variables.get(*name).cloned()),
             git_commit: options.git_commit.clone(),
             plan_hash: fingerprint(pipeline),
+            reload: options.reload,
         };
         let keeps_ledger = !options.dry_run && workspace.scratch.is_none();
         let ledger = keeps_ledger.then(|| Ledger::open(&workspace, identity)).transpose()?;
         let run = Run {
             workspace: Arc::clone(&workspace),
             ledger,
-            is_dry: options.dry_run,
-            rebuild: options.rebuild,
-            discard_history: options.discard_history,
+            options: options.clone(),
             observe: Box::new(observe),
             forecasts: Mutex::default(),
         };
@@ -122,8 +136,11 @@ async fn schedule(run: Arc<Run>, nodes: &[&Node], by_name: bool) -> Vec<NodeRepo
             && let Some(index) = ready.pop_first()
         {
             let node = nodes[index];
-            let held_back = held_back(node, by_name, inputs(index).filter_map(|input| reports[input].as_ref()));
-            let (run, node) = (Arc::clone(&run), node.clone());
+            let held_back = match run.workspace.stop.check() {
+                Ok(()) => held_back(node, by_name, inputs(index).filter_map(|input| reports[input].as_ref())),
+                Err(error) => Some(NodeReport::new(&node.name, State::Blocked, error.to_string())),
+            };
+            let (run, node) = (Arc::clone(&run), Arc::new(node.clone()));
             let task = running.spawn(async move {
                 match held_back {
                     Some(report) => report,

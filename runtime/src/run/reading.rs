@@ -12,7 +12,7 @@ use super::job::Job;
 use crate::engine::{Judge, Judged, Mode, Tables};
 use crate::error::{Error, Result};
 use crate::keyed::Timeline;
-use crate::read::{Input, RejectStore, Scan};
+use crate::read::{Input, Progress, RejectStore, Scan};
 
 pub(super) struct Reading {
     pub(super) tables: Tables,
@@ -38,12 +38,13 @@ impl Reading {
     ) -> Result<Reading> {
         let Attempt { rule, inputs, decision, .. } = attempt;
         let done = |name: &str| decision.done.get(name).copied().unwrap_or(0);
+        let cut = |name: &str| attempt.slice.as_ref().and_then(|slice| slice.inputs.get(name));
         let size = |files_only: bool| {
             inputs
                 .opened
                 .iter()
                 .filter(|(_, input)| !files_only || matches!(input, Input::Files(_)))
-                .map(|(name, input)| input.size(done(name)))
+                .map(|(name, input)| cut(name).map_or_else(|| input.size(done(name)), |cut| cut.bytes))
                 .sum()
         };
         let row_wise = !rule.sources().is_empty();
@@ -52,15 +53,24 @@ impl Reading {
             spreads: !row_wise && rule.keyed().is_none(),
             ..Mode::for_size(size(false))
         };
-        let progress = job.announce(size(true));
+        let progress = if attempt.slice.is_some() { Progress::unseen() } else { job.announce(size(true)) };
         let (mut tables, mut scans, mut table_rows) = (Tables::default(), BTreeMap::new(), (0, 0));
         for (name, input) in &inputs.opened {
+            if let Some(cut) = cut(name) {
+                table_rows = (table_rows.0 + cut.rows, table_rows.1 + cut.rows);
+                tables.add(name, Arc::clone(&cut.table), attempt.workspace.node(name)?.hidden_columns());
+                continue;
+            }
             match input {
                 Input::Table(input) => {
                     if rule.sources().contains(name) || !rule.consults(name) {
                         table_rows = (table_rows.0 + input.rows(done(name)), table_rows.1 + input.rows(0));
                     }
-                    tables.add(name, Arc::new(input.as_planned(attempt.workspace.node(name)?, done(name))?), &[]);
+                    tables.add(
+                        name,
+                        Arc::new(input.as_planned(attempt.workspace.node(name)?, input.files(done(name)))?),
+                        &[],
+                    );
                 }
                 Input::Files(input) => {
                     let partitions = if row_wise { mode.partitions } else { 1 };

@@ -12,7 +12,7 @@ pub struct Report {
 
 impl Report {
     pub fn succeeded(&self) -> bool {
-        self.nodes.iter().all(|node| node.state != State::Failed)
+        self.nodes.iter().all(|node| !matches!(node.state, State::Failed | State::Blocked))
     }
 }
 
@@ -30,6 +30,10 @@ pub struct NodeReport {
     /// The batches that a stream landed, and their bytes.
     pub batches: u64,
     pub bytes: u64,
+    /// The slices that a rule made or removed.
+    pub slices: u64,
+    /// Those that it still has to, each by its start in UTC.
+    pub missing_slices: Vec<String>,
     pub duration_ms: u64,
     /// Things that the user should know, and that stopped nothing.
     pub notes: Vec<String>,
@@ -46,6 +50,8 @@ impl NodeReport {
             rows: None,
             batches: 0,
             bytes: 0,
+            slices: 0,
+            missing_slices: Vec::new(),
             duration_ms: 0,
             notes: Vec::new(),
         }
@@ -62,7 +68,7 @@ pub enum State {
     Stale,
     Succeeded,
     Failed,
-    /// Something upstream of it failed.
+    /// Something upstream of it failed, or the run was interrupted.
     Blocked,
     /// It is disabled, or manual and not selected.
     Skipped,
@@ -76,6 +82,7 @@ pub enum Action {
     Land,
     Append,
     Merge,
+    Slices,
     Rebuild,
 }
 
@@ -93,6 +100,18 @@ pub struct Counts {
     pub unchanged: u64,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.read += other.read;
+        self.rejected += other.rejected;
+        self.filtered += other.filtered;
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+    }
+}
+
 /// Something that happens during a run.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -108,6 +127,19 @@ pub enum Event<'a> {
     Advanced {
         node: &'a str,
         bytes: u64,
+    },
+    /// A sliced rule has been through `done` of the slices that it has to do.
+    #[non_exhaustive]
+    Sliced {
+        node: &'a str,
+        done: u64,
+        all: u64,
+    },
+    /// An attempt failed for a cause that may pass, and another follows after a pause.
+    #[non_exhaustive]
+    Retrying {
+        node: &'a str,
+        error: &'a str,
     },
     Finished(&'a NodeReport),
 }

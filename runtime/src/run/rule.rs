@@ -9,82 +9,102 @@ use super::attempt::Attempt;
 use super::decide::{Situation, Work};
 use super::inputs::Inputs;
 use super::job::Job;
+use super::slices::{Order, Range};
 use super::{Forecast, State};
 use crate::error::Result;
-use crate::table::{Past, Table, TableState};
+use crate::read::Input;
+use crate::table::{Effort, Past, Table, TableState};
 
 impl Job {
     /// Each lost race means that another run committed, so this ends.
     pub(super) async fn build(&mut self, rule: &Rule) -> Result<()> {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
         let secrets = self.hash_keys(rule)?;
-        let mut frugal = false;
-        for number in 1.. {
-            (self.report.rows, self.report.notes) = Default::default();
+        let (options, mut frugal) = (&run.options, false);
+        let mut range = Range::new(options, rule);
+        loop {
+            run.workspace.stop.check()?;
             // The table comes first: inputs read after it cannot be older than those it was built from.
-            let table = Table::open(&run.workspace, &node).await?;
+            let mut table = Table::open(&run.workspace, &node).await?;
             let stored = table.state().await?;
-            let inputs = Inputs::open(self, rule).await?;
+            let inputs = Inputs::open(self, rule, stored.as_ref(), true).await?;
             let wanted = self.wanted_state(rule, &inputs, &secrets);
-            let (exists, rebuild, discard_history) = (table.current.is_some(), run.rebuild, run.discard_history);
             let decision = Situation {
                 rule,
-                exists,
+                exists: table.current.is_some(),
                 stored: stored.as_ref(),
                 wanted: &wanted,
                 inputs: &inputs,
-                rebuild,
-                discard_history,
+                rebuild: options.rebuild,
+                discard_history: options.discard_history,
+                has_range: range.is_some(),
             }
             .decide()?;
             let (work, reason) = (decision.work, decision.reason.clone());
             if work == Work::Nothing {
-                self.conclude(State::Fresh, work.action(), reason);
-                break;
+                self.report.missing_slices.clear();
+                if self.report.slices == 0 {
+                    self.conclude(State::Fresh, work.action(), reason);
+                }
+                return Ok(());
+            }
+            self.conclude(if self.is_dry() { State::Stale } else { State::Succeeded }, work.action(), reason);
+            if let (Work::Slices { all, staged }, Some(slicing)) = (work, &rule.slicing) {
+                let order = Order { rule, slicing, table, stored, inputs, wanted, secrets: &secrets, all, staged };
+                if self.build_slices(order, &mut range).await? {
+                    return Ok(());
+                }
+                continue;
             } else if self.is_dry() {
-                self.forecast(Forecast::Table {
-                    only_grows: matches!(work, Work::Append | Work::Snapshot { replaces: false }),
-                });
-                self.conclude(State::Stale, work.action(), reason);
-                break;
+                let only_grows = matches!(work, Work::Append | Work::Snapshot { replaces: false });
+                self.forecast(Forecast::Table { only_grows });
+                return Ok(());
             }
 
-            self.conclude(State::Succeeded, work.action(), reason);
-            let instance = self.begin(number)?;
+            let instance = self.begin()?;
             self.entry.inputs = serde_json::to_string(&wanted.inputs).ok();
             self.entry.output = Some(table.folder.to_string());
-            let stored = stored.filter(|_| work != Work::Rebuild);
             let attempt = Attempt {
                 workspace: &run.workspace,
                 node: &node,
                 rule,
                 table: &table,
-                stored,
+                stored: stored.filter(|_| work != Work::Rebuild),
                 inputs: &inputs,
                 decision,
                 secrets: &secrets,
                 instance,
                 frugal,
+                slice: None,
             };
-            let (change, counts) = match attempt.prepare(wanted, self).await {
-                Err(error) if error.is_out_of_memory() && !frugal => {
-                    frugal = true;
-                    self.entry.error = Some("out of memory; trying again with joins that spill to disk".to_owned());
-                    self.end("failed");
-                    continue;
-                }
-                prepared => prepared?,
-            };
-            let Some(version) = table.commit(change).await? else {
+            let prepared = attempt.prepare(wanted, self).await;
+            let Some((change, counts)) = self.unless_short_of_memory(prepared, &mut frugal)? else { continue };
+            let Some(version) = table.commit(&change).await? else {
+                change.discard().await;
                 self.give_way();
+                (self.report.rows, self.report.notes) = Default::default();
                 continue;
             };
             self.record(counts);
             self.entry.table_version = Some(version);
             self.end("succeeded");
-            break;
+            // The commit stands, so this is no failure.
+            let tidied = table.compact(&run.workspace, Effort::Passing).await;
+            self.report.notes.extend(tidied.err().map(|error| format!("its small files were not joined: {error}")));
+            return Ok(());
         }
-        Ok(())
+    }
+
+    /// `None` if the attempt is to be made again, `frugal` this time.
+    pub(super) fn unless_short_of_memory<T>(&mut self, result: Result<T>, frugal: &mut bool) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.is_out_of_memory() && !std::mem::replace(frugal, true) => {
+                self.entry.error = Some("out of memory; trying again with joins that spill to disk".to_owned());
+                self.end("failed");
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
     }
 
     fn hash_keys(&self, rule: &Rule) -> Result<BTreeMap<String, String>> {
@@ -113,6 +133,7 @@ impl Job {
         state.params = rule.params.iter().map(|name| (name.clone(), value(name))).collect();
         state.secrets =
             secrets.iter().map(|(name, key)| (name.clone(), fingerprint(&(&self.node.name, key)))).collect();
+        state.loaded_through = inputs.opened.values().filter_map(Input::loaded_through).max();
         state.past = rule.holds_past().then(|| Past {
             key: rule.past_key(&self.node.key),
             redaction: fingerprint(&(rule.sorted_redactions(), secrets.values().collect::<Vec<_>>())),

@@ -5,6 +5,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -13,13 +14,16 @@ use futures::{TryFutureExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use tempfile::TempPath;
 
 /// Linux caches a larger write in huge pages, which a virtual machine may take seconds to supply.
 const WRITE_SIZE: usize = 64 << 10;
+
+/// `LocalFileSystem` leaves a name that ends in `#` and digits out of its listings.
+const DRAFT: &str = "#1";
 
 #[derive(Debug, Default)]
 pub(super) struct DurableDisk(LocalFileSystem);
@@ -77,7 +81,31 @@ impl ObjectStore for DurableDisk {
     }
 
     fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
-        in_order(self.0.list_with_offset(prefix, offset))
+        let Some((folder, first)) =
+            prefix.zip(offset.filename()).filter(|(folder, _)| offset.parent().as_ref() == Some(folder))
+        else {
+            return in_order(self.0.list_with_offset(prefix, offset));
+        };
+        // A log has thousands of entries and few new ones, and the library is slow to pass over each.
+        let (disk, folder, first) = (self.0.clone(), folder.clone(), std::ffi::OsString::from(first));
+        let later = async move {
+            let path = disk.path_to_filesystem(&folder.clone().join("entry"))?.with_file_name("");
+            let entries = blocking(move || later_entries(&path, &first)).await?;
+            let mut found = Vec::new();
+            for (name, is_folder) in entries {
+                let location = Path::parse(format!("{folder}/{name}"))?;
+                match if is_folder {
+                    disk.list(Some(&location)).try_collect().await
+                } else {
+                    disk.head(&location).await.map(|meta| vec![meta])
+                } {
+                    Err(Error::NotFound { .. }) => {}
+                    files => found.extend(files?),
+                }
+            }
+            Ok(futures::stream::iter(found.into_iter().map(Ok)))
+        };
+        in_order(Box::pin(later.try_flatten_stream()))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
@@ -87,6 +115,29 @@ impl ObjectStore for DurableDisk {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.0.copy_opts(from, to, options).await
     }
+}
+
+/// Each name after `first`, and whether it is a folder's.
+fn later_entries(folder: &std::path::Path, first: &std::ffi::OsStr) -> io::Result<Vec<(String, bool)>> {
+    let mut later = Vec::new();
+    for entry in folder.is_dir().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+        let name = entry?.file_name();
+        if name.as_os_str() > first && !name.as_encoded_bytes().ends_with(DRAFT.as_bytes()) {
+            later.push((name.to_string_lossy().into_owned(), folder.join(name).is_dir()));
+        }
+    }
+    Ok(later)
+}
+
+/// Removes what killed runs were writing. Gives each file's size.
+pub(super) fn remove_drafts(folder: &Path, older_than: SystemTime) -> Vec<u64> {
+    let Ok(folder) = LocalFileSystem::new().path_to_filesystem(folder) else { return Vec::new() };
+    let remove = |entry: walkdir::DirEntry| {
+        let name = entry.file_name().to_str()?;
+        let found = (name.starts_with(".tmp") && name.ends_with(DRAFT)).then(|| entry.metadata().ok())??;
+        (found.modified().ok()? < older_than && std::fs::remove_file(entry.path()).is_ok()).then_some(found.len())
+    };
+    walkdir::WalkDir::new(folder).into_iter().flatten().filter_map(remove).collect()
 }
 
 /// Cloud stores list in order, and Delta relies on that.
@@ -115,9 +166,8 @@ impl Draft {
     fn new(target: PathBuf) -> io::Result<Draft> {
         let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
         create_folder(folder)?;
-        // `LocalFileSystem` leaves a name that ends in `#` and digits out of its listings.
         let (file, name) =
-            tempfile::Builder::new().suffix("#1").make_in(folder, |path| File::create_new(path))?.into_parts();
+            tempfile::Builder::new().suffix(DRAFT).make_in(folder, |path| File::create_new(path))?.into_parts();
         Ok(Draft { file, target, name: Mutex::new(Some(name)) })
     }
 

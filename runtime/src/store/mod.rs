@@ -8,8 +8,8 @@ use std::path::{Component, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, Bytes};
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
@@ -68,6 +68,23 @@ impl Folder {
     pub(crate) async fn files(&self) -> Result<Vec<ObjectMeta>> {
         Ok(self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?.objects)
     }
+
+    /// The files at any depth, by their paths from here. With `after`, only those whose paths come later.
+    pub(crate) async fn tree(&self, after: Option<&str>) -> Result<Vec<(String, ObjectMeta)>> {
+        let listing = match after {
+            Some(name) => self.store.list_with_offset(Some(&self.path), &self.file(name)?.path),
+            None => self.store.list(Some(&self.path)),
+        };
+        let named = |meta: ObjectMeta| {
+            (meta.location.as_ref()[self.path.as_ref().len()..].trim_start_matches('/').to_owned(), meta)
+        };
+        listing.map_ok(named).try_collect().await.context(format_args!("cannot list {self}"))
+    }
+
+    /// Removes half-written files, which no listing shows. Gives each one's size.
+    pub(crate) fn remove_drafts(&self, older_than: std::time::SystemTime) -> Vec<u64> {
+        durable::remove_drafts(&self.path, older_than)
+    }
 }
 
 impl File {
@@ -117,9 +134,23 @@ impl File {
         Ok((found.meta, reader))
     }
 
+    pub(crate) async fn exists(&self) -> Result<bool> {
+        match self.store.head(&self.path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).context(format_args!("cannot read {self}")),
+        }
+    }
+
     /// Removes a file that nothing names. If that fails, it only takes up room.
     pub(crate) async fn discard(&self) {
-        let _ = self.store.delete(&self.path).await;
+        let _ = self.remove().await;
+    }
+
+    pub(crate) async fn remove(&self) -> Result<()> {
+        match self.store.delete(&self.path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            removed => removed.context(format_args!("cannot remove {self}")),
+        }
     }
 }
 

@@ -35,8 +35,28 @@ pub(crate) struct DataFile {
     /// As Delta's JSON.
     pub(crate) statistics: Option<String>,
     /// The values of the partition columns, which the file itself lacks.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) partition: BTreeMap<String, Option<String>>,
+}
+
+impl DataFile {
+    pub(crate) fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
+
+    /// What the names of a slice's files start with, from its name.
+    pub(crate) fn slice_prefix(slice: &str) -> String {
+        format!("slice-{}-", slice.replace(['-', ':', '+'], ""))
+    }
+
+    pub(crate) fn slice(&self) -> Option<&str> {
+        let name = self.name();
+        name.rfind('-').filter(|_| name.starts_with("slice-")).map(|end| &name[..=end])
+    }
+
+    pub(crate) fn is_partitioned_by(&self, columns: &[String]) -> bool {
+        self.partition.len() == columns.len() && columns.iter().all(|name| self.partition.contains_key(name))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,25 +1,31 @@
 //! A rule's Delta table, and the state that says what it was built from.
 
 mod commit;
+mod compact;
 mod files;
+mod history;
 mod state;
 mod statistics;
+mod vacuum;
 mod writer;
 
 use std::sync::Arc;
 
 pub(crate) use commit::Change;
+pub(crate) use compact::Effort;
 use deltalake_core::DeltaTable;
+use deltalake_core::kernel::{Metadata, Protocol};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::table::state::DeltaTableState;
-use elt_compiler::internal::{Column, Node, Type, fingerprint};
+use elt_compiler::internal::{Column, Node, Type};
 pub(crate) use files::{DataFile, Files, ParquetFiles};
+pub(crate) use history::Turnover;
 use object_store::prefix::PrefixStore;
-pub(crate) use state::{Past, Position, TableState};
+pub(crate) use state::{Past, Position, Slices, Staged, TableState};
 pub(crate) use statistics::Bounds;
-pub(crate) use writer::{Layout, ParquetWriter};
-
 use url::Url;
+pub(crate) use vacuum::GRACE;
+pub(crate) use writer::{Layout, ParquetWriter};
 
 use crate::error::{Context, Error, Result};
 use crate::store::Folder;
@@ -27,6 +33,9 @@ use crate::workspace::Workspace;
 
 /// The table property that names the state. Unlike commit metadata, it survives checkpoints.
 const STATE_PROPERTY: &str = "elt.state";
+
+/// The property that gets another value whenever the rows do. Compaction leaves both alone.
+const ROWS_PROPERTY: &str = "elt.rows";
 
 pub(crate) struct Table {
     pub(crate) folder: Folder,
@@ -36,10 +45,12 @@ pub(crate) struct Table {
 }
 
 pub(crate) struct Snapshot {
-    delta: DeltaTableState,
+    version: u64,
+    metadata: Metadata,
+    protocol: Protocol,
     pub(crate) columns: Vec<Column>,
+    /// In the order in which their rows came.
     pub(crate) files: Vec<DataFile>,
-    state_hash: String,
 }
 
 impl Table {
@@ -49,13 +60,27 @@ impl Table {
         // Delta is not told where the table really is: it decodes a `%` in a path twice.
         let url = Url::parse("memory:///").context("cannot make a URL")?;
         let log = default_logstore(inside.clone(), inside, &url, &StorageConfig::default());
-        let mut table = DeltaTable::new(Arc::clone(&log));
+        let mut table = Table { folder, log, current: None };
+        table.refresh().await.map(|()| table)
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let mut table = DeltaTable::new(Arc::clone(&self.log));
         // The library has several errors for "no table", so look. Another run may just have made it.
-        if table.load().await.is_err() && !folder.folder("_delta_log")?.files().await?.is_empty() {
-            table.load().await.context(format_args!("cannot open the table at {folder}"))?;
+        if table.load().await.is_err() && !self.folder.folder("_delta_log")?.files().await?.is_empty() {
+            table.load().await.context(format_args!("cannot open the table at {}", self.folder))?;
         }
-        let current = table.state.map(|delta| Snapshot::new(delta, &folder)).transpose()?;
-        Ok(Table { folder, log, current })
+        self.current = table.state.map(|delta| Snapshot::new(&delta, &self.folder)).transpose()?;
+        Ok(())
+    }
+
+    /// The same place, as if nothing were in it.
+    pub(crate) fn blank(&self) -> Table {
+        Table { folder: self.folder.clone(), log: Arc::clone(&self.log), current: None }
+    }
+
+    pub(crate) fn live_files(&self) -> &[DataFile] {
+        self.current.as_ref().map_or(&[], |current| &current.files)
     }
 
     pub(crate) fn files(&self, files: Vec<DataFile>) -> Files {
@@ -64,25 +89,29 @@ impl Table {
 
     /// Files of rows that a keyed step must remember, and that the table does not show.
     pub(crate) fn kept(&self, files: Vec<DataFile>) -> Result<Files> {
-        Ok(Files { folder: self.folder.folder("_elt/kept")?, files })
+        Ok(Files { folder: self.folder.folder(state::KEPT)?, files })
+    }
+
+    pub(crate) fn state_hash(&self) -> Option<&str> {
+        self.current.as_ref().map(|current| current.property(STATE_PROPERTY))
     }
 
     pub(crate) async fn state(&self) -> Result<Option<TableState>> {
-        match &self.current {
-            Some(current) => current.state(&self.folder).await,
+        match self.state_hash() {
+            Some(hash) => TableState::read(&self.folder, hash).await,
             None => Ok(None),
         }
     }
 }
 
 impl Snapshot {
-    fn new(delta: DeltaTableState, folder: &Folder) -> Result<Snapshot> {
+    fn new(delta: &DeltaTableState, folder: &Folder) -> Result<Snapshot> {
         let foreign = |cause: &str| {
             Error::new(format!("the Delta table at {folder} {cause}; move it away, or give the rule another name"))
         };
-        let state_hash =
-            delta.metadata().configuration().get(STATE_PROPERTY).ok_or_else(|| foreign("was not written by elt"))?;
-        if !commit::is_supported(delta.protocol()) {
+        if !delta.metadata().configuration().contains_key(STATE_PROPERTY) {
+            return Err(foreign("was not written by elt"));
+        } else if !commit::is_supported(delta.protocol()) {
             return Err(foreign("uses features that this version cannot keep up"));
         }
         let schema = delta.snapshot().arrow_schema();
@@ -100,32 +129,23 @@ impl Snapshot {
             statistics: file.stats(),
             partition: file.partition_values_map().into_iter().collect(),
         });
-        let mut files: Vec<DataFile> = files.collect();
-        // Names start with their time, so this is the order in which the rows came.
-        files.sort_by(|left, right| left.path.rsplit('/').next().cmp(&right.path.rsplit('/').next()));
-        Ok(Snapshot { columns, files, state_hash: state_hash.clone(), delta })
+        let (metadata, protocol) = (delta.metadata().clone(), delta.protocol().clone());
+        let mut snapshot = Snapshot { version: delta.version(), metadata, protocol, columns, files: files.collect() };
+        snapshot.sort_files();
+        Ok(snapshot)
     }
 
-    pub(crate) async fn state(&self, table: &Folder) -> Result<Option<TableState>> {
-        TableState::read(table, &self.state_hash).await
+    /// Names start with their time, or with their slice's.
+    fn sort_files(&mut self) {
+        self.files.sort_by(|left, right| left.name().cmp(right.name()));
     }
 
-    pub(crate) fn version(&self) -> u64 {
-        self.delta.version()
-    }
-
-    /// A hash of the names of the first `count` files.
-    pub(crate) fn digest(&self, count: usize) -> String {
-        fingerprint(&self.files.iter().take(count).map(|file| &file.path).collect::<Vec<_>>())
+    fn property(&self, name: &str) -> &str {
+        self.metadata.configuration().get(name).map_or("", String::as_str)
     }
 
     pub(crate) fn position(&self) -> Position {
-        Position::Table {
-            id: self.delta.metadata().id().to_owned(),
-            version: self.version(),
-            state: self.state_hash.clone(),
-            files: self.files.len(),
-            digest: self.digest(self.files.len()),
-        }
+        let (id, rows) = (self.metadata.id().to_owned(), self.property(ROWS_PROPERTY).to_owned());
+        Position::Table { id, version: self.version, rows }
     }
 }

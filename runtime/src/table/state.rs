@@ -1,6 +1,6 @@
 //! What a table was built from. It lies beside the data, so the ledger is never needed to decide anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use elt_compiler::internal::{Type, fingerprint};
 use object_store::PutMode;
@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::store::{File, Folder};
 
 const FORMAT_VERSION: u32 = 1;
+
+pub(super) const KEPT: &str = "_elt/kept";
+pub(super) const STAGED: &str = "_elt/staged";
 
 /// Raised by a release in which the same text and bytes give other rows, so that its runs rebuild and do not append.
 const SEMANTICS: u32 = 1;
@@ -32,6 +35,54 @@ pub(crate) struct TableState {
     pub(crate) rejected: u64,
     pub(crate) kept: Vec<DataFile>,
     pub(crate) past: Option<Past>,
+    pub(crate) slices: Option<Slices>,
+    /// The load time of the newest batch that has reached it, in microseconds.
+    pub(crate) loaded_through: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Slices {
+    /// The path of the file that tells what each slice has of the inputs.
+    pub(crate) census: String,
+    /// The slices that have yet to be brought up to those inputs, as the first and last of each run of them.
+    pub(crate) owed: Vec<(i64, i64)>,
+    /// The end of the last slice, in microseconds.
+    pub(crate) end: Option<i64>,
+}
+
+impl Slices {
+    pub(crate) fn owed(&self) -> BTreeSet<i64> {
+        self.owed.iter().flat_map(|&(first, last)| first..=last).collect()
+    }
+
+    pub(crate) fn owing(self, slices: &BTreeSet<i64>) -> Slices {
+        let slices = Vec::from_iter(slices.iter().copied());
+        let runs = slices.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run[run.len() - 1]));
+        Slices { owed: runs.collect(), ..self }
+    }
+}
+
+/// The files of one slice, which wait until all slices can appear together.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Staged {
+    format_version: u32,
+    files: Vec<DataFile>,
+}
+
+impl Staged {
+    /// They count only while the table has the state `base`. `work` is a hash of all that decides their rows.
+    pub(crate) fn file(table: &Folder, base: &str, work: &str) -> Result<File> {
+        table.file(&format!("{STAGED}/{base}/{work}.json"))
+    }
+
+    pub(crate) async fn read(file: &File) -> Result<Option<Vec<DataFile>>> {
+        Ok(file.read_document(FORMAT_VERSION).await?.map(|staged: Staged| staged.files))
+    }
+
+    /// False if another run was first.
+    pub(crate) async fn write(file: &File, files: &[DataFile]) -> Result<bool> {
+        file.write_document(&Staged { format_version: FORMAT_VERSION, files: files.to_vec() }, PutMode::Create).await
+    }
 }
 
 /// For a table that holds a past which raw cannot give back: what must not change, and how far it has come.
@@ -49,11 +100,16 @@ pub(crate) struct Past {
 }
 
 impl Position {
-    /// Its batches or files.
+    /// Its batches. A table or an external is one, and what a table gains afterwards is a second.
     pub(crate) fn count(&self) -> usize {
-        match self {
-            Position::Stream { batches: count, .. } | Position::Table { files: count, .. } => *count,
-            Position::External { .. } => 1,
+        if let Position::Stream { batches, .. } = self { *batches } else { 1 }
+    }
+
+    /// Equal wherever the rows are sure to be.
+    pub(crate) fn rows(&self) -> Position {
+        match self.clone() {
+            Position::Table { id, rows, .. } => Position::Table { id, version: 0, rows },
+            other => other,
         }
     }
 }
@@ -66,18 +122,17 @@ pub(crate) enum Position {
     Stream { batches: usize, digest: String, settings: String },
     /// A hash of the files' names, sizes and versions.
     External { digest: String, settings: String },
-    /// `digest` is a hash of the names of its files.
-    Table { id: String, version: u64, state: String, files: usize, digest: String },
+    /// `rows` is the same in any two versions that have the same rows.
+    Table { id: String, version: u64, rows: String },
 }
 
 impl TableState {
     pub(crate) fn new(fingerprint: String, inputs: BTreeMap<String, Position>) -> TableState {
-        let (params, secrets, rejected, kept, past) = Default::default();
-        let commit = uuid::Uuid::new_v4().to_string();
+        let (params, secrets, rejected, kept, past, slices, loaded_through) = Default::default();
         TableState {
             format_version: FORMAT_VERSION,
             semantics: SEMANTICS,
-            commit,
+            commit: String::new(),
             fingerprint,
             params,
             secrets,
@@ -85,22 +140,25 @@ impl TableState {
             rejected,
             kept,
             past,
+            slices,
+            loaded_through,
         }
     }
 
     /// `None` if the file is gone, which only costs a rebuild.
     pub(super) async fn read(table: &Folder, hash: &str) -> Result<Option<TableState>> {
-        file(table, hash)?.read_document(FORMAT_VERSION).await
+        table.file(&state_path(hash))?.read_document(FORMAT_VERSION).await
     }
 
     pub(super) async fn write(&self, table: &Folder) -> Result<(String, File)> {
-        let hash = fingerprint(self);
-        let file = file(table, &hash)?;
-        file.write_document(self, PutMode::Create).await?;
+        let state = TableState { commit: uuid::Uuid::new_v4().to_string(), ..self.clone() };
+        let hash = fingerprint(&state);
+        let file = table.file(&state_path(&hash))?;
+        file.write_document(&state, PutMode::Create).await?;
         Ok((hash, file))
     }
 }
 
-fn file(table: &Folder, hash: &str) -> Result<File> {
-    table.file(&format!("_elt/{hash}.json"))
+pub(super) fn state_path(hash: &str) -> String {
+    format!("_elt/{hash}.json")
 }

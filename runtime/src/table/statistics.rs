@@ -68,7 +68,7 @@ fn extreme(values: &ArrayRef, descending: bool) -> Option<Box<RawValue>> {
 }
 
 /// The least and the greatest value that a file may hold in one column.
-pub(crate) struct Bounds(ArrayRef);
+pub(crate) struct Bounds(pub(crate) ArrayRef);
 
 impl Bounds {
     pub(crate) fn of(file: &DataFile, field: &Field) -> Option<Bounds> {
@@ -89,10 +89,16 @@ impl Bounds {
         let (mut bounds, misfits) =
             TextReader::new(&column, &Spelling::default()).read([Some(least.as_str()), Some(&greatest)].into_iter());
         if let DataType::Timestamp(..) = field.data_type() {
-            // Other writers cut these to milliseconds.
+            // Other writers, and checkpoints, cut these to milliseconds.
             bounds = numeric::add(&bounds, &DurationMicrosecondArray::from(vec![0, 999])).ok()?;
         }
         misfits.is_empty().then_some(Bounds(bounds))
+    }
+
+    pub(crate) fn meet(&self, other: &Bounds) -> bool {
+        let is_below =
+            |low: &Bounds, high: &Bounds| cmp::lt(&low.0.slice(1, 1), &high.0.slice(0, 1)).is_ok_and(|is| is.value(0));
+        !is_below(self, other) && !is_below(other, self)
     }
 
     /// Bounds say nothing of nulls, so a null may be there.

@@ -25,7 +25,7 @@ use crate::store::{File, Folder};
 
 const ROW_GROUP_ROWS: usize = 512 << 10;
 const ROW_GROUP_BYTES: usize = 32 << 20;
-const FILE_BYTES: usize = 64 << 20;
+pub(super) const FILE_BYTES: usize = 64 << 20;
 
 /// A column with more distinct values than fit here gains little from a dictionary, and pays for each lookup.
 const DICTIONARY_BYTES: usize = 64 << 10;
@@ -100,14 +100,15 @@ pub(crate) struct Layout {
     pub(crate) schema: SchemaRef,
     pub(crate) key: Vec<String>,
     pub(crate) partition_by: Vec<String>,
+    /// What each file's name starts with.
+    pub(crate) prefix: String,
 }
 
 type Partition = BTreeMap<String, Option<String>>;
 
 impl Layout {
-    pub(crate) fn fits(&self, file: &DataFile) -> bool {
-        file.partition.len() == self.partition_by.len()
-            && self.partition_by.iter().all(|name| file.partition.contains_key(name))
+    pub(crate) fn plain(schema: SchemaRef) -> Layout {
+        Layout { schema, key: Vec::new(), partition_by: Vec::new(), prefix: String::new() }
     }
 
     /// Writes the streams side by side. On an error it leaves no file behind.
@@ -143,7 +144,7 @@ impl Layout {
                 let (writer, _) = match &mut open {
                     Some(open) => open,
                     None => open.insert((
-                        ParquetWriter::new(&folder, &self.folders(&partition), rows.schema_ref())?,
+                        ParquetWriter::new(&folder, &(self.folders(&partition) + &self.prefix), rows.schema_ref())?,
                         partition,
                     )),
                 };

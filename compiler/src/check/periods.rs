@@ -1,0 +1,189 @@
+//! Which of a sliced rule's values tell their slice. Keys across slices and the warning about groupings need that.
+
+use arrow::datatypes::DataType;
+use datafusion_common::DFSchema;
+use datafusion_expr::utils::grouping_set_to_exprlist;
+use datafusion_expr::{Distinct, Expr, LogicalPlan, TableScan};
+
+use super::Checked;
+use crate::kernels::{Kernel, Period, TimeZone};
+use crate::plan::slice::{Calendar, SlicePeriod, Slicing};
+use crate::text::MICROSECONDS_PER_DAY;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sign {
+    None,
+    /// It is made from the time or from the row's key, in a way that may well tell the slice.
+    Likely,
+    /// A time in its row's slice: an instant, or one on the zone's clock.
+    Time {
+        is_local: bool,
+    },
+    /// `$slice_start` or `$slice_end`.
+    Bound,
+}
+
+pub(super) struct Periods {
+    /// By the plan's columns.
+    pub(super) signs: Vec<Sign>,
+    /// What takes rows together with no regard to their period, as in "a grouping".
+    pub(super) ignored_by: Option<&'static str>,
+    /// How many times the plan reads a sliced input.
+    pub(super) scans: usize,
+}
+
+impl Periods {
+    pub(super) fn of(plan: &LogicalPlan, slicing: &Slicing, checked: &Checked) -> Periods {
+        let mut walker = Walker { slicing, calendar: slicing.calendar(), checked, ignored_by: None, scans: 0 };
+        Periods { signs: walker.relation(plan), ignored_by: walker.ignored_by, scans: walker.scans }
+    }
+}
+
+struct Walker<'a> {
+    slicing: &'a Slicing,
+    calendar: Calendar,
+    checked: &'a Checked,
+    ignored_by: Option<&'static str>,
+    scans: usize,
+}
+
+impl Walker<'_> {
+    fn relation(&mut self, plan: &LogicalPlan) -> Vec<Sign> {
+        let before = self.scans;
+        let inputs: Vec<Vec<Sign>> = plan.inputs().into_iter().map(|input| self.relation(input)).collect();
+        let (input, schema) =
+            (inputs.concat(), plan.inputs().first().map_or(plan.schema(), |input| input.schema()).clone());
+        let signs = |expressions: &mut dyn Iterator<Item = &Expr>| -> Vec<Sign> {
+            expressions.map(|expression| self.sign(expression, &schema, &input)).collect()
+        };
+        let (mut result, gathering) = match plan {
+            LogicalPlan::TableScan(scan) => return self.scan(scan),
+            LogicalPlan::Projection(projection) => (signs(&mut projection.expr.iter()), None),
+            LogicalPlan::Aggregate(aggregate) => {
+                let mut groups =
+                    signs(&mut grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default().into_iter());
+                groups.resize(aggregate.schema.fields().len() - aggregate.aggr_expr.len(), Sign::None);
+                ([groups.clone(), signs(&mut aggregate.aggr_expr.iter())].concat(), Some(("a grouping", groups)))
+            }
+            LogicalPlan::Window(window) => {
+                let partitions = window.window_expr.iter().filter(|_| self.slicing.overlap == 0).filter_map(|call| {
+                    match call.clone().unalias() {
+                        Expr::WindowFunction(call) => Some(signs(&mut call.params.partition_by.iter())),
+                        _ => None,
+                    }
+                });
+                let loosest = partitions.min_by_key(|signs| signs.iter().max().copied());
+                (
+                    [input.clone(), signs(&mut window.window_expr.iter())].concat(),
+                    loosest.map(|signs| ("a window", signs)),
+                )
+            }
+            LogicalPlan::Distinct(Distinct::On(distinct)) => {
+                (signs(&mut distinct.select_expr.iter()), Some(("`distinct on`", signs(&mut distinct.on_expr.iter()))))
+            }
+            LogicalPlan::Distinct(_) => (input.clone(), Some(("`distinct`", input))),
+            LogicalPlan::Unnest(unnest) => {
+                (unnest.dependency_indices.iter().map(|&index| input[index]).collect(), None)
+            }
+            LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
+                let common = |one: Sign, other: Sign| if one == other { one } else { one.min(other).min(Sign::Likely) };
+                let both = |all: Vec<Sign>, next: Vec<Sign>| {
+                    all.into_iter().zip(next).map(|(one, other)| common(one, other)).collect()
+                };
+                (inputs.into_iter().reduce(both).unwrap_or_default(), None)
+            }
+            LogicalPlan::Join(join) if input.len() > join.schema.fields().len() => {
+                (vec![Sign::Likely; input.len()], None)
+            }
+            _ => (input, None),
+        };
+        if let Some((what, _)) =
+            gathering.filter(|(_, by)| self.scans > before && by.iter().all(|sign| *sign == Sign::None))
+        {
+            self.ignored_by.get_or_insert(what);
+        }
+        result.resize(plan.schema().fields().len(), Sign::None);
+        result
+    }
+
+    fn scan(&mut self, scan: &TableScan) -> Vec<Sign> {
+        let name = scan.table_name.to_vec().join(".");
+        let (time, key) = (self.slicing.on.get(&name), self.checked.node(&name).map(|node| node.key.as_slice()));
+        self.scans += usize::from(time.is_some());
+        let sign = |field: &arrow::datatypes::FieldRef| match time {
+            Some(time) if time == field.name() => {
+                Sign::Time { is_local: !matches!(field.data_type(), DataType::Timestamp(_, Some(_))) }
+            }
+            Some(_) if key == Some(std::slice::from_ref(field.name())) => Sign::Likely,
+            _ => Sign::None,
+        };
+        scan.projected_schema.fields().iter().map(sign).collect()
+    }
+
+    fn sign(&self, expression: &Expr, schema: &DFSchema, input: &[Sign]) -> Sign {
+        let of = |operand: &Expr| self.sign(operand, schema, input);
+        let first = |arguments: &[Expr]| arguments.first().map_or(Sign::None, of);
+        match expression {
+            Expr::Alias(alias) => of(&alias.expr),
+            Expr::Column(column) => {
+                schema.maybe_index_of_column(column).and_then(|index| input.get(index).copied()).unwrap_or(Sign::None)
+            }
+            Expr::Cast(cast) => self.cast(of(&cast.expr), cast.field.data_type()),
+            Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max") => first(&call.params.args),
+            Expr::ScalarFunction(call) => match (Kernel::of(&call.func), first(&call.args)) {
+                (Some(Kernel::Bound), _) if matches!(call.args.first(), Some(Expr::Literal(_, Some(_)))) => Sign::Bound,
+                (Some(Kernel::Present | Kernel::Nullable), sign) => sign,
+                (Some(Kernel::Convert(convert)), sign) => self.cast(sign, &convert.to.to_arrow()),
+                (Some(Kernel::ToLocal(zone)), Sign::Time { is_local: false }) if self.is_our(*zone) => {
+                    Sign::Time { is_local: true }
+                }
+                (Some(Kernel::Truncate(period)), Sign::Time { is_local }) => self.truncated(*period, is_local),
+                _ => call.args.iter().map(of).max().unwrap_or(Sign::None).min(Sign::Likely),
+            },
+            _ => expression
+                .column_refs()
+                .into_iter()
+                .map(|column| of(&Expr::Column(column.clone())))
+                .max()
+                .unwrap_or(Sign::None)
+                .min(Sign::Likely),
+        }
+    }
+
+    fn is_our(&self, zone: TimeZone) -> bool {
+        zone == self.calendar.zone || self.calendar.is_utc() && zone == TimeZone::Named(chrono_tz::UTC)
+    }
+
+    fn cast(&self, sign: Sign, to: &DataType) -> Sign {
+        match (sign, to) {
+            (Sign::Time { is_local }, DataType::Date32) => {
+                self.truncated(Period::Fixed { length: MICROSECONDS_PER_DAY, origin: 0 }, is_local)
+            }
+            (Sign::Time { is_local }, DataType::Timestamp(_, zone))
+                if is_local == zone.is_none() || self.calendar.is_utc() =>
+            {
+                sign
+            }
+            (Sign::Bound, DataType::Date32) if self.calendar.by != SlicePeriod::Hour && self.calendar.is_utc() => sign,
+            _ => sign.min(Sign::Likely),
+        }
+    }
+
+    /// A time stays in its slice if the slices are made of whole such periods.
+    fn truncated(&self, period: Period, is_local: bool) -> Sign {
+        const HOUR: i64 = MICROSECONDS_PER_DAY / 24;
+        let is_aligned = is_local || self.calendar.is_utc();
+        let stays = match (period, self.calendar.by) {
+            (Period::Months(months), by) => months == 1 && by == SlicePeriod::Month && is_aligned,
+            (Period::Fixed { length, origin }, by) => {
+                let grid = match by {
+                    SlicePeriod::Day | SlicePeriod::Month if is_aligned => MICROSECONDS_PER_DAY,
+                    _ if is_local || self.calendar.past_the_hour == 0 => HOUR,
+                    _ => HOUR / 4,
+                };
+                grid.checked_rem(length) == Some(0) && origin % length == 0
+            }
+        };
+        if stays { Sign::Time { is_local } } else { Sign::None }
+    }
+}

@@ -1,0 +1,222 @@
+//! `slice by`, and the keys that hold across slices.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use elt_grammar::internal::{Name, Span, StatementKind, Value, ValueKind};
+
+use super::keys::Keys;
+use super::periods::{Periods, Sign};
+use super::rule::DeclaredRule;
+use super::settings::Shape;
+use super::typing::Typing;
+use super::{Checked, Checker};
+use crate::analysis::{Flow, Grain};
+use crate::diagnostic::{Code, Problem};
+use crate::kernels::TimeZone;
+use crate::plan::slice::{SLICE_BOUNDS, SlicePeriod, Slicing};
+use crate::text::MICROSECONDS_PER_DAY;
+use crate::types::{Column, Type};
+
+const OPTIONS: Shape = Shape::settings("`slice`", &["timezone", "parallel", "overlap", "keep", "ignore_changes"]);
+const MOST_AT_ONCE: u64 = 256;
+const MOST_OVERLAPPED: i64 = 1_000;
+
+/// A `slice` statement, with the places of what can be checked only once the steps are typed.
+pub(super) struct Sliced {
+    pub(super) slicing: Slicing,
+    period: Span,
+    keep: Option<Name>,
+}
+
+/// A typed rule's result, a column at a time.
+pub(super) struct Shown<'a> {
+    pub(super) columns: &'a [Column],
+    pub(super) places: &'a [usize],
+    pub(super) flows: &'a [Rc<Flow>],
+    pub(super) grain: &'a Grain,
+}
+
+impl Checker<'_> {
+    pub(super) fn slicing(
+        &mut self,
+        rule: &DeclaredRule,
+        statement: &StatementKind,
+        checked: &Checked,
+    ) -> Option<Sliced> {
+        let StatementKind::Slice { period, on: paths, options } = statement else { return None };
+        let before = self.errors;
+        let by = self
+            .word(period, &[("hour", SlicePeriod::Hour), ("day", SlicePeriod::Day), ("month", SlicePeriod::Month)])?;
+        let options = self.body(options, &OPTIONS);
+        let timezone = options.get("timezone").and_then(|zone| self.zone_name(zone));
+        let inputs: Vec<&String> = rule.inputs.iter().map(|input| &input.value).collect();
+        let (mut on, mut bound_type) = (BTreeMap::new(), None);
+        for (table, name) in paths {
+            let Some(node) = checked.node(&table.full()).filter(|node| inputs.contains(&&node.name)) else {
+                self.report(Problem::unknown(Code::UnknownTable, table.span, "input", &table.full(), &inputs));
+                continue;
+            };
+            self.column_names([name], &node.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>());
+            let Some(column) = node.column(&name.value) else { continue };
+            self.check_time(name, &column.data_type, by, timezone.is_some());
+            if column.nullable {
+                let problem = Problem::new(
+                    Code::InvalidType,
+                    name.span,
+                    format!("`{}` may be null, and such a row would be in no slice", name.value),
+                );
+                self.report(problem.help(format!(
+                    "in `{}`, remove its `?`, or add `fill {1} = …` or `filter {1} is not null`",
+                    node.name, name.value
+                )));
+            }
+            if on.insert(node.name.clone(), name.value.clone()).is_some() {
+                self.report(
+                    Problem::new(Code::Duplicate, table.span, format!("`{}` is sliced twice", node.name))
+                        .help("keep one column"),
+                );
+            }
+            bound_type.get_or_insert(column.data_type.clone());
+        }
+        let parallel = self.count(options.get("parallel"), 1).unwrap_or(1).min(MOST_AT_ONCE) as usize;
+        let keep = options.get("keep").and_then(|keep| match &keep.value {
+            ValueKind::Word(name) => Some(Name { value: name.clone(), span: keep.span }),
+            _ => self.expected(keep, "the name of a column of the result"),
+        });
+        let overlap = options
+            .get("overlap")
+            .and_then(|overlap| self.overlap(overlap, by, options.get("keep").is_some()))
+            .unwrap_or(0);
+        let unsliced: Vec<&&String> = inputs.iter().filter(|input| !on.contains_key(**input)).collect();
+        let listed = options.get("ignore_changes").map_or(&[][..], |list| self.list(list, "[silver.customers]"));
+        let ignored = listed.iter().filter_map(|item| match &item.value {
+            ValueKind::Node(table) if unsliced.contains(&&&table.full()) => Some(table.full()),
+            ValueKind::Node(table) => self.refuse(Problem::unknown(
+                Code::UnknownTable,
+                table.span,
+                "unsliced input",
+                &table.full(),
+                &unsliced,
+            )),
+            _ => self.expected(item, "an input, as in `silver.customers`"),
+        });
+        let (ignore_changes, kept) = (ignored.collect(), keep.as_ref().map(|keep| keep.value.clone()));
+        let slicing =
+            Slicing { by, on, bound_type: bound_type?, timezone, overlap, keep: kept, parallel, ignore_changes };
+        (self.errors == before).then_some(Sliced { slicing, period: period.span, keep })
+    }
+
+    fn zone_name(&mut self, value: &Value) -> Option<String> {
+        let ValueKind::String(name) = &value.value else {
+            return self.expected(value, "a time zone, as in 'Europe/Berlin'");
+        };
+        TimeZone::new(name)
+            .map_err(|problem| self.report(Problem { span: value.span, ..problem }))
+            .ok()
+            .map(|_| name.clone())
+    }
+
+    fn overlap(&mut self, value: &Value, by: SlicePeriod, has_keep: bool) -> Option<i64> {
+        let overlap = self.duration(value)?;
+        let period = match by {
+            SlicePeriod::Hour => MICROSECONDS_PER_DAY / 24,
+            SlicePeriod::Day => MICROSECONDS_PER_DAY,
+            SlicePeriod::Month => 30 * MICROSECONDS_PER_DAY,
+        };
+        if overlap > MOST_OVERLAPPED * period {
+            let problem = Problem::new(Code::TooLarge, value.span, "this overlaps more than 1,000 slices");
+            return self.refuse(problem.help("slice by a longer period"));
+        } else if overlap > 0 && !has_keep {
+            let problem = Problem::new(
+                Code::Missing,
+                value.span,
+                "with `overlap`, a row would be in the result of several slices",
+            );
+            return self
+                .refuse(problem.help("add `keep = COLUMN`, naming the time by which a result row belongs to a slice"));
+        }
+        Some(overlap)
+    }
+
+    fn check_time(&mut self, name: &Name, found: &Type, by: SlicePeriod, has_zone: bool) {
+        let (cause, help) = match (found, by) {
+            (Type::Date, SlicePeriod::Hour) => ("has no hours", "slice by day"),
+            (Type::Timestamp, SlicePeriod::Hour) if has_zone => {
+                ("has no zone that could shift its hours", "remove `timezone`")
+            }
+            _ if found.is_time() => return,
+            _ => ("is no date or time", "name a column that is"),
+        };
+        self.report(
+            Problem::new(Code::TypeMismatch, name.span, format!("`{}` is {found}, which {cause}", name.value))
+                .help(help),
+        );
+    }
+
+    /// `keys` are those within one slice. Gives those of the whole table.
+    pub(super) fn across_slices(
+        &mut self,
+        typing: &Typing,
+        sliced: &Sliced,
+        shown: Shown,
+        keys: Keys,
+        stated: &[String],
+    ) -> Keys {
+        let (slicing, columns) = (&sliced.slicing, shown.columns);
+        if let Some(keep) = &sliced.keep {
+            self.column_names([keep], &columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>());
+            let kept = columns.iter().find(|column| column.name == keep.value);
+            kept.inspect(|column| self.check_time(keep, &column.data_type, slicing.by, slicing.timezone.is_some()));
+        }
+        let periods = Periods::of(typing.lowering.plan(), slicing, typing.checked);
+        let names_its_slice = SLICE_BOUNDS.iter().any(|bound| typing.lowering.usage.params.contains(*bound));
+        if let Some(what) = periods.ignored_by.filter(|_| !names_its_slice) {
+            let problem = Problem::new(
+                Code::IgnoredPeriod,
+                sliced.period,
+                format!("{what} in this rule ignores the period, and will see one slice at a time"),
+            );
+            self.report(problem.help("group or partition by the slice's period too, or select `$slice_start`; a window may look back with `overlap`"));
+        }
+
+        let each = || {
+            columns.iter().zip(shown.places).zip(shown.flows).filter(|((_, place), _)| shown.grain.is_present(**place))
+        };
+        let copy_of = |table: &str, name: &String| {
+            let source = format!("{table}.{name}");
+            each()
+                .find(|(_, flow)| flow.copy_of.as_deref() == Some(&source))
+                .map(|((column, _), _)| column.name.clone())
+        };
+        // No two slices have the same values in one of these sets of columns.
+        let mut marks: Vec<Vec<String>> = Vec::from_iter(slicing.keep.clone().map(|keep| vec![keep]));
+        marks.extend(each().filter_map(|((column, &place), _)| match periods.signs[place] {
+            Sign::Bound => Some(vec![column.name.clone()]),
+            Sign::Time { .. } if slicing.overlap == 0 => Some(vec![column.name.clone()]),
+            _ => None,
+        }));
+        for (table, time) in &slicing.on {
+            let is_in_one_slice = slicing.overlap == 0 || periods.scans == 1 && copy_of(table, time) == slicing.keep;
+            let own = typing
+                .checked
+                .node(table)
+                .into_iter()
+                .flat_map(|node| node.proved_keys())
+                .filter(|key| is_in_one_slice && !key.is_empty());
+            marks.extend(own.filter_map(|key| key.iter().map(|part| copy_of(table, part)).collect::<Option<Vec<_>>>()));
+        }
+        let is_marked = |key: &[String]| marks.iter().any(|mark| mark.iter().all(|part| key.contains(part)));
+        let widened = |key: &Vec<String>| match is_marked(key) {
+            true => Some(key.clone()),
+            false => {
+                marks.first().map(|mark| mark.iter().filter(|part| !key.contains(part)).chain(key).cloned().collect())
+            }
+        };
+        let inferred = Some(&keys.main).filter(|main| stated.is_empty() && !main.is_empty());
+        let mut others: Vec<Vec<String>> = inferred.into_iter().chain(&keys.others).filter_map(widened).collect();
+        let main = if stated.is_empty() && !others.is_empty() { others.remove(0) } else { stated.to_vec() };
+        let is_proved = stated.is_empty() || keys.is_proved && is_marked(stated);
+        Keys { main, is_proved, others, likely: keys.likely.iter().filter_map(widened).collect() }
+    }
+}

@@ -1,0 +1,69 @@
+//! Upkeep that changes no row, and so is safe beside a run and makes nothing stale.
+
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta};
+use elt_compiler::Plan;
+use elt_compiler::internal::{Node, NodeKind};
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::table::{Effort, GRACE, Table};
+use crate::workspace::{Environment, Workspace, clock};
+
+/// What was done for one table or stream.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Maintenance {
+    pub name: String,
+    /// The small files that were joined, and those that they became.
+    pub files_joined: u64,
+    pub files_written: u64,
+    pub files_removed: u64,
+    pub bytes_removed: u64,
+    pub error: Option<String>,
+}
+
+/// Compacts, checkpoints and vacuums the tables that the selectors mean, or all. A version stays readable for
+/// `retention` after it is replaced.
+pub fn maintain(
+    plan: &Plan,
+    environment: &Environment,
+    selectors: &[String],
+    retention: Duration,
+) -> Result<Vec<Maintenance>> {
+    let selected = plan.select_all(selectors).map_err(Error::usage)?;
+    let retention = TimeDelta::from_std(retention).unwrap_or(TimeDelta::MAX).min(TimeDelta::days(36_525));
+    let workspace = Workspace::new(plan, environment)?;
+    workspace.block_on(async {
+        workspace.check_homes()?;
+        let mut reports = Vec::new();
+        let stored = workspace.pipeline.nodes.iter().filter(|node| !matches!(node.kind, NodeKind::External(_)));
+        for node in stored.filter(|node| selected.is_empty() || selected.contains(&*node.name)).collect::<Vec<_>>() {
+            workspace.stop.check()?;
+            let mut report = Maintenance { name: node.name.clone(), ..Maintenance::default() };
+            report.error = look_after(&workspace, node, retention, &mut report)
+                .await
+                .err()
+                .map(|error| workspace.scrub(&error.to_string()));
+            reports.push(report);
+        }
+        Ok(reports)
+    })
+}
+
+async fn look_after(workspace: &Workspace, node: &Node, retention: TimeDelta, report: &mut Maintenance) -> Result<()> {
+    // Files are dated by the clock, whatever the logical time.
+    let now = || DateTime::from_timestamp_micros(clock()).unwrap_or_default();
+    let sizes = if node.rule().is_some() {
+        let mut table = Table::open(workspace, node).await?;
+        let (joined, written) = table.compact(workspace, Effort::Thorough).await?;
+        (report.files_joined, report.files_written) = (joined as u64, written as u64);
+        table.checkpoint().await?;
+        table.vacuum(retention, now(), &workspace.stop).await?
+    } else {
+        workspace.home(node)?.remove_drafts((now() - GRACE).into())
+    };
+    (report.files_removed, report.bytes_removed) = (sizes.len() as u64, sizes.iter().sum());
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Where each node stands. It is a dry run, and what the lake and the ledger add to that.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, SecondsFormat};
+use elt_compiler::Plan;
+use elt_compiler::internal::NodeKind;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::ledger::last_errors;
+use crate::raw::Log;
+use crate::run::{Action, NodeReport, RunOptions, State, run};
+use crate::table::Table;
+use crate::workspace::{Environment, Workspace};
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Each after its inputs.
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    pub name: String,
+    /// As in a dry run.
+    pub state: State,
+    pub reason: String,
+    pub action: Action,
+    /// For a sliced rule, the start of its first missing slice or the end of its last one. For any other node, the
+    /// load time of the newest batch that has reached it.
+    pub complete_through: Option<String>,
+    /// Each by its start in UTC.
+    pub missing_slices: Vec<String>,
+    pub discarded: Vec<Discarded>,
+    /// From the ledger, if it is not fresh and its last run failed.
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Discarded {
+    pub batch: u64,
+    pub files: Vec<String>,
+    pub loaded_at: String,
+    pub discarded_at: String,
+}
+
+/// For the nodes that the selectors mean, or for all, manual ones too. It writes nothing.
+pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> Result<Status> {
+    let shown = plan.select_all(selectors).map_err(crate::Error::usage)?;
+    // A node is stale if its inputs are, whether or not they are shown.
+    let with_upstream = |name: &&str| format!("+{name}");
+    let all = (!plan.pipeline().nodes.is_empty()).then(|| "*".to_owned());
+    let selectors = if shown.is_empty() { Vec::from_iter(all) } else { shown.iter().map(with_upstream).collect() };
+    let report = run(plan, environment, &RunOptions { selectors, dry_run: true, ..RunOptions::default() }, |_| {})?;
+    let workspace = Workspace::new(plan, environment)?;
+    workspace.block_on(async {
+        let (mut errors, mut loaded, mut nodes) = (last_errors(&workspace), HashMap::new(), Vec::new());
+        for NodeReport { name, state, reason, action, missing_slices, .. } in report.nodes {
+            let node = workspace.node(&name)?;
+            let (mut through, mut end, mut discarded) = (None, None, Vec::new());
+            // What cannot be read has failed in the dry run, which says why.
+            if let NodeKind::Stream(stream) = &node.kind {
+                if let Ok(log) = Log::read(&workspace, node, stream).await {
+                    through = log.standing().map(|batch| batch.loaded_at.timestamp_micros()).max();
+                    discarded.extend(log.discarded().map(|(batch, time)| Discarded {
+                        batch: batch.batch,
+                        files: batch.files.iter().map(|file| workspace.scrub(&file.name)).collect(),
+                        loaded_at: instant(batch.loaded_at.timestamp_micros()),
+                        discarded_at: instant(time.timestamp_micros()),
+                    }));
+                }
+            } else if let Ok(Some(stored)) = async { Table::open(&workspace, node).await?.state().await }.await {
+                // A batch that changed nothing has reached a fresh table too.
+                let inputs =
+                    node.inputs().iter().filter(|_| state == State::Fresh).filter_map(|input| *loaded.get(input)?);
+                through = inputs.chain(stored.loaded_through).max();
+                end = stored
+                    .slices
+                    .map(|slices| slices.end.map(instant))
+                    .map(|end| missing_slices.iter().take(1).cloned().chain(end).min());
+            }
+            loaded.insert(name.clone(), through);
+            let (complete_through, last_error) =
+                (end.unwrap_or(through.map(instant)), errors.remove(&name).filter(|_| state != State::Fresh));
+            if shown.is_empty() || shown.contains(&*name) {
+                nodes.push(NodeStatus {
+                    name,
+                    state,
+                    reason,
+                    action,
+                    complete_through,
+                    missing_slices,
+                    discarded,
+                    last_error,
+                });
+            }
+        }
+        Ok(Status { nodes })
+    })
+}
+
+fn instant(microseconds: i64) -> String {
+    DateTime::from_timestamp_micros(microseconds).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
+}

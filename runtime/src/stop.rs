@@ -1,0 +1,39 @@
+//! Ends work early by an error, so that it is undone in the same way as after any other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use crate::engine::Rows;
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct Stop(pub(crate) Arc<AtomicBool>);
+
+impl Stop {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// For work that may be dropped at any point.
+    pub(crate) async fn watch<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.check()?;
+            // A signal's handler can set a flag, and cannot wake a task.
+            if let Ok(result) = tokio::time::timeout(Duration::from_millis(50), &mut work).await {
+                return result;
+            }
+        }
+    }
+
+    pub(crate) fn rows(&self, rows: Rows) -> Rows {
+        let next = |(stop, mut rows): (Stop, Rows)| async move {
+            let next = stop.watch(async { rows.next().await.transpose() }).await?;
+            Ok(next.map(|next| (next, (stop, rows))))
+        };
+        stream::try_unfold((self.clone(), rows), next).boxed()
+    }
+}

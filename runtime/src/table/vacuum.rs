@@ -1,0 +1,95 @@
+//! Removes the files that no recent version of a table needs.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use deltalake_core::checkpoints::cleanup_expired_logs_for;
+use deltalake_core::kernel::Action;
+
+use super::state::{KEPT, STAGED, state_path};
+use super::{STATE_PROPERTY, Staged, Table, TableState};
+use crate::error::{Context, Result};
+use crate::stop::Stop;
+
+/// A file that no commit ever named may be one that a run is about to commit, until it is this old.
+pub(crate) const GRACE: TimeDelta = TimeDelta::days(7);
+
+/// As other Delta writers keep it.
+const LOG_RETENTION: TimeDelta = TimeDelta::days(30);
+
+#[derive(Default)]
+struct Mentions {
+    needed: HashSet<String>,
+    expired: HashSet<String>,
+}
+
+impl Table {
+    /// Keeps each version that was current within `retention`. Gives the size of each file that it removed.
+    pub(crate) async fn vacuum(&mut self, retention: TimeDelta, now: DateTime<Utc>, stop: &Stop) -> Result<Vec<u64>> {
+        // The files are listed first, so the log that is read next knows all that it ever will of the old ones.
+        let listed = self.folder.tree(None).await?;
+        self.refresh().await?;
+        let Some(current) = &self.current else { return Ok(Vec::new()) };
+        let (mut mentions, mut replaced_at) = (Mentions::default(), DateTime::<Utc>::MAX_UTC);
+        mentions.needed.extend(current.files.iter().map(|file| file.path.clone()));
+        self.mention_state(current.property(STATE_PROPERTY), &mut mentions.needed).await?;
+        let staging = format!("{STAGED}/{}/", current.property(STATE_PROPERTY));
+        for (path, _) in listed.iter().filter(|(path, _)| path.starts_with(&staging)) {
+            let staged = Staged::read(&self.folder.file(path)?).await?;
+            mentions.needed.extend(staged.into_iter().flatten().map(|file| file.path).chain([path.clone()]));
+        }
+        let times: HashMap<&str, _> = listed.iter().map(|(path, meta)| (path.as_str(), meta.last_modified)).collect();
+        for version in (0..=current.version).rev() {
+            stop.check()?;
+            let Some(actions) = self.actions(version).await? else { break };
+            let time =
+                times.get(&*format!("_delta_log/{version:020}.json")).copied().unwrap_or(DateTime::<Utc>::MAX_UTC);
+            for action in actions {
+                match action {
+                    Action::Remove(remove) => drop(mentions.until(time > now - retention).insert(remove.path)),
+                    Action::Metadata(metadata) => {
+                        let hash = metadata.configuration().get(STATE_PROPERTY).cloned().unwrap_or_default();
+                        self.mention_state(&hash, mentions.until(replaced_at > now - retention)).await?;
+                        replaced_at = time;
+                    }
+                    _ => {}
+                }
+            }
+        }
+
+        let orphaned_before = now - retention.max(GRACE);
+        let mut sizes = self.folder.remove_drafts(orphaned_before.into());
+        for (path, meta) in listed.iter().filter(|(path, _)| is_ours(path) && !mentions.needed.contains(path)) {
+            if mentions.expired.contains(path) || meta.last_modified < orphaned_before {
+                stop.check()?;
+                self.folder.file(path)?.remove().await?;
+                sizes.push(meta.size);
+            }
+        }
+        let cutoff = (now - retention.max(LOG_RETENTION)).timestamp_millis();
+        let cleaned = cleanup_expired_logs_for(current.version, self.log.as_ref(), cutoff, None).await;
+        cleaned.map(|_| sizes).context(format_args!("cannot shorten the log of {}", self.folder))
+    }
+
+    async fn mention_state(&self, hash: &str, paths: &mut HashSet<String>) -> Result<()> {
+        if paths.insert(state_path(hash))
+            && let Some(state) = TableState::read(&self.folder, hash).await?
+        {
+            paths.extend(state.kept.iter().map(|file| format!("{KEPT}/{}", file.path)));
+            paths.extend(state.slices.map(|slices| slices.census));
+        }
+        Ok(())
+    }
+}
+
+impl Mentions {
+    fn until(&mut self, is_recent: bool) -> &mut HashSet<String> {
+        if is_recent { &mut self.needed } else { &mut self.expired }
+    }
+}
+
+/// Whatever else somebody keeps in the table's folder stays.
+fn is_ours(path: &str) -> bool {
+    let is_data = path.ends_with(".parquet") && path.rsplit('/').skip(1).all(|folder| folder.contains('='));
+    is_data || path.starts_with("_elt/")
+}
