@@ -1,5 +1,6 @@
 //! Tests of the product from outside. They share one binary, since each would link DataFusion.
 
+mod analysis;
 mod cases;
 mod documents;
 mod faults;

@@ -1,18 +1,15 @@
 //! What holds among the rows that meet a condition.
 
-use std::collections::HashSet;
-
 use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::expr::InList;
 use datafusion_expr::utils::{split_binary, split_conjunction};
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Join, Operator};
+use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, Join, Like, Operator};
 
 use super::dependencies::Variable;
 use super::grain::{Relation, Role, Value, Walker, variables};
-use super::{subquery, unaliased};
-
-/// Each comparison is set against each other one.
-const MOST_BOUNDS: usize = 100;
+use super::ranges::learn_ranges;
+use super::subquery;
 
 impl Walker<'_> {
     /// `matched` has the columns of both sides. Gives the variables that the conditions name.
@@ -63,15 +60,19 @@ impl Walker<'_> {
                 right,
             }) => {
                 let sides = self.values([&**left, right], schema, relation);
-                match (op, &sides[0].role, right.as_literal()) {
-                    (Eq | IsNotDistinctFrom, ..) => equate(&sides[0], &sides[1], is_exact(left, schema), relation),
-                    (LtEq, Role::Rank, Some(ScalarValue::Int64(Some(1))))
-                    | (Lt, Role::Rank, Some(ScalarValue::Int64(Some(2)))) => is_constant(&sides[0], relation),
+                match op {
+                    Eq | IsNotDistinctFrom => equate(&sides[0], &sides[1], is_exact(left, schema), relation),
+                    Lt | LtEq if is_first(&sides[0], *op == LtEq, right) => is_constant(&sides[0], relation),
+                    Gt | GtEq if is_first(&sides[1], *op == GtEq, left) => is_constant(&sides[1], relation),
                     _ => {}
                 }
                 sides.iter().filter(|_| *op != IsNotDistinctFrom).for_each(|side| is_there(side, relation));
             }
-            Expr::BinaryExpr(BinaryExpr { op: Or, .. }) if !has_subquery(condition) => {
+            Expr::BinaryExpr(BinaryExpr { left, op: Or, right }) if !has_subquery(condition) => {
+                if let Some(pair) = null_safe_pair(left, right).or_else(|| null_safe_pair(right, left)) {
+                    let sides = self.values(pair, schema, relation);
+                    equate(&sides[0], &sides[1], is_exact(pair[0], schema), relation);
+                }
                 let mut choices = split_binary(condition, Or).into_iter().map(split_conjunction);
                 let mut shared = choices.next().unwrap_or_default();
                 choices.for_each(|choice| shared.retain(|part| choice.contains(part)));
@@ -79,6 +80,9 @@ impl Walker<'_> {
             }
             Expr::InList(test) if !test.negated && test.list.len() == 1 => {
                 self.learn_part(&Expr::clone(&test.expr).eq(test.list[0].clone()), schema, relation);
+            }
+            Expr::InList(InList { expr, .. }) | Expr::Between(Between { expr, .. }) | Expr::Like(Like { expr, .. }) => {
+                is_there(&self.value(expr, schema, relation), relation)
             }
             Expr::IsNull(operand) => {
                 let value = self.value(operand, schema, relation);
@@ -101,12 +105,26 @@ impl Walker<'_> {
     }
 }
 
+/// Whether a rank under this limit can only be 1.
+fn is_first(value: &Value, is_inclusive: bool, limit: &Expr) -> bool {
+    let highest = ScalarValue::Int64(Some(if is_inclusive { 1 } else { 2 }));
+    matches!(value.role, Role::Rank) && limit.as_literal() == Some(&highest)
+}
+
+/// The two sides of `a = b or (a is null and b is null)`.
+fn null_safe_pair<'e>(equality: &'e Expr, nulls: &Expr) -> Option<[&'e Expr; 2]> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = equality else { return None };
+    let tests = split_conjunction(nulls);
+    let is_tested = |side: &Expr| tests.iter().any(|test| matches!(test, Expr::IsNull(tested) if **tested == *side));
+    (is_tested(left) && is_tested(right)).then_some([left, right])
+}
+
 fn has_subquery(condition: &Expr) -> bool {
     condition.exists(|inner| Ok(subquery(inner).is_some())).unwrap_or(true)
 }
 
 /// As floats, different values can be equal.
-fn is_exact(expression: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn is_exact(expression: &Expr, schema: &DFSchema) -> bool {
     expression.get_type(schema).is_ok_and(|data_type| !data_type.is_floating())
 }
 
@@ -127,47 +145,7 @@ fn is_there(value: &Value, relation: &mut Relation) {
     same.for_each(|column| column.is_present = true);
 }
 
-fn columns_in(expression: &Expr, schema: &DFSchema, relation: &Relation) -> Vec<Value> {
+pub(super) fn columns_in(expression: &Expr, schema: &DFSchema, relation: &Relation) -> Vec<Value> {
     let indices = expression.column_refs().into_iter().filter_map(|column| schema.maybe_index_of_column(column));
     indices.filter_map(|index| relation.columns.get(index)).cloned().collect()
-}
-
-/// Whoever puts a point between two columns of one table, as with `valid_from` and `valid_to`, takes the
-/// ranges not to overlap.
-fn learn_ranges(condition: &Expr, schema: &DFSchema, relation: &mut Relation) {
-    let mut bounds = Vec::new();
-    collect_bounds(condition, &mut bounds);
-    bounds.truncate(MOST_BOUNDS);
-    for (start, point) in &bounds {
-        for (_, end) in bounds.iter().filter(|(other, _)| other == point) {
-            let [start, point, end] = [start, point, end].map(|side| columns_in(side, schema, relation));
-            let rows = |values: &[Value]| -> HashSet<Variable> {
-                values.iter().flat_map(|value| &value.owners).map(|owner| owner.row).collect()
-            };
-            if let ([first], [last]) = (start.as_slice(), end.as_slice())
-                && first.variable != last.variable
-                && !rows(&start).is_disjoint(&rows(&end))
-                && rows(&point).is_disjoint(&rows(&start))
-            {
-                relation.depend(variables(&point), vec![first.variable, last.variable], false);
-            }
-        }
-    }
-}
-
-/// Each comparison as its lesser and its greater side.
-fn collect_bounds<'e>(condition: &'e Expr, bounds: &mut Vec<(&'e Expr, &'e Expr)>) {
-    let bare = |side: &'e Expr| if let Expr::Cast(cast) = unaliased(side) { &*cast.expr } else { side };
-    match condition {
-        Expr::Between(test) if !test.negated => {
-            bounds.extend([(bare(&test.low), bare(&test.expr)), (bare(&test.expr), bare(&test.high))]);
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::Lt | Operator::LtEq => bounds.push((bare(left), bare(right))),
-            Operator::Gt | Operator::GtEq => bounds.push((bare(right), bare(left))),
-            Operator::And | Operator::Or => [left, right].into_iter().for_each(|side| collect_bounds(side, bounds)),
-            _ => {}
-        },
-        _ => {}
-    }
 }

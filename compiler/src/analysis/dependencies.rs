@@ -1,6 +1,6 @@
 //! Functional dependencies: which values settle which others. A row's identity is one more variable.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 pub(super) type Variable = usize;
 
@@ -51,16 +51,25 @@ impl<'a> Closure<'a> {
 
     /// Some of the least sets of `candidates` that settle `row`. The first has the earliest variables.
     pub(super) fn keys(&self, mut candidates: Vec<Variable>, row: Variable) -> Vec<Vec<Variable>> {
-        /// Other keys are looked for by leaving out each part of a first one that is no longer than this.
+        /// Other keys are looked for by leaving out each part of a known one that is no longer than this.
         const SHORT: usize = 4;
+        /// Their number can double with each column.
+        const MOST_KEYS: usize = 8;
+        const MOST_SEARCHES: usize = 40;
         candidates.retain(|variable| self.waiting.contains_key(variable));
         candidates.sort_unstable();
         candidates.dedup();
-        let Some(first) = self.least(candidates.clone(), row) else { return Vec::new() };
-        let mut keys = vec![first.clone()];
-        for part in first.iter().filter(|_| first.len() <= SHORT) {
-            let other = self.least(candidates.iter().copied().filter(|own| own != part).collect(), row);
-            keys.extend(other.filter(|other| !keys.contains(other)));
+        let mut keys: Vec<Vec<Variable>> = Vec::new();
+        let mut pending = VecDeque::from([Vec::new()]);
+        for _ in 0..MOST_SEARCHES {
+            let Some(left_out) = pending.pop_front().filter(|_| keys.len() < MOST_KEYS) else { break };
+            let rest = candidates.iter().copied().filter(|candidate| !left_out.contains(candidate));
+            let Some(key) = self.least(rest.collect(), row) else { continue };
+            let parts = key.iter().filter(|_| key.len() <= SHORT);
+            pending.extend(parts.map(|part| [left_out.as_slice(), &[*part]].concat()));
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
         }
         keys
     }

@@ -33,7 +33,7 @@ pub(super) struct Branches {
 }
 
 impl Branches {
-    pub(super) fn attach(relations: Vec<Relation>, union: &mut Relation) {
+    pub(super) fn attach(relations: Vec<Relation>, union: &mut Relation, has_key: bool) {
         let (relations, variables): (Rc<[_]>, Rc<[_]>) = (relations.into(), variables(&union.columns).into());
         for (column, value) in union.columns.iter_mut().enumerate() {
             let values = || relations.iter().filter_map(|relation| relation.columns.get(column));
@@ -41,7 +41,7 @@ impl Branches {
             let tables = tables(&values().flat_map(|value| value.owners.clone()).collect::<Vec<_>>());
             let branches =
                 Some(Branches { relations: Rc::clone(&relations), variables: Rc::clone(&variables), column });
-            value.owners = vec![Rc::new(Part { row: union.row, tables, has_key: false, is_grouped: false, branches })];
+            value.owners = vec![Rc::new(Part { row: union.row, tables, has_key, is_grouped: false, branches })];
         }
     }
 }

@@ -1,18 +1,22 @@
 //! What tells the rows of each relation in a plan apart.
 
-use std::ops::Range;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use datafusion_common::DFSchema;
-use datafusion_expr::{
-    Aggregate, Distinct, Expr, FetchType, Join, JoinType, LogicalPlan, TableScan, Unnest, Window, WindowFrame,
-};
+use datafusion_expr::utils::grouping_set_to_exprlist;
+use datafusion_expr::{Aggregate, Distinct, Expr, FetchType, GroupingSet, LogicalPlan, Unnest, Window, WindowFrame};
 
 use super::dependencies::{Closure, Dependency, Variable};
 use super::fanout::{Branches, Repetition};
-use super::{Inputs, extension, presence, table_name, unaliased};
-use crate::lower::{FOUND, Fold, Keep, Verdict};
-use crate::plan::rule::{IS_CURRENT, KeyedKind, VALID_FROM, VALID_TO};
+use super::joins::Outer;
+use super::ranges::Bound;
+use super::{Inputs, extension, presence, unaliased};
+use crate::lower::{Fold, Keep, Verdict};
+use crate::plan::rule::{Keyed, KeyedKind, VALID_FROM};
+
+/// Aggregates that give back one of their values.
+const PICK_ONE: &[&str] = &["any_value", "first_value", "last_value", "max", "min"];
 
 /// One of the things that a join puts together: a table, or the result of a grouping or a union.
 pub(super) struct Part {
@@ -32,6 +36,8 @@ pub(super) struct Value {
     pub(super) is_present: bool,
     /// Where it is not null, these outer joins found a match.
     pub(super) matches: Vec<Variable>,
+    /// A full join, by its row, and the side of it in whose rows the value is never null.
+    pub(super) present_in: Option<(Variable, usize)>,
     pub(super) role: Role,
 }
 
@@ -41,6 +47,8 @@ pub(super) enum Role {
     Plain,
     /// It counts from 1.
     Rank,
+    /// It is one of these literals. Different texts are different values.
+    OneOf(Rc<BTreeSet<String>>),
     /// A list that holds no value twice.
     DistinctList,
     /// Among the rows in which it is true, or null, this holds.
@@ -54,11 +62,16 @@ pub(super) struct Relation {
     pub(super) row: Variable,
     pub(super) parts: Vec<Rc<Part>>,
     pub(super) dependencies: Vec<Dependency>,
+    pub(super) bounds: Vec<Bound>,
 }
 
 impl Relation {
     pub(super) fn depend(&mut self, from: Vec<Variable>, to: Vec<Variable>, is_sure: bool) {
         self.dependencies.push(Dependency { from, to, is_sure });
+    }
+
+    pub(super) fn closure(&self, must_be_sure: bool) -> Closure<'_> {
+        Closure::new(self.dependencies.iter().filter(|dependency| dependency.is_sure || !must_be_sure))
     }
 
     fn variables(&self) -> Vec<Variable> {
@@ -77,7 +90,7 @@ pub(super) fn variables(values: &[Value]) -> Vec<Variable> {
 }
 
 pub(super) fn tables(parts: &[Rc<Part>]) -> Vec<String> {
-    let tables: std::collections::BTreeSet<_> = parts.iter().flat_map(|part| &part.tables).collect();
+    let tables: BTreeSet<_> = parts.iter().flat_map(|part| &part.tables).collect();
     tables.into_iter().cloned().collect()
 }
 
@@ -89,8 +102,17 @@ pub(crate) struct Grain {
 
 impl Grain {
     pub(crate) fn of(plan: &LogicalPlan, inputs: &dyn Inputs) -> Grain {
-        let mut walker = Walker { inputs, variables: 0, repetitions: Vec::new() };
-        Grain { result: walker.relation(plan), repetitions: walker.repetitions }
+        let mut walker = Walker { inputs, variables: 0, outer: Vec::new(), repetitions: Vec::new() };
+        let mut result = walker.relation(plan);
+        // A key is made of variables, and one that has two names is a key under both.
+        let mut seen = HashSet::new();
+        for (index, first) in result.variables().into_iter().enumerate().filter(|(_, own)| !seen.insert(*own)) {
+            let second = walker.variable();
+            result.columns[index].variable = second;
+            result.depend(vec![first], vec![second], true);
+            result.depend(vec![second], vec![first], true);
+        }
+        Grain { result, repetitions: walker.repetitions }
     }
 
     pub(crate) fn is_present(&self, column: usize) -> bool {
@@ -99,13 +121,13 @@ impl Grain {
 
     pub(crate) fn is_unique(&self, columns: &[usize]) -> bool {
         let start = columns.iter().map(|&column| self.result.columns[column].variable);
-        self.closure(true).of(start).contains(&self.result.row)
+        self.result.closure(true).of(start).contains(&self.result.row)
     }
 
     /// Keys among `columns`, each in their order. An empty key means that there is at most one row.
     pub(crate) fn keys(&self, columns: &[usize], must_be_sure: bool) -> Vec<Vec<usize>> {
         let variable = |column: &usize| self.result.columns[*column].variable;
-        let keys = self.closure(must_be_sure).keys(columns.iter().map(variable).collect(), self.result.row);
+        let keys = self.result.closure(must_be_sure).keys(columns.iter().map(variable).collect(), self.result.row);
         let in_order = |mut key: Vec<Variable>| {
             let mut take = |column: &&usize| {
                 key.iter().position(|part| *part == variable(column)).map(|found| key.swap_remove(found)).is_some()
@@ -114,15 +136,13 @@ impl Grain {
         };
         keys.into_iter().map(in_order).collect()
     }
-
-    fn closure(&self, must_be_sure: bool) -> Closure<'_> {
-        Closure::new(self.result.dependencies.iter().filter(|dependency| dependency.is_sure || !must_be_sure))
-    }
 }
 
 pub(super) struct Walker<'a> {
-    inputs: &'a dyn Inputs,
-    variables: usize,
+    pub(super) inputs: &'a dyn Inputs,
+    pub(super) variables: usize,
+    /// For each open lateral join, the innermost last.
+    pub(super) outer: Vec<Outer>,
     pub(super) repetitions: Vec<Repetition>,
 }
 
@@ -133,9 +153,20 @@ impl Walker<'_> {
     }
 
     pub(super) fn relation(&mut self, plan: &LogicalPlan) -> Relation {
+        let relation = self.walk(plan);
+        // Columns go by their index, so after a miscount each would be taken for its neighbour.
+        match relation.columns.len() == plan.schema().fields().len() {
+            true => relation,
+            false => self.afresh(plan.schema(), tables(&relation.parts), false),
+        }
+    }
+
+    fn walk(&mut self, plan: &LogicalPlan) -> Relation {
         match (plan, plan.inputs().as_slice()) {
             (LogicalPlan::TableScan(scan), _) => self.scan(scan),
             (LogicalPlan::Join(join), _) => self.join(join),
+            (LogicalPlan::Union(union), _) => self.union(union),
+            (LogicalPlan::Values(values), _) => self.typed_in(values),
             (LogicalPlan::Subquery(lateral), _) => self.relation(&lateral.subquery),
             (_, [input]) => {
                 let relation = self.relation(input);
@@ -144,13 +175,12 @@ impl Walker<'_> {
             (_, inputs) => {
                 let inputs: Vec<Relation> = inputs.iter().map(|input| self.relation(input)).collect();
                 let parts: Vec<_> = inputs.iter().flat_map(|input| input.parts.clone()).collect();
-                let is_single = matches!(plan, LogicalPlan::EmptyRelation(_))
-                    || matches!(plan, LogicalPlan::Values(values) if values.values.len() == 1);
+                let is_single = matches!(plan, LogicalPlan::EmptyRelation(_));
                 let mut relation = self.afresh(plan.schema(), tables(&parts), is_single);
                 if is_single {
                     relation.depend(Vec::new(), vec![relation.row], true);
-                } else if let LogicalPlan::Union(_) = plan {
-                    Branches::attach(inputs, &mut relation);
+                } else if matches!(plan, LogicalPlan::RecursiveQuery(query) if query.is_distinct) {
+                    relation.depend(relation.variables(), vec![relation.row], false);
                 }
                 relation
             }
@@ -158,7 +188,7 @@ impl Walker<'_> {
     }
 
     /// A relation of which nothing is known yet.
-    fn afresh(&mut self, schema: &DFSchema, tables: Vec<String>, has_key: bool) -> Relation {
+    pub(super) fn afresh(&mut self, schema: &DFSchema, tables: Vec<String>, has_key: bool) -> Relation {
         let row = self.variable();
         let part = Rc::new(Part { row, tables, has_key, is_grouped: false, branches: None });
         let mut relation = Relation { row, parts: vec![Rc::clone(&part)], ..Relation::default() };
@@ -167,34 +197,6 @@ impl Walker<'_> {
             relation.columns.push(Value { variable, owners, is_present, ..Value::default() });
         }
         relation.depend(vec![row], relation.variables(), true);
-        relation
-    }
-
-    fn scan(&mut self, scan: &TableScan) -> Relation {
-        let (name, schema) = (table_name(scan), &scan.projected_schema);
-        let Some((node, facts)) = self.inputs.input(&name) else { return self.afresh(schema, Vec::new(), false) };
-        let sure = node.proved_keys().map(|key| (key, true));
-        let keys: Vec<_> = sure.chain(facts.likely_keys.iter().map(|key| (key.as_slice(), false))).collect();
-        let mut relation = self.afresh(schema, vec![name], !keys.is_empty());
-        let is_history =
-            node.rule().and_then(|rule| rule.keyed()).is_some_and(|keyed| keyed.kind == KeyedKind::History);
-        for (key, is_sure) in keys {
-            relation.depend(named(&relation, schema, key), vec![relation.row], is_sure);
-            // A table that is made from a history mostly keeps its three columns and their meaning.
-            let by: Vec<String> = key.iter().filter(|part| *part != VALID_FROM).cloned().collect();
-            if by.len() < key.len() {
-                let from = named(&relation, schema, &by);
-                let current = Dependency { from, to: vec![relation.row], is_sure: is_sure && is_history };
-                for (name, role) in [(IS_CURRENT, Role::WhenTrue(current.clone())), (VALID_TO, Role::WhenNull(current))]
-                {
-                    let column = schema.index_of_column_by_name(None, name).map(|index| &mut relation.columns[index]);
-                    column
-                        .into_iter()
-                        .filter(|column| matches!(column.role, Role::Plain))
-                        .for_each(|column| column.role = role.clone());
-                }
-            }
-        }
         relation
     }
 
@@ -224,16 +226,37 @@ impl Walker<'_> {
         if let Some(keep) = extension::<Keep>(plan).filter(|keep| !matches!(keep.verdict, Verdict::Warn(_))) {
             self.learn(&keep.condition, schema, &mut relation);
         }
-        if let Some(Fold { keyed, .. }) = extension(plan) {
-            let mut key = keyed.by.clone();
-            if keyed.kind == KeyedKind::Dedupe {
-                relation.columns.truncate(plan.schema().fields().len());
-            } else {
-                // Its rows come from many times, so what holds for the input may not hold for them.
-                relation = self.afresh(plan.schema(), tables(&relation.parts), true);
-                key.extend((keyed.kind == KeyedKind::History).then(|| VALID_FROM.to_owned()));
+        match extension(plan) {
+            Some(Fold { keyed, .. }) => self.fold(keyed, plan.schema(), relation),
+            None => relation,
+        }
+    }
+
+    fn fold(&mut self, keyed: &Keyed, schema: &DFSchema, mut input: Relation) -> Relation {
+        // The last three say where a row came from, and whether it is a delete.
+        input.columns.truncate(input.columns.len().saturating_sub(3));
+        if keyed.kind == KeyedKind::Dedupe {
+            input.depend(named(&input, schema, &keyed.by), vec![input.row], true);
+            return input;
+        }
+        // Its rows come from many times, so what holds for the input is only likely to hold for them.
+        let mut relation = self.afresh(schema, tables(&input.parts), true);
+        let is_history = keyed.kind == KeyedKind::History;
+        let rows: HashSet<Variable> = input.parts.iter().map(|part| part.row).chain([input.row]).collect();
+        for Dependency { from, to, .. } in input.dependencies {
+            // A history has several versions for each key of its input.
+            if !is_history || !to.iter().any(|variable| rows.contains(variable)) {
+                relation.depend(from, to, false);
             }
-            relation.depend(named(&relation, plan.schema(), &key), vec![relation.row], true);
+        }
+        for (before, after) in variables(&input.columns).into_iter().zip(relation.variables()) {
+            relation.depend(vec![before], vec![after], false);
+            relation.depend(vec![after], vec![before], false);
+        }
+        let time = is_history.then(|| VALID_FROM.to_owned());
+        for (time, is_sure) in [(&time, true)].into_iter().chain(keyed.at.is_some().then_some((&keyed.at, false))) {
+            let key: Vec<String> = keyed.by.iter().chain(time).cloned().collect();
+            relation.depend(named(&relation, schema, &key), vec![relation.row], is_sure);
         }
         relation
     }
@@ -242,7 +265,7 @@ impl Walker<'_> {
     fn aggregate(&mut self, aggregate: &Aggregate, mut relation: Relation) -> Relation {
         let schema = aggregate.input.schema();
         let has_sets = matches!(aggregate.group_expr.as_slice(), [Expr::GroupingSet(_)]);
-        let groups = if has_sets { Vec::new() } else { self.values(&aggregate.group_expr, schema, &mut relation) };
+        let groups = self.values(always_grouped(&aggregate.group_expr), schema, &mut relation);
         let totals =
             aggregate.aggr_expr.iter().map(|call| self.total(call, &variables(&groups), schema, &mut relation));
         let totals: Vec<Vec<Value>> = totals.collect();
@@ -251,6 +274,7 @@ impl Walker<'_> {
             return self.afresh(&aggregate.schema, all_tables, false);
         }
         let has_rows = !groups.is_empty();
+        let settled = relation.closure(false).of(variables(&groups));
         relation.columns = group(&mut relation, groups);
         for (call, arguments) in aggregate.aggr_expr.iter().zip(totals) {
             let own = tables(&arguments.iter().flat_map(|argument| argument.owners.clone()).collect::<Vec<_>>());
@@ -258,6 +282,16 @@ impl Walker<'_> {
             let part = Part { row: relation.row, tables, has_key: true, is_grouped: true, branches: None };
             let is_present = presence::of_total(unaliased(call), &arguments, has_rows);
             self.add_column(&mut relation, part, is_present, Role::Plain);
+            // The greatest of one row's copies is still that row's value.
+            if let (Expr::AggregateFunction(call), [argument]) = (unaliased(call), arguments.as_slice())
+                && PICK_ONE.contains(&call.func.name())
+                && !argument.owners.is_empty()
+                && argument.owners.iter().all(|owner| settled.contains(&owner.row))
+                && settled.contains(&argument.variable)
+                && let Some(total) = relation.columns.last_mut()
+            {
+                total.owners = argument.owners.clone();
+            }
         }
         relation
     }
@@ -273,9 +307,9 @@ impl Walker<'_> {
             let partition = variables(&self.values(&over.partition_by, schema, relation));
             let order = variables(&self.values(over.order_by.iter().map(|key| &key.expr), schema, relation));
             let arguments = self.total(expression, &partition, schema, relation);
-            let has_own_row = [false, true].iter().any(|&strict| over.window_frame == WindowFrame::new(Some(strict)));
             let is_whole = over.window_frame == WindowFrame::new(None) && order.is_empty();
-            let is_present = presence::of_total(unaliased(expression), &arguments, has_own_row || is_whole);
+            let is_present =
+                presence::of_total(unaliased(expression), &arguments, presence::has_own_row(&over.window_frame));
             let is_rank = matches!(call.fun.name(), "row_number" | "rank" | "dense_rank");
             let role = if is_rank { Role::Rank } else { Role::Plain };
             let variable = self.add_column(relation, relation.as_part(), is_present, role);
@@ -292,7 +326,7 @@ impl Walker<'_> {
     fn add_column(&mut self, relation: &mut Relation, owner: Part, is_present: bool, role: Role) -> Variable {
         let variable = self.variable();
         relation.depend(vec![relation.row], vec![variable], true);
-        relation.columns.push(Value { variable, owners: vec![Rc::new(owner)], is_present, role, matches: Vec::new() });
+        relation.columns.push(Value { variable, owners: vec![Rc::new(owner)], is_present, role, ..Value::default() });
         variable
     }
 
@@ -327,86 +361,24 @@ impl Walker<'_> {
             }
         }
     }
-
-    fn join(&mut self, join: &Join) -> Relation {
-        let start = self.variables;
-        let left = self.relation(&join.left);
-        let middle = self.variables;
-        let mut right = self.relation(&join.right);
-        let is_lateral = !join.right.all_out_ref_exprs().is_empty();
-        if is_lateral {
-            right.dependencies.iter_mut().for_each(|dependency| dependency.from.push(left.row));
-        }
-        let (pads_left, pads_right, kept): (_, _, Range<Variable>) = match join.join_type {
-            JoinType::Inner => (false, false, 0..0),
-            JoinType::Left => (false, true, start..middle),
-            JoinType::Right => (true, false, middle..self.variables),
-            JoinType::Full => (true, true, start..self.variables),
-            JoinType::LeftSemi | JoinType::LeftAnti => return left,
-            JoinType::RightSemi | JoinType::RightAnti => return right,
-            JoinType::LeftMark | JoinType::RightMark => return self.afresh(&join.schema, Vec::new(), false),
-        };
-        let width = left.columns.len();
-        let columns = [left.columns.as_slice(), &right.columns].concat();
-        let mut matched = Relation { columns, ..Relation::default() };
-        let used = self.learn_join(join, &mut matched);
-
-        let rows = vec![left.row, right.row];
-        let mut relation = Relation { row: self.variable(), ..Relation::default() };
-        relation.depend(rows.clone(), vec![relation.row], true);
-        relation.depend(vec![relation.row], rows.clone(), true);
-        // The checker has seen to it that a `lookup` finds at most one row.
-        if join.left.schema().has_column_with_unqualified_name(FOUND) {
-            relation.depend(vec![right.row], vec![left.row], true);
-        }
-        let sides = [(left, &matched.columns[..width], pads_left), (right, &matched.columns[width..], pads_right)];
-        for (index, (mut side, in_matches, is_padded)) in sides.into_iter().enumerate() {
-            if is_padded {
-                let found = self.pad(&mut side, in_matches, pads_left && pads_right);
-                let other = if index == 0 { middle..self.variables } else { start..middle };
-                let deciding = used.iter().copied().filter(|variable| other.contains(variable));
-                let deciding = deciding.chain(is_lateral.then_some(rows[1 - index])).collect();
-                side.depend(deciding, vec![found], !(pads_left && pads_right));
-                matched.dependencies.iter_mut().for_each(|dependency| dependency.from.push(found));
-            } else if kept.is_empty() {
-                side.columns = in_matches.to_vec();
-            }
-            relation.columns.extend(side.columns);
-            relation.parts.extend(side.parts);
-            relation.dependencies.extend(side.dependencies);
-        }
-        // A condition says nothing sure of a side whose rows stay without a match.
-        for mut dependency in matched.dependencies {
-            dependency.is_sure &= !dependency.to.iter().any(|variable| kept.contains(variable));
-            relation.dependencies.push(dependency);
-        }
-        relation
-    }
-
-    /// Lets a side be all nulls. Gives the variable that says whether it is not.
-    fn pad(&mut self, side: &mut Relation, in_matches: &[Value], stays_unmatched: bool) -> Variable {
-        let found = self.variable();
-        side.dependencies.iter_mut().for_each(|dependency| dependency.from.push(found));
-        side.depend(vec![side.row], vec![found], true);
-        for (column, in_match) in side.columns.iter_mut().zip(in_matches) {
-            if column.is_present || in_match.is_present && !stays_unmatched {
-                side.dependencies.push(Dependency { from: vec![column.variable], to: vec![found], is_sure: true });
-                column.role = match std::mem::take(&mut column.role) {
-                    Role::Plain => Role::WhenNull(Dependency { from: Vec::new(), to: vec![side.row], is_sure: false }),
-                    other => other,
-                };
-            }
-            column.is_present = false;
-            column.matches.push(found);
-        }
-        found
-    }
 }
 
-fn named(relation: &Relation, schema: &DFSchema, names: &[String]) -> Vec<Variable> {
+pub(super) fn named(relation: &Relation, schema: &DFSchema, names: &[String]) -> Vec<Variable> {
     let variable =
         |name: &String| schema.index_of_column_by_name(None, name).map(|index| relation.columns[index].variable);
     names.iter().map(|name| variable(name).unwrap_or(relation.row)).collect()
+}
+
+/// The expressions that every grouping set has.
+fn always_grouped(groups: &[Expr]) -> Vec<&Expr> {
+    match groups {
+        [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => {
+            sets.first().into_iter().flatten().filter(|group| sets.iter().all(|set| set.contains(group))).collect()
+        }
+        [Expr::GroupingSet(_)] => Vec::new(),
+        // One that is written twice is still one column.
+        _ => grouping_set_to_exprlist(groups).unwrap_or_default(),
+    }
 }
 
 /// Leaves one row for each value of `key`.

@@ -5,8 +5,12 @@ mod dependencies;
 mod fanout;
 mod flow;
 mod grain;
+mod joins;
 mod presence;
+mod ranges;
+mod scans;
 mod trace;
+mod unions;
 mod values;
 
 use std::rc::Rc;

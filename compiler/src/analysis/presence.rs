@@ -1,7 +1,7 @@
 //! Which values are never null. DataFusion says of most functions and of every total that they may be.
 
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, ExprSchemable, Operator};
+use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, Operator, WindowFrame, WindowFrameBound};
 
 use super::grain::Value;
 use crate::kernels::Kernel;
@@ -12,18 +12,23 @@ pub(super) fn of_expression(expression: &Expr, operands: &[Value], schema: &DFSc
     match (expression, Kernel::called_by(expression)) {
         (Expr::Literal(value, _), _) => !value.is_null(),
         (_, Some(Kernel::Bound | Kernel::Surrogate)) => true,
-        (_, Some(Kernel::Nullable | Kernel::Julian(_) | Kernel::Misfit(_))) => false,
+        (_, Some(Kernel::Julian(_) | Kernel::Misfit(_))) => false,
         (_, Some(Kernel::Convert(convert))) => all && !convert.lenient,
         (_, Some(_)) => all,
         (Expr::ScalarFunction(call), _) => match call.name() {
             "concat" | "make_array" | "named_struct" | "struct" => true,
-            "coalesce" | "greatest" | "least" => operands.iter().any(|operand| operand.is_present),
+            "coalesce" | "greatest" | "least" | "nvl" => {
+                let halves = || operands.iter().filter_map(|operand| operand.present_in);
+                operands.iter().any(|operand| operand.is_present)
+                    || halves().any(|(join, side)| side == 0 && halves().any(|other| other == (join, 1)))
+            }
             "date_part" | "make_date" | "power" | "sqrt" | "starts_with" | "strpos" => all,
             other => all && NULL_ONLY_FOR_NULL.contains(&other),
         },
         (Expr::Case(case), _) => {
             let mut results = operands.iter().skip(usize::from(case.expr.is_some()) + 1).step_by(2);
-            let is_whole = case.else_expr.is_some() && operands.last().is_some_and(|last| last.is_present);
+            let is_whole =
+                case.else_expr.is_some() && operands.last().is_some_and(|last| last.is_present) || tests_its_else(case);
             is_whole && results.all(|result| result.is_present) || expression.nullable(schema).is_ok_and(|may| !may)
         }
         (Expr::BinaryExpr(binary), _) => {
@@ -45,8 +50,29 @@ pub(super) fn of_total(call: &Expr, arguments: &[Value], has_rows: bool) -> bool
     };
     match name {
         "count" | "row_number" | "rank" | "dense_rank" | "ntile" | "percent_rank" | "cume_dist" => true,
+        "lag" | "lead" => matches!(arguments, [value, _, default] if value.is_present && default.is_present),
         "sum" | "avg" | "min" | "max" | "median" | "first_value" | "last_value" | "array_agg" | "string_agg"
         | "bool_and" | "bool_or" => has_rows && !is_filtered && arguments.iter().all(|argument| argument.is_present),
+        _ => false,
+    }
+}
+
+/// As in `case when x is null then 0 else x end`.
+fn tests_its_else(case: &Case) -> bool {
+    let is_test = |when: &Expr| matches!(when, Expr::IsNull(tested) if Some(tested) == case.else_expr.as_ref());
+    case.expr.is_none() && case.when_then_expr.iter().any(|(when, _)| is_test(when))
+}
+
+pub(super) fn has_own_row(frame: &WindowFrame) -> bool {
+    !matches!(frame.start_bound, WindowFrameBound::Following(_))
+        && !matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+}
+
+/// A total over all rows has a row even if there are none.
+pub(super) fn has_a_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => has_a_row(&projection.input),
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
         _ => false,
     }
 }

@@ -93,16 +93,19 @@ impl Tracer<'_> {
                 return self.expressions(&distinct.select_expr);
             }
             LogicalPlan::Unnest(unnest) => {
-                let flow = |(index, field): (&usize, &arrow::datatypes::FieldRef)| match field
-                    .name()
-                    .rsplit_once('.')
-                    .filter(|_| unnest.struct_type_columns.contains(index))
-                {
-                    Some((_, name)) => Rc::new(input[*index].field(name)),
-                    None if unnest.list_type_columns.iter().any(|(list, _)| list == index) => {
-                        Rc::new(Flow { copy_of: None, ..Flow::clone(&input[*index]) })
+                let flow = |(index, field): (&usize, &arrow::datatypes::FieldRef)| {
+                    let whole = &input[*index];
+                    if unnest.struct_type_columns.contains(index) {
+                        // A field's own name may hold dots too.
+                        let parent = format!("{}.", unnest.input.schema().field(*index).name());
+                        Rc::new(
+                            field.name().strip_prefix(&parent).map_or_else(|| whole.whole(), |name| whole.field(name)),
+                        )
+                    } else if unnest.list_type_columns.iter().any(|(list, _)| list == index) {
+                        Rc::new(Flow { copy_of: None, ..Flow::clone(whole) })
+                    } else {
+                        Rc::clone(whole)
                     }
-                    None => Rc::clone(&input[*index]),
                 };
                 return unnest.dependency_indices.iter().zip(unnest.schema.fields()).map(flow).collect();
             }
@@ -120,10 +123,11 @@ impl Tracer<'_> {
 
     fn scan(&self, scan: &TableScan) -> Flows {
         let name = table_name(scan);
-        if let Some((_, flows)) = self.rounds.iter().rfind(|(own, _)| *own == name) {
+        let input = self.inputs.input(&name);
+        let round = self.rounds.iter().rfind(|(own, _)| *own == name).map(|(_, flows)| flows);
+        if let (Some(flows), None) = (round, input) {
             return flows.clone();
         }
-        let input = self.inputs.input(&name);
         let flow = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
             if field.name().starts_with("elt ") && input.is_none_or(|(node, _)| index >= node.columns.len()) {
                 return Rc::default();
@@ -132,7 +136,12 @@ impl Tracer<'_> {
             let own = input.and_then(|(_, facts)| facts.flows.get(index).cloned()).unwrap_or_default();
             Rc::new(own.read_as(&format!("{name}.{}", field.name()).into()))
         };
-        scan.projected_schema.fields().iter().enumerate().map(flow).collect()
+        let flows: Flows = scan.projected_schema.fields().iter().enumerate().map(flow).collect();
+        // A recursive query that is named as a table is cannot be told from it, and no label may be lost.
+        match round.filter(|round| round.len() == flows.len()) {
+            Some(round) => united(flows, round),
+            None => flows,
+        }
     }
 
     fn join(&mut self, join: &Join) -> Flows {

@@ -6,13 +6,33 @@ use arrow::datatypes::DataType;
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, ExprSchemable, Operator};
 
-use super::dependencies::Closure;
+use super::conditions::is_exact;
+use super::dependencies::{Closure, Dependency};
 use super::grain::{Relation, Role, Value, Walker, variables};
 use super::{operands, presence, subquery};
 use crate::kernels::{Arithmetic, Kernel};
 
 /// Functions that people put round a key, trusting that different keys stay different.
-const TRUSTED: &[&str] = &["coalesce", "concat", "concat_ws", "lower", "lpad", "md5", "upper"];
+const TRUSTED: &[&str] = &[
+    "btrim",
+    "coalesce",
+    "concat",
+    "concat_ws",
+    "encode",
+    "lower",
+    "lpad",
+    "ltrim",
+    "md5",
+    "named_struct",
+    "nullif",
+    "nvl",
+    "replace",
+    "rpad",
+    "rtrim",
+    "sha256",
+    "struct",
+    "upper",
+];
 
 impl Walker<'_> {
     pub(super) fn values<'e>(
@@ -39,6 +59,10 @@ impl Walker<'_> {
         let mut inputs = self.values(parts.iter().copied(), schema, relation);
         let mut value = Value { variable: self.variable(), ..Value::default() };
         value.is_present = presence::of_expression(expression, &inputs, schema);
+        value.role = role(expression, &parts, &inputs, schema);
+        if let Expr::OuterReferenceColumn(_, column) = expression {
+            self.note_reference(column, value.variable);
+        }
         if let Some(inner) = subquery(expression) {
             let result = self.relation(&inner.subquery);
             let outer = inner.outer_ref_columns.iter().filter_map(|reference| match reference {
@@ -49,16 +73,17 @@ impl Walker<'_> {
             let is_single = || Closure::new(&result.dependencies).of([]).contains(&result.row);
             if matches!(expression, Expr::InSubquery(test) if !test.negated) && is_single() {
                 let (from, to) = (variables(&outer), variables(&inputs));
-                value.role = Role::WhenTrue(super::dependencies::Dependency { from, to, is_sure: false });
+                value.role = Role::WhenTrue(Dependency { from, to, is_sure: false });
+            }
+            if let Expr::ScalarSubquery(_) = expression {
+                let is_there = result.columns.first().is_some_and(|column| column.is_present);
+                value.is_present = is_there && presence::has_a_row(&inner.subquery);
             }
             inputs.extend(outer);
         }
         relation.depend(variables(&inputs), vec![value.variable], true);
         if let Some(is_sure) = is_reversible(expression, &parts, schema) {
             relation.depend(vec![value.variable], variables(&inputs), is_sure);
-        }
-        if is_distinct_list(expression, &parts) {
-            value.role = Role::DistinctList;
         }
         let decides = |index: usize| match expression {
             Expr::Case(case) => {
@@ -75,6 +100,27 @@ impl Walker<'_> {
             }
         }
         value
+    }
+}
+
+fn role(expression: &Expr, operands: &[&Expr], inputs: &[Value], schema: &DFSchema) -> Role {
+    match (expression, operands, inputs) {
+        (Expr::Literal(literal, _), ..) => match literal.data_type() {
+            // Numbers with a fraction, and times, have several spellings.
+            own if own.is_integer() || own.is_string() || matches!(own, DataType::Boolean | DataType::Date32) => {
+                Role::OneOf(Rc::new([literal.to_string()].into()))
+            }
+            _ => Role::Plain,
+        },
+        (Expr::BinaryExpr(binary), [left, Expr::Literal(..)], [compared, _]) if binary.op == Operator::Eq => {
+            Role::WhenTrue(Dependency {
+                from: Vec::new(),
+                to: vec![compared.variable],
+                is_sure: is_exact(left, schema),
+            })
+        }
+        _ if is_distinct_list(expression, operands) => Role::DistinctList,
+        _ => Role::Plain,
     }
 }
 
@@ -122,6 +168,11 @@ fn is_reversible(expression: &Expr, operands: &[&Expr], schema: &DFSchema) -> Op
             Some(Kernel::Trim(_) | Kernel::Hash(_) | Kernel::Julian(_) | Kernel::ToLocal(_) | Kernel::FromLocal(_)),
         ) => true,
         (_, Some(Kernel::Arithmetic(operations))) => !operations.contains(&Arithmetic::Divide) && varies_once(),
+        (Expr::ScalarFunction(call), _) if call.name() == "to_char" => {
+            let format = operands.last().and_then(|format| format.as_literal()?.try_as_str().flatten()).unwrap_or("");
+            let has = |parts: &[&str]| parts.iter().all(|part| format.contains(part));
+            first_type() == DataType::Date32 && (has(&["%Y", "%m", "%d"]) || has(&["%F"]))
+        }
         (Expr::ScalarFunction(call), _) => TRUSTED.contains(&call.name()),
         (Expr::BinaryExpr(binary), _) => match binary.op {
             Operator::Plus | Operator::Minus => varies_once(),

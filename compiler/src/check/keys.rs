@@ -33,16 +33,18 @@ pub(super) fn keys(rule: &Rule, columns: &[Column], places: &[usize], grain: &Gr
         keyed.by.iter().cloned().chain((keyed.kind == KeyedKind::History).then(|| VALID_FROM.to_owned())).collect()
     });
     let is_proved = stated.is_empty() || grain.is_unique(&stated.iter().filter_map(place).collect::<Vec<_>>());
-    let mut main = Some(stated.to_vec()).filter(|key| !key.is_empty()).or(made).or_else(|| sure.first().cloned());
-    if let Some(key) =
-        main.as_mut().filter(|key| rule.snapshot().is_some() && !key.iter().any(|part| part == SNAPSHOT_DATE))
-    {
-        key.insert(0, SNAPSHOT_DATE.to_owned());
-    }
-    let main = main.unwrap_or_default();
+    let in_each_copy = |mut key: Vec<String>| {
+        if rule.snapshot().is_some() && !key.iter().any(|part| part == SNAPSHOT_DATE) {
+            key.insert(0, SNAPSHOT_DATE.to_owned());
+        }
+        key
+    };
+    let main = Some(stated.to_vec()).filter(|key| !key.is_empty()).or(made).or_else(|| sure.first().cloned());
+    let main = main.map(in_each_copy).unwrap_or_default();
     // Only the main key is kept from changing, so no other is sure to hold for rows from before an edit.
     if rule.holds_past() {
-        return Keys { main, is_proved, others: Vec::new(), likely: Vec::new() };
+        let likely = sure.into_iter().chain(likely).map(in_each_copy).collect();
+        return Keys { main, is_proved, others: Vec::new(), likely };
     }
     let likely = likely.into_iter().filter(|key| !sure.contains(key)).collect();
     let adds_nothing = |key: &Vec<String>| !main.is_empty() && main.iter().all(|part| key.contains(part));

@@ -78,13 +78,19 @@ impl Checker<'_> {
         let read = inputs.iter().filter_map(|input| typing.checked.node(input)).filter(|node| node.rule().is_none());
         let read = read.flat_map(|node| &node.columns).filter(|column| column.labels.iter().any(is_denied));
         // What a later step redacts is not to be kept in the clear either, under any earlier name.
-        let mut redacted = BTreeSet::new();
+        let mut redacted: BTreeSet<&String> = BTreeSet::new();
         for step in typing.steps.iter().rev() {
             match step {
                 Step::Redact { column, .. } => drop(redacted.insert(column)),
                 Step::Rename { columns } => {
                     let earlier: Vec<_> = columns.iter().filter(|(_, new)| redacted.contains(new)).collect();
                     redacted.extend(earlier.into_iter().map(|(old, _)| old));
+                }
+                Step::Flatten { columns } => {
+                    let holds_one =
+                        |parent: &&String| redacted.iter().any(|name| name.starts_with(&format!("{parent}_")));
+                    let parents: Vec<_> = columns.iter().filter(holds_one).collect();
+                    redacted.extend(parents);
                 }
                 _ => {}
             }

@@ -1,0 +1,141 @@
+//! What holds among the rows of a join.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use datafusion_common::{Column, DFSchemaRef};
+use datafusion_expr::{Join, JoinType};
+
+use super::dependencies::{Closure, Dependency, Variable};
+use super::grain::{Relation, Role, Value, Walker, variables};
+use crate::lower::FOUND;
+
+/// The left side of a join, which a lateral right side may refer to.
+pub(super) struct Outer {
+    schema: DFSchemaRef,
+    variables: Vec<Variable>,
+    /// The variable of each reference, and that of the column that it names.
+    references: Vec<(Variable, Variable)>,
+}
+
+impl Walker<'_> {
+    pub(super) fn join(&mut self, join: &Join) -> Relation {
+        let start = self.variables;
+        let left = self.relation(&join.left);
+        let middle = self.variables;
+        let is_lateral = !join.right.all_out_ref_exprs().is_empty();
+        let right = if is_lateral { self.lateral(join, &left) } else { self.relation(&join.right) };
+        let (pads_left, pads_right, kept): (_, _, Range<Variable>) = match join.join_type {
+            JoinType::Inner => (false, false, 0..0),
+            JoinType::Left => (false, true, start..middle),
+            JoinType::Right => (true, false, middle..self.variables),
+            JoinType::Full => (true, true, start..self.variables),
+            JoinType::LeftSemi | JoinType::LeftAnti => return left,
+            JoinType::RightSemi | JoinType::RightAnti => return right,
+            JoinType::LeftMark | JoinType::RightMark => return self.afresh(&join.schema, Vec::new(), false),
+        };
+        let width = left.columns.len();
+        let columns = [left.columns.as_slice(), &right.columns].concat();
+        let bounds = [left.bounds.as_slice(), &right.bounds].concat();
+        let mut matched = Relation { columns, bounds, ..Relation::default() };
+        let used = self.learn_join(join, &mut matched);
+
+        let rows = vec![left.row, right.row];
+        let mut relation = Relation { row: self.variable(), bounds: matched.bounds, ..Relation::default() };
+        // These become known only where a later condition leaves out every padded row.
+        let mut unpadded = Vec::new();
+        relation.depend(rows.clone(), vec![relation.row], true);
+        relation.depend(vec![relation.row], rows.clone(), true);
+        // The checker has seen to it that a `lookup` finds at most one row.
+        if join.left.schema().has_column_with_unqualified_name(FOUND) {
+            relation.depend(vec![right.row], vec![left.row], true);
+        }
+        let sides = [(left, &matched.columns[..width], pads_left), (right, &matched.columns[width..], pads_right)];
+        for (index, (mut side, in_matches, is_padded)) in sides.into_iter().enumerate() {
+            if is_padded {
+                let half = (pads_left && pads_right).then_some((relation.row, index));
+                let (found, always_found) = self.pad(&mut side, in_matches, half);
+                unpadded.push(always_found);
+                let other = if index == 0 { middle..self.variables } else { start..middle };
+                let deciding = used.iter().copied().filter(|variable| other.contains(variable));
+                let deciding = deciding.chain(is_lateral.then_some(rows[1 - index])).collect();
+                side.depend(deciding, vec![found], !(pads_left && pads_right));
+                matched.dependencies.iter_mut().for_each(|dependency| dependency.from.push(found));
+            } else if kept.is_empty() {
+                side.columns = in_matches.to_vec();
+            }
+            relation.columns.extend(side.columns);
+            relation.parts.extend(side.parts);
+            relation.dependencies.extend(side.dependencies);
+        }
+        // A condition says nothing sure of a side whose rows stay without a match.
+        for mut dependency in matched.dependencies {
+            if dependency.is_sure && dependency.to.iter().any(|variable| kept.contains(variable)) {
+                relation.depend([dependency.from.as_slice(), &unpadded].concat(), dependency.to.clone(), true);
+                dependency.is_sure = false;
+            }
+            relation.dependencies.push(dependency);
+        }
+        relation
+    }
+
+    /// What holds in a lateral query holds anew for each row on its left.
+    fn lateral(&mut self, join: &Join, left: &Relation) -> Relation {
+        let schema = DFSchemaRef::clone(join.left.schema());
+        self.outer.push(Outer { schema, variables: variables(&left.columns), references: Vec::new() });
+        let mut right = self.relation(&join.right);
+        let references = self.outer.pop().map(|outer| outer.references).unwrap_or_default();
+        let closure = Closure::new(right.dependencies.iter().filter(|dependency| !dependency.from.is_empty()));
+        let tie = |row: Variable| {
+            let known = closure.of([row]);
+            let to = references.iter().filter(|(own, _)| known.contains(own)).map(|(_, outer)| *outer).collect();
+            Dependency { from: vec![row], to, is_sure: false }
+        };
+        let ties: Vec<Dependency> = right.parts.iter().map(|part| tie(part.row)).collect();
+        right.dependencies.iter_mut().for_each(|dependency| dependency.from.push(left.row));
+        right.dependencies.extend(ties);
+        right
+    }
+
+    pub(super) fn note_reference(&mut self, column: &Column, variable: Variable) {
+        for outer in self.outer.iter_mut().rev() {
+            if let Some(named) = outer.schema.maybe_index_of_column(column).and_then(|index| outer.variables.get(index))
+            {
+                return outer.references.push((variable, *named));
+            }
+        }
+    }
+
+    /// Lets a side be all nulls. Gives the variable that says whether it is not, and one that is known once it
+    /// never is. `half` is for a full join, whose sides also stay without a match.
+    fn pad(
+        &mut self,
+        side: &mut Relation,
+        in_matches: &[Value],
+        half: Option<(Variable, usize)>,
+    ) -> (Variable, Variable) {
+        let (found, always_found) = (self.variable(), self.variable());
+        side.dependencies.iter_mut().for_each(|dependency| dependency.from.push(found));
+        side.depend(vec![side.row], vec![found], true);
+        // An earlier join may have padded a part already, but its nulls add nothing to a total.
+        let owners = side.columns.iter().flat_map(|column| &column.owners).chain(&side.parts);
+        for row in owners.map(|part| part.row).collect::<BTreeSet<_>>() {
+            side.depend(vec![row], vec![found], false);
+        }
+        for (column, in_match) in side.columns.iter_mut().zip(in_matches) {
+            if let Role::OneOf(_) = column.role {
+                column.role = Role::Plain;
+            }
+            if column.is_present || in_match.is_present && half.is_none() {
+                side.dependencies.push(Dependency { from: vec![column.variable], to: vec![found], is_sure: true });
+                if let Role::Plain = column.role {
+                    column.role = Role::WhenNull(Dependency { from: Vec::new(), to: vec![side.row], is_sure: false });
+                }
+            }
+            column.present_in = half.filter(|_| column.is_present);
+            column.is_present = false;
+            column.matches.extend([found, always_found]);
+        }
+        (found, always_found)
+    }
+}

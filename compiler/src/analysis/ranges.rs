@@ -1,0 +1,79 @@
+//! Whoever puts a point between two columns of one table, as with `valid_from` and `valid_to`, takes the ranges
+//! not to overlap.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use datafusion_common::DFSchema;
+use datafusion_expr::{BinaryExpr, Expr, Operator};
+
+use super::conditions::columns_in;
+use super::dependencies::Variable;
+use super::grain::{Relation, variables};
+use super::unaliased;
+
+/// Each comparison is set against each other one.
+const MOST_BOUNDS: usize = 100;
+
+/// A comparison's lesser and greater side. It is kept, since a range may start in `on` and end in `where`.
+pub(super) type Bound = Rc<[Side; 2]>;
+
+pub(super) struct Side {
+    /// None for a bare column, which is the same under any name.
+    expression: Option<Expr>,
+    columns: Vec<Variable>,
+    rows: HashSet<Variable>,
+}
+
+pub(super) fn learn_ranges(condition: &Expr, schema: &DFSchema, relation: &mut Relation) {
+    let mut found = Vec::new();
+    collect_bounds(condition, &mut found);
+    relation.bounds.drain(..relation.bounds.len().saturating_sub(MOST_BOUNDS));
+    for (lesser, greater) in found.into_iter().take(MOST_BOUNDS) {
+        let new = Rc::new([lesser, greater].map(|expression| side(expression, schema, relation)));
+        let ranges = relation.bounds.iter().flat_map(|old| [range(old, &new), range(&new, old)]).flatten();
+        for (point, ends) in ranges.collect::<Vec<_>>() {
+            relation.depend(point, ends, false);
+        }
+        relation.bounds.push(new);
+    }
+}
+
+fn side(expression: &Expr, schema: &DFSchema, relation: &Relation) -> Side {
+    let values = columns_in(expression, schema, relation);
+    let mut columns = variables(&values);
+    columns.sort_unstable();
+    Side {
+        expression: expression.try_as_col().is_none().then(|| expression.clone()),
+        columns,
+        rows: values.iter().flat_map(|value| &value.owners).map(|owner| owner.row).collect(),
+    }
+}
+
+/// The columns of the point, and the two that it lies between.
+fn range([start, point]: &[Side; 2], [same, end]: &[Side; 2]) -> Option<(Vec<Variable>, Vec<Variable>)> {
+    let ([first], [last]) = (start.columns.as_slice(), end.columns.as_slice()) else { return None };
+    let is_range = point.columns == same.columns
+        && point.expression == same.expression
+        && first != last
+        && !start.rows.is_disjoint(&end.rows)
+        && point.rows.is_disjoint(&start.rows);
+    is_range.then(|| (point.columns.clone(), vec![*first, *last]))
+}
+
+/// Each comparison as its lesser and its greater side.
+fn collect_bounds<'e>(condition: &'e Expr, bounds: &mut Vec<(&'e Expr, &'e Expr)>) {
+    let bare = |side: &'e Expr| if let Expr::Cast(cast) = unaliased(side) { &*cast.expr } else { side };
+    match condition {
+        Expr::Between(test) if !test.negated => {
+            bounds.extend([(bare(&test.low), bare(&test.expr)), (bare(&test.expr), bare(&test.high))]);
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::Lt | Operator::LtEq => bounds.push((bare(left), bare(right))),
+            Operator::Gt | Operator::GtEq => bounds.push((bare(right), bare(left))),
+            Operator::And | Operator::Or => [left, right].into_iter().for_each(|side| collect_bounds(side, bounds)),
+            _ => {}
+        },
+        _ => {}
+    }
+}
