@@ -1,11 +1,13 @@
 """Python's deltalake and Polars read elt's tables, and get the values that were loaded."""
 
 import hashlib
+import json
 import math
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 import unittest
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -74,6 +76,20 @@ class OtherReaders(unittest.TestCase):
         self.load("1.csv", f"{FULL['id']},yes,-128,32767,-7,0.5,inf,{MONEY},{LONG_NAME},ab,{times}\n")
         return self.load("2.csv", "1,,,,,,,,,,,,\n2,,,,,,NaN,,,,,,\n3,,,,,,1,,,,,,\n")
 
+    def load_ids(self, *ids: int) -> DeltaTable:
+        return self.load(f"{ids[0]:03}.csv", "".join(f"{number},,,,,,,,,,,,\n" for number in ids))
+
+    def ids(self, table: str = "all", version: int | None = None) -> list[int]:
+        return sorted(pl.read_delta(str(self.root / "trusted" / table), version=version)["id"])
+
+    def actions(self, command: str) -> dict[str, str]:
+        return {node["name"]: node["action"] for node in json.loads(self.elt(command, "--format=json"))["nodes"]}
+
+    def make_old(self, days: int) -> None:
+        then = time.time() - days * 86_400
+        for path in (self.root / "trusted").rglob("*"):
+            os.utime(path, (then, then))
+
     def test_every_type_arrives_exactly(self) -> None:
         table = self.load_every_type()
         by_deltalake: list[dict[str, Any]] = table.to_pyarrow_dataset().to_table().sort_by("id").to_pylist()
@@ -106,6 +122,63 @@ class OtherReaders(unittest.TestCase):
         self.assertIn("2 up to date", self.elt("run"))
         self.assertEqual(self.load("3.csv", "4,,,,,,,,,,,,\n").to_pyarrow_dataset().to_table().num_rows, 5)
         self.assertEqual(self.elt("query", "select count(*) as n from silver.all", "--format", "csv"), "n\n5\n")
+
+    def test_maintain_keeps_every_value(self) -> None:
+        self.load_every_type()
+        self.elt("maintain", "--retain", "0s")
+        table = DeltaTable(self.root / "trusted/all")
+        self.assertEqual(list(map(Path, table.file_uris())), list(self.root.resolve().glob("trusted/all/*.parquet")))
+        self.assertEqual(len(table.file_uris()), 1)
+        self.assertEqual(pl.read_delta(table).sort("id").to_dicts()[3], FULL)
+        for name, value in FULL.items():
+            with self.subTest(name):
+                self.assertEqual(table.to_pyarrow_dataset().count_rows(field(name) == value), 1)
+
+    def test_maintain_removes_only_what_is_old_and_unneeded(self) -> None:
+        first = Path(self.load_ids(1).file_uris()[0])
+        self.load_ids(2)
+        orphan, notes = (Path(shutil.copy(first, first.with_name(name))) for name in ("orphan.parquet", "notes.txt"))
+        self.make_old(days=6)
+        self.elt("maintain")
+        self.assertEqual((self.ids(version=0), orphan.exists()), ([1], True))
+        self.make_old(days=31)
+        self.elt("maintain")
+        self.assertEqual((first.exists(), orphan.exists(), notes.exists()), (False, False, True))
+        self.assertEqual([path.stem[-2:] for path in first.parent.glob("_delta_log/*.json")], ["02"])
+        self.assertEqual(set(self.actions("status").values()), {"skip"})
+        self.load_ids(3)
+        self.assertEqual(self.ids(), [1, 2, 3])
+
+    def test_a_reader_rebuilds_once_the_rows_that_it_lacks_are_vacuumed(self) -> None:
+        (self.root / "main.elt").write_text(PIPELINE + "l1 silver.copy { from silver.all }")
+        self.load_ids(1)
+        (self.root / "in/002.csv").write_text(HEADER + "2,,,,,,,,,,,,\n")
+        self.elt("run", "-s", "+silver.all")
+        self.elt("maintain", "--retain", "0s")
+        self.assertEqual(self.actions("run")["silver.copy"], "rebuild")
+        self.assertEqual(self.ids("copy"), [1, 2])
+
+    def test_a_run_mends_a_table_that_another_engine_restored(self) -> None:
+        (self.root / "main.elt").write_text(PIPELINE + "l1 silver.copy { from silver.all }")
+        self.load_ids(1)
+        self.load_ids(2).restore(0)
+        self.assertEqual(self.actions("status")["silver.all"], "append")
+        self.load_ids(3)
+        self.assertEqual((self.ids(), self.ids("copy")), ([1, 2, 3], [1, 2, 3]))
+
+    def test_a_full_vacuum_by_another_engine_leaves_the_deleted_keys(self) -> None:
+        steps = "drop.all\n merge by id latest tiny { delete_when = flag } }"
+        (self.root / "main.elt").write_text(PIPELINE.replace("drop.all }", steps))
+        self.load("1.csv", "1,no,1,,,,,,,,,,\n2,no,1,,,,,,,,,,\n")
+        table = self.load("2.csv", "1,yes,3,,,,,,,,,,\n")
+        self.assertTrue(table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True))
+        self.load("3.csv", "1,no,2,,,,,,,,,,\n")
+        self.assertEqual(self.ids(), [2])
+
+    def test_runs_alone_keep_the_files_few(self) -> None:
+        files = [len(self.load_ids(number).file_uris()) for number in range(33)]
+        self.assertEqual(files[-3:], [31, 1, 2])
+        self.assertEqual(self.ids(), list(range(33)))
 
     def test_a_partitioned_merge_with_lists_and_structs(self) -> None:
         steps = """drop.all
