@@ -36,7 +36,9 @@ pub mod internal {
     pub use crate::plan::slice::{Calendar, SlicePeriod, Slicing};
     pub use crate::plan::test::Test;
     pub use crate::plan::text::{Bindings, Text};
-    pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, plain_message};
+    pub use crate::sql::{
+        Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, optimiser_rules, plain_message,
+    };
     pub use crate::suggest::nearest;
     pub use crate::text::{DAYS, MICROSECONDS_PER_DAY, Spelling, TextReader, excerpt, parse_duration, parse_instant};
     pub use crate::types::{Column, Origin, Type, WHOLE, arrow_schema};

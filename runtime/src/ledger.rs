@@ -19,6 +19,9 @@ use crate::workspace::{Workspace, clock};
 const FORMAT_VERSION: u32 = 1;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+/// The error of an attempt whose work another run has done.
+pub(crate) const OVERTAKEN: &str = "another run committed first";
+
 const TEXT: Type = Type::String(None);
 
 /// The columns of `elt.instances`. A time is stored as microseconds from 1970.
@@ -78,6 +81,8 @@ pub(crate) struct Ledger {
     connection: Mutex<Connection>,
     path: PathBuf,
     run: RunIdentity,
+    /// No row of this run has a lower id.
+    opened_at: i64,
     host: Option<String>,
     /// With the process's id, this tells it from a later one that got the same id.
     process_start: Option<i64>,
@@ -91,7 +96,7 @@ impl Ledger {
         let connection = connect(&path)?;
         create_tables(&connection).context(&failed)?;
         let (host, process_start) = (System::host_name(), process_start(std::process::id()));
-        let ledger = Ledger { connection: Mutex::new(connection), path, run, host, process_start };
+        let ledger = Ledger { connection: Mutex::new(connection), path, run, opened_at: clock(), host, process_start };
         ledger.mark_abandoned().context(failed)?;
         Ok(ledger)
     }
@@ -173,6 +178,17 @@ impl Ledger {
             .context(format_args!("cannot write the ledger {}", self.path.display()))
     }
 
+    /// Gives this run's staged slices the version in which they appeared, and the last one the rows that it replaced.
+    pub(crate) fn publish_staged(&self, node: &str, version: u64, deleted: u64) -> Result<()> {
+        let staged = "select id from instances where id >= ?1 and run_id = ?2 and node = ?3 and status = 'succeeded' and table_version is null";
+        let update = format!(
+            "update instances set table_version = ?4, rows_deleted = iif(id = (select max(id) from ({staged})), ?5, 0) where id in ({staged})"
+        );
+        let updated =
+            self.connection().execute(&update, params![self.opened_at, self.run.run_id, node, version, deleted]);
+        updated.map(drop).context(format_args!("cannot write the ledger {}", self.path.display()))
+    }
+
     pub(crate) fn known_hash(&self, stream: &str, file: &SourceFile) -> Option<String> {
         let query = "select hash from file_hashes where stream = ? and file = ? and size = ? and version = ?";
         self.connection()
@@ -244,14 +260,14 @@ fn process_start(id: u32) -> Option<i64> {
 pub(crate) fn last_errors(workspace: &Workspace) -> HashMap<String, String> {
     let query = "select node, error from instances as failed
         join (select node, run_id, max(id) from instances group by node) using (node, run_id)
-        where status in ('failed', 'abandoned') and error is not null and not exists (
+        where status in ('failed', 'abandoned') and error <> ? and not exists (
             select 1 from instances where id > failed.id and node = failed.node and range_from is failed.range_from)
         order by id desc";
     let read = || {
         let path = workspace.path("`ledger`", &workspace.pipeline.ledger).ok().filter(|path| path.exists())?;
         let connection = connect(&path).ok()?;
         let mut statement = connection.prepare(query).ok()?;
-        statement.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).ok()?.collect::<Result<_, _>>().ok()
+        statement.query_map([OVERTAKEN], |row| Ok((row.get(0)?, row.get(1)?))).ok()?.collect::<Result<_, _>>().ok()
     };
     read().unwrap_or_default()
 }

@@ -29,8 +29,8 @@ pub struct NodeStatus {
     pub state: State,
     pub reason: String,
     pub action: Action,
-    /// For a sliced rule, the start of its first missing slice or the end of its last one. For any other node, the
-    /// load time of the newest batch that has reached it.
+    /// The load time of the newest batch that has reached it. For a sliced rule, at most the start of its first missing
+    /// slice and the end of its last one.
     pub complete_through: Option<String>,
     /// Each by its start in UTC.
     pub missing_slices: Vec<String>,
@@ -78,10 +78,11 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
                 let inputs =
                     node.inputs().iter().filter(|_| state == State::Fresh).filter_map(|input| *loaded.get(input)?);
                 through = inputs.chain(stored.loaded_through).max();
+                // The last slice's period may still be running.
+                let built = |end: i64| instant(end.min(through.unwrap_or(end)));
                 end = stored
                     .slices
-                    .map(|slices| slices.end.map(instant))
-                    .map(|end| missing_slices.iter().take(1).cloned().chain(end).min());
+                    .map(|slices| missing_slices.iter().take(1).cloned().chain(slices.end.map(built)).min());
             }
             loaded.insert(name.clone(), through);
             let (complete_through, last_error) =

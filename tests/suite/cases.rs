@@ -42,6 +42,16 @@ fn csv() {
 }
 
 #[test]
+fn recovery() {
+    each_file("tests/cases/recovery", play);
+}
+
+#[test]
+fn slices() {
+    each_file("tests/cases/slices", play);
+}
+
+#[test]
 fn review() {
     each_file("tests/cases/review", play);
 }

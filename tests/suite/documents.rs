@@ -13,7 +13,8 @@ fn read(path: &str) -> String {
 /// A page's examples together are one project, and its tests pass.
 #[test]
 fn the_manuals_examples_compile() {
-    for page in ["README.md", "docs/language.md", "docs/review.md", "docs/steps.md"] {
+    for page in ["README.md", "docs/checks.md", "docs/language.md", "docs/review.md", "docs/slices.md", "docs/steps.md"]
+    {
         let text = read(page);
         let blocks = text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         let files: Vec<_> = blocks
@@ -78,6 +79,9 @@ fn init_makes_a_project_that_runs() {
 }
 
 #[test]
-fn the_benchmarks_pipeline_compiles() {
-    Project::copy_of(&repository("benchmarks")).succeed(&["check"]);
+fn the_benchmarks_pipelines_compile() {
+    for name in files_under(&repository("benchmarks")).iter().filter(|name| name.ends_with(".elt")) {
+        let compilation = elt::compile(&[elt::SourceFile::new(name, read(&format!("benchmarks/{name}")))]);
+        assert!(compilation.diagnostics.is_empty(), "{:#?}", compilation.diagnostics);
+    }
 }

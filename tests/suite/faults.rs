@@ -47,6 +47,58 @@ fn a_run_killed_at_any_moment_is_finished_by_the_next() {
     assert_eq!(project.rows("select count(*) from elt.instances where status = 'running'"), ["0"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_signal_stops_a_run_cleanly() {
+    use std::io::BufRead;
+    for (signal, status) in [("-INT", 130), ("-TERM", 143)] {
+        let endless = "l2 gold.slow { sql { select count(*) as n from silver.sales a, silver.sales b, silver.sales c where a.id + b.id > c.id } }
+            l2 gold.later { from gold.slow }";
+        let project = Project::new(&format!("{SALES}{endless}"));
+        project.write("in/1.csv", rows(0, 20_000));
+        let mut run = project.command(&["run"]).spawn().unwrap();
+        let mut progress = std::io::BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(progress.any(|line| line == "gold.slow: started"));
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &format!("kill {signal} {}", run.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(progress.last().unwrap().contains("interrupted"));
+        assert_eq!(run.wait().unwrap().code(), Some(status));
+        assert_eq!(
+            project.rows("select status from elt.instances where node in ('gold.slow', 'gold.later')"),
+            ["abandoned"]
+        );
+        assert_eq!(project.files("lake/curated/slow"), [""; 0]);
+        assert_eq!(project.rows("select count(*) from silver.sales"), ["20000"]);
+    }
+}
+
+#[test]
+fn a_table_that_is_fed_often_keeps_few_files_and_its_reader_still_appends() {
+    let project = Project::new(&SALES.replace("l2 gold.total", "l1 silver.copy { from silver.sales }\nl2 gold.total"));
+    for file in 0..35 {
+        project.write(&format!("in/{file:03}.csv"), rows(file * 100, 100));
+        project.succeed(&["run", "-s", "+silver.copy"]);
+    }
+    assert_eq!(
+        project.rows("select sum(rows_read), max(rows_deleted) from elt.instances where node = 'silver.copy'"),
+        ["3500,0"]
+    );
+    assert_eq!(
+        project.rows("select id from silver.copy"),
+        project.rows("select id from drop.sales"),
+        "rows keep their order"
+    );
+    project.succeed(&["maintain", "--retain", "0s", "-s", "silver.sales"]);
+    let last =
+        std::fs::read_to_string(project.path("lake/trusted/sales/_delta_log/00000000000000000036.json")).unwrap();
+    assert_eq!(last.matches("\"remove\"").count(), 4, "the runs had joined the first 32");
+}
+
 /// A limit on the size of files stands in for a full disk.
 #[cfg(unix)]
 #[test]

@@ -35,6 +35,38 @@ fn content() -> impl Strategy<Value = Content> {
         .prop_map(|(rows, has_reject)| Content { rows, has_reject })
 }
 
+/// A copy, which appends where it can, and a sliced rule that looks one day back.
+const READERS: &str = "
+l1 silver.copy { from silver.t }
+l2 gold.days {
+  sql {
+    select day, tiers, sum(tiers) over (order by day range interval '1 day' preceding) as two_days
+    from (select day, sum(tier + 1) as tiers from silver.t group by day)
+  }
+  slice by day on silver.t.day { overlap = 1d, keep = day, parallel = 2 }
+}";
+
+/// What `gold.days` holds, from the lines of the table that it reads.
+fn days_of(table: &[String]) -> Vec<String> {
+    let mut tiers = std::collections::BTreeMap::new();
+    for fields in table.iter().map(|line| Vec::from_iter(line.split(','))) {
+        *tiers.entry(fields[1][8..].parse::<u8>().unwrap()).or_insert(0) += fields[2].parse::<u32>().unwrap() + 1;
+    }
+    let line =
+        |(day, own): (&u8, &u32)| format!("2025-01-{day:02},{own},{}", own + tiers.get(&(day - 1)).unwrap_or(&0));
+    tiers.iter().map(line).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Chore {
+    Discard(usize),
+    Maintain,
+}
+
+fn chore() -> impl Strategy<Value = Option<Chore>> {
+    prop::option::weighted(0.45, prop_oneof![(0..20_usize).prop_map(Chore::Discard), Just(Chore::Maintain)])
+}
+
 fn pipeline(rule: Rule, partitioned: bool) -> String {
     let only = |wanted: bool, text: &'static str| if wanted { text } else { "" };
     let options =
@@ -57,31 +89,42 @@ fn pipeline(rule: Rule, partitioned: bool) -> String {
     format!(
         "stream drop.s -> bronze {{\n path = '*.csv'\n format csv\n load {load}\n rejects {{ limit = 1 }}
           columns {{ id: int32, day: date, tier: int32, note: string, gone: bool }}\n}}
-        l1 silver.t {{\n from drop.s\n {step}\n {}\n {}\n}}",
+        l1 silver.t {{\n from drop.s\n {step}\n {}\n {}\n}}{READERS}",
         only(rule.allow_empty, "allow empty"),
         only(partitioned, "partition by tier"),
     )
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(80))]
+    #![proptest_config(crate::seeded(60))]
 
-    /// Each day writes some files, and then lands them, and on most days builds the table too.
+    /// Each day may discard a batch or maintain. It writes some files and lands them, and on most days builds too.
     #[test]
     fn a_keyed_table_equals_a_rebuild_and_the_model(
         rule in rule(),
         partitioned in prop::bool::weighted(0.25),
-        days in prop::collection::vec((prop::collection::vec((0..4_u8, content()), 1..3), prop::bool::weighted(0.75)), 3..8),
+        days in prop::collection::vec((prop::collection::vec((0..4_u8, content()), 1..3), prop::bool::weighted(0.75), chore()), 3..8),
     ) {
         let project = Project::new(&pipeline(rule, partitioned));
         let versions = if rule.kind == Kind::History { ", extract(day from valid_from), extract(day from valid_to), is_current" } else { "" };
-        let table = || {
-            let mut rows = project.rows(&format!("select id, day, tier, note, gone{versions} from silver.t"));
-            rows.sort();
-            rows
+        let tables = || {
+            let [mut table, mut copy] = ["t", "copy"].map(|name| project.rows(&format!("select id, day, tier, note, gone{versions} from silver.{name}")));
+            table.sort();
+            copy.sort();
+            [table, copy, project.rows("select * from gold.days order by day")]
         };
+        let modelled = |lake: &Lake| [lake.table(rule), lake.table(rule), days_of(&lake.table(rule))];
         let mut lake = Lake::default();
-        for ((writes, builds), today) in days.into_iter().chain([(Vec::new(), true)]).zip(10..) {
+        for ((writes, builds, chore), today) in days.into_iter().chain([(Vec::new(), true, None)]).zip(10..) {
+            match chore {
+                Some(Chore::Discard(choice)) => drop(lake.discard(choice).map(|batch| project.succeed(&["discard", "drop.s", &batch.to_string()]))),
+                Some(Chore::Maintain) => {
+                    let before = project.call(&["run", "--dry-run"]).out.matches("up to date").count();
+                    project.succeed(&["maintain", "--retain", "0s"]);
+                    prop_assert_eq!(project.call(&["run", "--dry-run"]).out.matches("up to date").count(), before);
+                }
+                None => {}
+            }
             for (file, mut content) in writes {
                 let file = if rule.load == Load::Full { 0 } else { file };
                 if rule.kind == Kind::Merge && !rule.by_day {
@@ -92,7 +135,7 @@ proptest! {
                 project.write(&format!("in/{file}.csv"), lines.fold("id,day,tier,note,gone".to_owned(), |text, line| text + "\n" + &line));
                 lake.source.insert(file, content);
             }
-            lake.land(rule.load, today);
+            lake.land(today);
             let arguments = ["run", "--now", &format!("2025-01-{today}"), "-s", if builds { "*" } else { "drop.s" }];
             if builds && lake.refuses(rule) {
                 prop_assert!(project.fail(&arguments).contains("is empty"));
@@ -100,12 +143,12 @@ proptest! {
             }
             project.succeed(&arguments);
             if builds {
-                prop_assert_eq!(table(), lake.table(rule), "on day {}", today);
+                prop_assert_eq!(tables(), modelled(&lake), "on day {}", today);
             }
         }
         if !lake.refuses(rule) {
             project.succeed(&["run", "--rebuild"]);
-            prop_assert_eq!(table(), lake.table(rule), "after a rebuild");
+            prop_assert_eq!(tables(), modelled(&lake), "after a rebuild");
         }
         if rule.kind != Kind::History {
             let sum = "rows_rejected + rows_filtered + rows_inserted + rows_updated + rows_unchanged";

@@ -49,7 +49,9 @@ pub(crate) struct Rule {
 pub(crate) struct Lake {
     pub(crate) source: BTreeMap<u8, Content>,
     /// Each batch's file, content and day of loading.
-    batches: Vec<(u8, Content, u8)>,
+    landed: Vec<(u8, Content, u8)>,
+    /// Indices into `landed`.
+    discarded: BTreeSet<usize>,
 }
 
 /// A row, the day it starts and the day it ends.
@@ -62,25 +64,48 @@ impl Row {
 }
 
 impl Lake {
-    pub(crate) fn land(&mut self, load: Load, today: u8) {
+    pub(crate) fn land(&mut self, today: u8) {
         for (file, content) in &self.source {
-            match self.batches.iter_mut().rfind(|(landed, ..)| landed == file) {
-                Some((_, landed, _)) if landed == content => {}
-                Some((_, landed, _)) if load == Load::Replace => *landed = content.clone(),
-                _ => self.batches.push((*file, content.clone(), today)),
+            let is_last = |even_discarded| self.last_of(*file, even_discarded).is_some_and(|last| last.1 == *content);
+            if !is_last(true) && !is_last(false) {
+                self.landed.push((*file, content.clone(), today));
             }
         }
     }
 
+    /// Gives the batch's number.
+    pub(crate) fn discard(&mut self, choice: usize) -> Option<usize> {
+        let index = choice.checked_rem(self.landed.len())?;
+        self.discarded.insert(index);
+        Some(index + 1)
+    }
+
+    fn last_of(&self, file: u8, even_discarded: bool) -> Option<&(u8, Content, u8)> {
+        let counts =
+            |index: &usize| self.landed[*index].0 == file && (even_discarded || !self.discarded.contains(index));
+        (0..self.landed.len()).rfind(counts).map(|index| &self.landed[index])
+    }
+
+    fn batches(&self, load: Load) -> Vec<(u8, Content, u8)> {
+        let mut seen = BTreeSet::new();
+        let batch = |(index, (file, content, day)): (usize, &(u8, Content, u8))| match load {
+            Load::Replace => {
+                self.last_of(*file, false).filter(|_| seen.insert(*file)).map(|last| (*file, last.1.clone(), *day))
+            }
+            _ => (!self.discarded.contains(&index)).then(|| (*file, content.clone(), *day)),
+        };
+        self.landed.iter().enumerate().filter_map(batch).collect()
+    }
+
     pub(crate) fn refuses(&self, rule: Rule) -> bool {
         let is_empty = |(_, content, _): &(u8, Content, u8)| content.rows.is_empty() && !content.has_reject;
-        rule.delete_missing && !rule.allow_empty && self.batches.last().is_some_and(is_empty)
+        rule.delete_missing && !rule.allow_empty && self.batches(rule.load).last().is_some_and(is_empty)
     }
 
     pub(crate) fn table(&self, rule: Rule) -> Vec<String> {
-        let is_dedupe = matches!(rule.kind, Kind::Distinct | Kind::Dedupe);
-        let batches = &self.batches
-            [if is_dedupe && rule.load == Load::Full { self.batches.len().saturating_sub(1) } else { 0 }..];
+        let (is_dedupe, batches) = (matches!(rule.kind, Kind::Distinct | Kind::Dedupe), self.batches(rule.load));
+        let batches =
+            &batches[if is_dedupe && rule.load == Load::Full { batches.len().saturating_sub(1) } else { 0 }..];
         let all: BTreeSet<Row> = batches.iter().flat_map(|(_, content, _)| content.rows.clone()).collect();
         let mut table = Vec::new();
         for id in all.iter().map(|row| row.id).collect::<BTreeSet<_>>() {

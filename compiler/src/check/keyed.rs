@@ -60,7 +60,7 @@ impl Checker<'_> {
             };
             self.problems_at(setting, refusal);
         }
-        if self.errors > before {
+        if self.errors > before || typing.lowering.after_fault {
             return None;
         }
 

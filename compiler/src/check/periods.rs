@@ -2,13 +2,16 @@
 
 use arrow::datatypes::DataType;
 use datafusion_common::DFSchema;
+use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_expr::utils::grouping_set_to_exprlist;
-use datafusion_expr::{Distinct, Expr, LogicalPlan, TableScan};
+use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 
 use super::Checked;
 use crate::kernels::{Kernel, Period, TimeZone};
-use crate::plan::slice::{Calendar, SlicePeriod, Slicing};
+use crate::plan::slice::{Calendar, SLICE_BOUNDS, SlicePeriod, Slicing};
 use crate::text::MICROSECONDS_PER_DAY;
+
+const DISTINCT: &str = "a `distinct` or `union`";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Sign {
@@ -20,7 +23,9 @@ pub(super) enum Sign {
         is_local: bool,
     },
     /// `$slice_start` or `$slice_end`.
-    Bound,
+    Bound {
+        is_end: bool,
+    },
 }
 
 pub(super) struct Periods {
@@ -35,7 +40,12 @@ pub(super) struct Periods {
 impl Periods {
     pub(super) fn of(plan: &LogicalPlan, slicing: &Slicing, checked: &Checked) -> Periods {
         let mut walker = Walker { slicing, calendar: slicing.calendar(), checked, ignored_by: None, scans: 0 };
-        Periods { signs: walker.relation(plan), ignored_by: walker.ignored_by, scans: walker.scans }
+        let signs = walker.relation(plan);
+        // A result that says which slice each row is of is meant to be by slice.
+        let is_meant = |what: &&str| {
+            signs.iter().any(|sign| matches!(sign, Sign::Bound { .. }) || *what == DISTINCT && *sign != Sign::None)
+        };
+        Periods { ignored_by: walker.ignored_by.filter(|what| !is_meant(what)), signs, scans: walker.scans }
     }
 }
 
@@ -81,7 +91,8 @@ impl Walker<'_> {
             LogicalPlan::Distinct(Distinct::On(distinct)) => {
                 (signs(&mut distinct.select_expr.iter()), Some(("`distinct on`", signs(&mut distinct.on_expr.iter()))))
             }
-            LogicalPlan::Distinct(_) => (input.clone(), Some(("`distinct`", input))),
+            LogicalPlan::Distinct(_) => (input.clone(), Some((DISTINCT, input))),
+            LogicalPlan::Limit(_) => (input, Some(("`limit`", Vec::new()))),
             LogicalPlan::Unnest(unnest) => {
                 (unnest.dependency_indices.iter().map(|&index| input[index]).collect(), None)
             }
@@ -92,16 +103,24 @@ impl Walker<'_> {
                 };
                 (inputs.into_iter().reduce(both).unwrap_or_default(), None)
             }
-            LogicalPlan::Join(join) if input.len() > join.schema.fields().len() => {
-                (vec![Sign::Likely; input.len()], None)
+            LogicalPlan::Join(join) if matches!(join.join_type, JoinType::RightSemi | JoinType::RightAnti) => {
+                (inputs[1].clone(), None)
             }
             _ => (input, None),
         };
         if let Some((what, _)) =
             gathering.filter(|(_, by)| self.scans > before && by.iter().all(|sign| *sign == Sign::None))
         {
-            self.ignored_by.get_or_insert(what);
+            self.ignored_by = self.ignored_by.filter(|earlier| *earlier != DISTINCT).or(Some(what));
         }
+        let scans = self.scans;
+        let _ = plan.apply_subqueries(|subquery| {
+            if let LogicalPlan::Subquery(inner) = subquery {
+                self.relation(&inner.subquery);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        self.scans = scans;
         result.resize(plan.schema().fields().len(), Sign::None);
         result
     }
@@ -131,7 +150,17 @@ impl Walker<'_> {
             Expr::Cast(cast) => self.cast(of(&cast.expr), cast.field.data_type()),
             Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max") => first(&call.params.args),
             Expr::ScalarFunction(call) => match (Kernel::of(&call.func), first(&call.args)) {
-                (Some(Kernel::Bound), _) if matches!(call.args.first(), Some(Expr::Literal(_, Some(_)))) => Sign::Bound,
+                (Some(Kernel::Bound), _) => match call.args.first() {
+                    Some(Expr::Literal(_, Some(mark))) => {
+                        Sign::Bound { is_end: mark.inner().contains_key(SLICE_BOUNDS[1]) }
+                    }
+                    _ => Sign::None,
+                },
+                (None, _)
+                    if call.name() == "date_part" && call.args.first().is_some_and(|unit| self.is_coarser(unit)) =>
+                {
+                    Sign::None
+                }
                 (Some(Kernel::Present | Kernel::Nullable), sign) => sign,
                 (Some(Kernel::Convert(convert)), sign) => self.cast(sign, &convert.to.to_arrow()),
                 (Some(Kernel::ToLocal(zone)), Sign::Time { is_local: false }) if self.is_our(*zone) => {
@@ -150,8 +179,19 @@ impl Walker<'_> {
         }
     }
 
+    /// When the clocks go back, two hours have the same local times.
     fn is_our(&self, zone: TimeZone) -> bool {
-        zone == self.calendar.zone || self.calendar.is_utc() && zone == TimeZone::Named(chrono_tz::UTC)
+        zone == self.calendar.zone && (self.calendar.by != SlicePeriod::Hour || matches!(zone, TimeZone::Fixed(_)))
+            || self.calendar.is_utc() && zone == TimeZone::Named(chrono_tz::UTC)
+    }
+
+    fn is_coarser(&self, unit: &Expr) -> bool {
+        match unit.as_literal().and_then(|unit| unit.try_as_str().flatten()).map(str::to_lowercase).as_deref() {
+            Some("year" | "quarter") => true,
+            Some("month" | "week" | "dow") => self.calendar.by != SlicePeriod::Month,
+            Some("day" | "doy") => self.calendar.by == SlicePeriod::Hour,
+            _ => false,
+        }
     }
 
     fn cast(&self, sign: Sign, to: &DataType) -> Sign {
@@ -164,7 +204,11 @@ impl Walker<'_> {
             {
                 sign
             }
-            (Sign::Bound, DataType::Date32) if self.calendar.by != SlicePeriod::Hour && self.calendar.is_utc() => sign,
+            (Sign::Bound { .. }, DataType::Date32)
+                if self.calendar.by != SlicePeriod::Hour && self.calendar.is_utc() =>
+            {
+                sign
+            }
             _ => sign.min(Sign::Likely),
         }
     }

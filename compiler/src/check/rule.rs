@@ -59,7 +59,7 @@ pub(super) struct DeclaredRule<'a> {
     pub(super) doc: Option<String>,
     pub(super) body: Body<'a>,
     /// Its `from` or `sql` and all that follows, with named steps in place. Empty if that is not in order.
-    steps: Vec<&'a Statement>,
+    pub(super) steps: Vec<&'a Statement>,
     pub(super) rejects: Rejects,
     pub(super) schedule: Schedule,
     sound: bool,
@@ -205,6 +205,7 @@ impl<'a> Checker<'a> {
         params: &Arc<BTreeMap<String, Param>>,
     ) -> Option<(Node, Facts)> {
         let before = self.errors;
+        let (start, others) = declared.steps.split_first()?;
         let allowed = self.allowances(declared.body.block, &declared.inputs);
         let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
         let sliced = match declared.body.statement("slice") {
@@ -213,7 +214,6 @@ impl<'a> Checker<'a> {
         };
         let scope = scope.sliced(sliced.as_ref().map(|sliced| &sliced.slicing), None);
         let mut typing = Typing { sliced, ..Typing::new(scope, checked, allowed.empty) };
-        let (start, others) = declared.steps.split_first()?;
         self.first_step(&mut typing, start, declared.is_l1)?;
         for statement in others {
             if let StatementKind::Derive { column, .. } | StatementKind::Surrogate { column, .. } = &statement.kind

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use elt_grammar::internal::{Name, Span, StatementKind, Value, ValueKind};
+use elt_grammar::internal::{Expectation, Name, NodeName, Span, StatementKind, Value, ValueKind};
 
 use super::keys::Keys;
 use super::periods::{Periods, Sign};
@@ -14,7 +14,7 @@ use super::{Checked, Checker};
 use crate::analysis::{Flow, Grain};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::TimeZone;
-use crate::plan::slice::{SLICE_BOUNDS, SlicePeriod, Slicing};
+use crate::plan::slice::{SlicePeriod, Slicing};
 use crate::text::MICROSECONDS_PER_DAY;
 use crate::types::{Column, Type};
 
@@ -79,6 +79,7 @@ impl Checker<'_> {
             }
             bound_type.get_or_insert(column.data_type.clone());
         }
+        self.check_steps(rule, &on);
         let parallel = self.count(options.get("parallel"), 1).unwrap_or(1).min(MOST_AT_ONCE) as usize;
         let keep = options.get("keep").and_then(|keep| match &keep.value {
             ValueKind::Word(name) => Some(Name { value: name.clone(), span: keep.span }),
@@ -92,6 +93,14 @@ impl Checker<'_> {
         let listed = options.get("ignore_changes").map_or(&[][..], |list| self.list(list, "[silver.customers]"));
         let ignored = listed.iter().filter_map(|item| match &item.value {
             ValueKind::Node(table) if unsliced.contains(&&&table.full()) => Some(table.full()),
+            ValueKind::Node(table) if on.contains_key(&table.full()) => {
+                let problem = Problem::new(
+                    Code::Misplaced,
+                    table.span,
+                    format!("`{}` is sliced, so its changes cannot be ignored", table.full()),
+                );
+                self.refuse(problem.help("remove it: a change there redoes only the slices that it touches"))
+            }
             ValueKind::Node(table) => self.refuse(Problem::unknown(
                 Code::UnknownTable,
                 table.span,
@@ -105,6 +114,36 @@ impl Checker<'_> {
         let slicing =
             Slicing { by, on, bound_type: bound_type?, timezone, overlap, keep: kept, parallel, ignore_changes };
         (self.errors == before).then_some(Sliced { slicing, period: period.span, keep })
+    }
+
+    fn check_steps(&mut self, rule: &DeclaredRule, on: &BTreeMap<String, String>) {
+        let is_sliced = |table: &NodeName| on.contains_key(&table.full());
+        for step in &rule.steps {
+            let (table, cause, help) = match &step.kind {
+                StatementKind::Lookup { table, .. }
+                | StatementKind::Expect { condition: Expectation::Reference { table, .. }, .. }
+                    if is_sliced(table) =>
+                {
+                    (
+                        table,
+                        "is sliced, so this step would find only the rows of one slice",
+                        "do it in a rule that this one reads",
+                    )
+                }
+                StatementKind::From(tables) if tables.iter().any(is_sliced) => {
+                    match tables.iter().find(|table| !is_sliced(table)) {
+                        Some(table) => (
+                            table,
+                            "is not sliced, so every slice would hold all its rows",
+                            "name one of its columns after `on` too",
+                        ),
+                        None => continue,
+                    }
+                }
+                _ => continue,
+            };
+            self.report(Problem::new(Code::Misplaced, table.span, format!("`{}` {cause}", table.full())).help(help));
+        }
     }
 
     fn zone_name(&mut self, value: &Value) -> Option<String> {
@@ -166,12 +205,21 @@ impl Checker<'_> {
         let (slicing, columns) = (&sliced.slicing, shown.columns);
         if let Some(keep) = &sliced.keep {
             self.column_names([keep], &columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>());
-            let kept = columns.iter().find(|column| column.name == keep.value);
-            kept.inspect(|column| self.check_time(keep, &column.data_type, slicing.by, slicing.timezone.is_some()));
+            let kept = columns.iter().zip(shown.places).find(|(column, _)| column.name == keep.value);
+            if let Some((column, &place)) = kept {
+                self.check_time(keep, &column.data_type, slicing.by, slicing.timezone.is_some());
+                if column.nullable && !shown.grain.is_present(place) {
+                    let problem = Problem::new(
+                        Code::InvalidType,
+                        keep.span,
+                        format!("`{}` may be null, and such a row would be in no slice", keep.value),
+                    );
+                    self.report(problem.help(format!("add `fill {0} = …` or `filter {0} is not null`", keep.value)));
+                }
+            }
         }
         let periods = Periods::of(typing.lowering.plan(), slicing, typing.checked);
-        let names_its_slice = SLICE_BOUNDS.iter().any(|bound| typing.lowering.usage.params.contains(*bound));
-        if let Some(what) = periods.ignored_by.filter(|_| !names_its_slice) {
+        if let Some(what) = periods.ignored_by {
             let problem = Problem::new(
                 Code::IgnoredPeriod,
                 sliced.period,
@@ -192,18 +240,19 @@ impl Checker<'_> {
         // No two slices have the same values in one of these sets of columns.
         let mut marks: Vec<Vec<String>> = Vec::from_iter(slicing.keep.clone().map(|keep| vec![keep]));
         marks.extend(each().filter_map(|((column, &place), _)| match periods.signs[place] {
-            Sign::Bound => Some(vec![column.name.clone()]),
+            Sign::Bound { .. } => Some(vec![column.name.clone()]),
             Sign::Time { .. } if slicing.overlap == 0 => Some(vec![column.name.clone()]),
             _ => None,
         }));
         for (table, time) in &slicing.on {
+            // Two readings of a table could each give one part of its key.
             let is_in_one_slice = slicing.overlap == 0 || periods.scans == 1 && copy_of(table, time) == slicing.keep;
             let own = typing
                 .checked
                 .node(table)
                 .into_iter()
                 .flat_map(|node| node.proved_keys())
-                .filter(|key| is_in_one_slice && !key.is_empty());
+                .filter(|key| is_in_one_slice && (key.len() == 1 || periods.scans == 1 && !key.is_empty()));
             marks.extend(own.filter_map(|key| key.iter().map(|part| copy_of(table, part)).collect::<Option<Vec<_>>>()));
         }
         let is_marked = |key: &[String]| marks.iter().any(|mark| mark.iter().all(|part| key.contains(part)));

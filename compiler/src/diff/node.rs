@@ -34,6 +34,7 @@ pub(super) fn changes(old: Side, new: Side) -> Changes {
     }
     changes.setting("`enabled`", before.schedule.enabled, now.schedule.enabled);
     changes.setting("`manual`", before.schedule.manual, now.schedule.manual);
+    changes.setting("its retrying", code(before.schedule.retry), code(now.schedule.retry));
     changes.setting("`tags`", names(&before.schedule.tags), names(&now.schedule.tags));
     changes
 }
@@ -102,10 +103,16 @@ fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut C
             changes.rebuilds = true;
         }
     }
+    if let (Some(before), Some(now)) = (&before.slicing, &now.slicing) {
+        changes.setting("`parallel`", before.parallel, now.parallel);
+        changes.setting("`ignore_changes`", names(&before.ignore_changes), names(&now.ignore_changes));
+    }
     if before.fingerprint == now.fingerprint {
         return;
     }
     changes.rebuilds = true;
+    let slicing = |rule: &Rule| rule.slicing.as_ref().map_or("none".to_owned(), code);
+    changes.setting("its slicing", slicing(before), slicing(now));
     steps::changes((old, before), (new, now), changes);
     changes.setting("its limit on rejects", code(before.rejects), code(now.rejects));
     changes.setting("`partition by`", names(&before.partition_by), names(&now.partition_by));

@@ -115,7 +115,8 @@ pub(crate) struct Lowering<'a> {
     plan: LogicalPlan,
     /// Columns that a step may name, but which are not part of the result.
     hidden: Vec<String>,
-    after_fault: bool,
+    /// Whether some column is a null that stands in for a broken one.
+    pub(crate) after_fault: bool,
     pub(crate) usage: Usage,
 }
 

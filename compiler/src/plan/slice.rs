@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::Param;
 use crate::kernels::TimeZone;
-use crate::text::{MICROSECONDS_PER_DAY, parse_instant, read_value};
+use crate::text::{DAYS, MICROSECONDS_PER_DAY, parse_instant, read_value};
 use crate::types::Type;
 
 pub(crate) const SLICE_BOUNDS: [&str; 2] = ["slice_start", "slice_end"];
@@ -58,9 +58,9 @@ impl Slicing {
     pub(crate) fn bounds(&self, slice: Option<i64>) -> impl Iterator<Item = (String, Param)> {
         let (calendar, is_instant) = (self.calendar(), self.bound_type == Type::Timestamptz);
         SLICE_BOUNDS.into_iter().zip(0..).map(move |(name, later)| {
-            // The calendar's last slice ends in a year that no type holds.
-            let last = time(2_932_897 * MICROSECONDS_PER_DAY - 1);
-            let start = slice.map(|slice| time(calendar.start(slice + later, is_instant)).min(last));
+            // The calendar's first and last slices reach into years that no type holds.
+            let (first, last) = (DAYS.start() * MICROSECONDS_PER_DAY, (DAYS.end() + 1) * MICROSECONDS_PER_DAY - 1);
+            let start = slice.map(|slice| time(calendar.start(slice + later, is_instant).clamp(first, last)));
             let value = start.map(|start| match self.bound_type {
                 Type::Date => start.date().to_string(),
                 _ => start.to_string(),
@@ -142,6 +142,11 @@ impl Calendar {
     /// Its start in UTC.
     pub fn name(self, slice: i64) -> String {
         time(self.start(slice, true)).and_utc().to_rfc3339_opts(SecondsFormat::Secs, true)
+    }
+
+    /// What its files' names start with. It goes by the zone's clock, on which even a skipped day has a start of its own.
+    pub fn file_prefix(self, slice: i64) -> String {
+        format!("slice-{}-", time(self.start(slice, false)).format("%Y%m%dT%H%M"))
     }
 
     /// The instant that a user means. Without an offset of its own, it is on the zone's clock.

@@ -1,10 +1,12 @@
-//! A step of the plan, spelt as the language has it.
+//! Parts of the plan, spelt as the language has them.
 
 use std::fmt;
 
 use serde::Serialize;
 
+use super::model::Retry;
 use super::rule::{Keyed, Lookup, Redaction, Step};
+use super::slice::Slicing;
 
 impl fmt::Display for Step {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -64,15 +66,45 @@ impl fmt::Display for Step {
     }
 }
 
+/// Without the options that have no bearing on a slice's rows.
+impl fmt::Display for Slicing {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let on: Vec<String> = self.on.iter().map(|(table, column)| format!("{table}.{column}")).collect();
+        let settings = [
+            self.timezone.as_ref().map(|zone| format!("timezone = '{zone}'")),
+            (self.overlap > 0).then(|| format!("overlap = {}", duration(self.overlap.unsigned_abs() / 1_000))),
+            self.keep.as_ref().map(|column| format!("keep = {column}")),
+        ];
+        write!(formatter, "slice by {}{}{}", word(&self.by), clause("on", &on), block(settings))
+    }
+}
+
+impl fmt::Display for Retry {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "retry {}{}", self.times, clause("every", self.pause_ms.map(duration).as_slice()))
+    }
+}
+
+fn duration(milliseconds: u64) -> String {
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1_000, "s")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| milliseconds.is_multiple_of(*length)).unwrap_or((1, "ms"));
+    format!("{}{unit}", milliseconds / length)
+}
+
+fn block(settings: [Option<String>; 3]) -> String {
+    let settings = settings.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    if settings.is_empty() { settings } else { format!(" {{ {settings} }}") }
+}
+
 fn keyed(step: &Keyed) -> String {
     let settings = [
         (!step.track.is_empty()).then(|| format!("track = [{}]", list(&step.track))),
         step.delete_when.as_ref().map(|condition| format!("delete_when = {condition}")),
         step.delete_missing.then(|| "delete_missing = true".to_owned()),
     ];
-    let settings = settings.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let clauses = [clause("by", &step.by), clause("latest", &step.latest), clause("at", step.at.as_slice())].concat();
-    let block = if settings.is_empty() { settings } else { format!(" {{ {settings} }}") };
+    let block = block(settings);
     format!("{}{clauses}{block}{}", word(&step.kind), if step.allow_empty { " (allow empty)" } else { "" })
 }
 

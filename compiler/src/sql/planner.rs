@@ -127,7 +127,12 @@ impl Hooks {
     fn param(&self, name: &str) -> Result<Expr, Fault> {
         let Some(param) = self.params.get(name) else {
             let known: Vec<_> = self.params.keys().collect();
-            return Err(Fault(Problem::unknown(Code::UnknownName, Default::default(), "param", name, &known)));
+            let problem = Problem::unknown(Code::UnknownName, Default::default(), "param", name, &known);
+            return Err(Fault(if SLICE_BOUNDS.contains(&name) {
+                problem.help("only a rule with `slice by` has it")
+            } else {
+                problem
+            }));
         };
         self.findings().params.insert(name.to_owned());
         let value = match (&param.value, self.now) {
@@ -141,7 +146,8 @@ impl Hooks {
             }
         };
         // The checker tells a slice's bounds from other params by this mark.
-        let mark = (self.now.is_none() && SLICE_BOUNDS.contains(&name)).then(Default::default);
+        let mark = (self.now.is_none() && SLICE_BOUNDS.contains(&name))
+            .then(|| BTreeMap::from([(name.to_owned(), String::new())]).into());
         Ok(Kernel::Bound.call(vec![Expr::Literal(value, mark)]))
     }
 

@@ -10,10 +10,10 @@ use datafusion_expr::LogicalPlan;
 use datafusion_expr::registry::{FunctionRegistry, MemoryFunctionRegistry};
 use datafusion_optimizer::{Optimizer, OptimizerConfig};
 
-use super::dialect;
+use super::{dialect, optimiser_rules};
 
 pub(super) fn optimise(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Optimizer::new().optimize(plan, &Trial(Arc::default()), |_, _| {})
+    Optimizer::with_rules(optimiser_rules()).optimize(plan, &Trial(Arc::default()), |_, _| {})
 }
 
 struct Trial(Arc<AliasGenerator>);

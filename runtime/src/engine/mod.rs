@@ -2,6 +2,7 @@
 
 mod judge;
 mod planner;
+mod pushdown;
 
 use std::collections::HashMap;
 use std::num::NonZero;
@@ -17,7 +18,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::TableSource;
 use datafusion::prelude::SessionConfig;
-use elt_compiler::internal::{Catalog, CatalogTable, Type, dialect};
+use elt_compiler::internal::{Catalog, CatalogTable, Type, dialect, optimiser_rules};
 use futures::stream::BoxStream;
 pub(crate) use judge::{Judge, Judged};
 use object_store::ObjectStore;
@@ -81,6 +82,8 @@ impl Engine {
             .with_config(SessionConfig::from(options))
             .with_runtime_env(Arc::clone(&self.runtime))
             .with_aggregate_functions(datafusion::functions_aggregate::all_default_aggregate_functions())
+            .with_optimizer_rules(optimiser_rules())
+            .with_physical_optimizer_rules(pushdown::physical_rules())
             .with_query_planner(Arc::new(planner))
             .build()
     }

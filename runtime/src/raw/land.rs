@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use elt_compiler::internal::{Load, Node, Stream};
-use object_store::ObjectStoreExt;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 
 use super::log::{LandedFile, Log, Manifest};
@@ -65,11 +65,11 @@ impl<'a> Landing<'a> {
         ))
     }
 
-    /// The batch to try after a lost race. The winner may have seen a later extract than these files.
+    /// The batch to try after a lost race or a fault. There may be a later extract than these files, or they may be gone.
     pub(crate) async fn look_again(&self, files: Vec<SourceFile>) -> Result<Vec<SourceFile>> {
         match self.load {
             Load::Full => self.source.list_some().await,
-            Load::Files { .. } => Ok(files),
+            Load::Files { .. } => Ok(if files[0].file.exists().await? { files } else { Vec::new() }),
         }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Landing<'a> {
             return Ok(known);
         }
         self.stop.check()?;
-        let (_, bytes) = file.file.open().await?;
+        let (_, bytes) = open(file).await?;
         let hash = tokio::task::spawn_blocking(move || {
             blake3::Hasher::new().update_reader(bytes).map(|hasher| hasher.finalize())
         });
@@ -164,7 +164,7 @@ impl<'a> Landing<'a> {
         let path =
             format!("{}/{}-{}", self.now.format("%Y/%m/%d"), uuid::Uuid::now_v7().simple(), safe_name(&source.name));
         let target = self.log.folder.file(&path)?;
-        let (before, bytes) = source.file.open().await?;
+        let (before, bytes) = open(source).await?;
         let (from, to, progress, stop) = (source.file.clone(), target.clone(), progress.clone(), self.stop.clone());
         let (size, blake3) =
             tokio::task::spawn_blocking(move || copy_and_hash(bytes, before.size, &from, &to, &progress, &stop))
@@ -174,7 +174,7 @@ impl<'a> Landing<'a> {
         if size != before.size || after.is_some_and(|after| source::version(&after) != version) {
             target.discard().await;
             return Err(Error::passing(format!(
-                "{} changed while it was being read; run again once it is complete",
+                "{} changed while it was being read, and can land only once it is complete",
                 source.file
             )));
         }
@@ -197,6 +197,16 @@ impl<'a> Landing<'a> {
 
     pub(crate) async fn finish(&self) -> Result<()> {
         self.log.summarise().await
+    }
+}
+
+/// A file may be moved away between the listing and its turn, and then the next look no longer finds it.
+async fn open(source: &SourceFile) -> Result<(ObjectMeta, Box<dyn Read + Send>)> {
+    match source.file.open().await {
+        Err(_) if !source.file.exists().await? => {
+            Err(Error::passing(format!("{} was removed before it could be read", source.file)))
+        }
+        opened => opened,
     }
 }
 

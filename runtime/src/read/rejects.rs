@@ -1,16 +1,19 @@
-//! Rejects in the lake: Parquet files in `_elt/rejects` under the zone of the rule that read them.
+//! Rejects in the lake: Parquet files in `_elt/rejects/TABLE/WITHHELD` under the zone of the rule that read them.
+//! The last folder's name is a hash of the columns that they withhold.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::SchemaRef;
 use datafusion::datasource::listing::PartitionedFile;
-use elt_compiler::internal::{Column, Node, Tier, Type, arrow_schema};
+use elt_compiler::internal::{Column, Node, Tier, Type, arrow_schema, fingerprint};
+use futures::TryStreamExt;
 
+use crate::engine::{Mode, Planner};
 use crate::error::Result;
 use crate::store::Folder;
-use crate::table::{ParquetFiles, ParquetWriter};
+use crate::table::{DataFile, Files, ParquetFiles, ParquetWriter};
 use crate::workspace::Workspace;
 
 const FOLDER: &str = "_elt/rejects";
@@ -48,13 +51,65 @@ impl RejectStore {
     }
 
     pub(crate) fn new(workspace: &Arc<Workspace>, rule: &Node, instance: i64) -> Result<RejectStore> {
-        let zone = match &workspace.scratch {
-            Some(scratch) => scratch.folder.clone(),
-            None => workspace.zone(rule.name_parts().0)?,
-        };
-        let withheld = rule.rule().map(|rule| rule.withheld.as_slice().into()).unwrap_or_default();
-        Ok(RejectStore { workspace: Arc::clone(workspace), folder: zone.folder(FOLDER)?, instance, withheld })
+        let withheld: Arc<[String]> = rule.rule().map(|rule| rule.withheld.as_slice().into()).unwrap_or_default();
+        let folder = home(workspace, rule)?.folder(&fingerprint(&withheld)[..8])?;
+        Ok(RejectStore { workspace: Arc::clone(workspace), folder, instance, withheld })
     }
+
+    /// Blanks the values in a rule's rejects from before it had to withhold the columns that it does now.
+    pub(crate) async fn withhold_earlier(workspace: &Arc<Workspace>, rule: &Node) -> Result<()> {
+        let store = RejectStore::new(workspace, rule, 0)?;
+        if store.withheld.is_empty() {
+            return Ok(());
+        }
+        let session = workspace.engine.session(Mode::for_size(0), Planner::default());
+        for folder in
+            home(workspace, rule)?.folders().await?.into_iter().filter(|folder| folder.path != store.folder.path)
+        {
+            for (path, meta) in folder.tree(None).await? {
+                let files = Files {
+                    folder: folder.clone(),
+                    files: vec![DataFile { path, size: meta.size, ..DataFile::default() }],
+                };
+                // Under the same name, so that a second try leaves no second copy.
+                let mut writer = ParquetWriter::named(&store.folder, files.files[0].path.clone(), &schema())?;
+                let mut batches = files.read(0, &schema(), &session);
+                let copied = async {
+                    while let Some(rows) = batches.try_next().await? {
+                        writer.write(&blanked(&rows)?).await?;
+                    }
+                    writer.close().await
+                };
+                let file = folder.file(&files.files[0].path)?;
+                match copied.await {
+                    // Another run has just done it.
+                    Err(_) if !file.exists().await? => {}
+                    Err(error) => return Err(error),
+                    Ok(_) => file.remove().await?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn home(workspace: &Workspace, rule: &Node) -> Result<Folder> {
+    let (zone, name) = rule.name_parts();
+    let zone = workspace.scratch.as_ref().map_or_else(|| workspace.zone(zone), |scratch| Ok(scratch.folder.clone()))?;
+    zone.folder(&format!("{FOLDER}/{name}"))
+}
+
+fn blanked(rows: &RecordBatch) -> Result<RecordBatch> {
+    let [kept @ .., reasons, records] = rows.columns() else { return Ok(rows.clone()) };
+    // A reason quotes any value that it shows.
+    let reason = |reason: Option<&'_ str>| {
+        reason.map(|reason| if reason.contains('\'') { WITHHELD_REASON } else { reason }.to_owned())
+    };
+    let reasons: ArrayRef = Arc::new(StringArray::from_iter(reasons.as_string::<i32>().iter().map(reason)));
+    Ok(RecordBatch::try_new(
+        schema(),
+        [kept, &[reasons, new_null_array(records.data_type(), rows.num_rows())]].concat(),
+    )?)
 }
 
 pub(crate) struct StoredReject {
@@ -127,8 +182,9 @@ pub(crate) async fn all_rejects(workspace: &Workspace) -> Result<ParquetFiles> {
     // Zones may share a folder.
     let mut files = BTreeMap::new();
     for (name, _) in workspace.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw) {
-        let listed = workspace.zone(name)?.folder(FOLDER)?.files().await?;
-        let listed = listed.into_iter().filter(|meta| meta.location.extension() == Some("parquet"));
+        let listed = workspace.zone(name)?.folder(FOLDER)?.tree(None).await?;
+        let listed =
+            listed.into_iter().map(|(_, meta)| meta).filter(|meta| meta.location.extension() == Some("parquet"));
         files.extend(listed.map(|meta| (meta.location.clone(), PartitionedFile::new_from_meta(meta))));
     }
     Ok(ParquetFiles::new(schema(), files.into_values().collect()))

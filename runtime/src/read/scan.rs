@@ -141,11 +141,21 @@ impl Scan {
         for (batch, files) in input.batches.iter().map(|batch| &batch.files).enumerate().skip(self.first_batch) {
             let mut empty_files = 0;
             for (file, SourceFile { name, file: stored, size, .. }) in files.iter().enumerate() {
-                let (found, bytes) = tokio::runtime::Handle::current().block_on(stored.open())?;
+                let restore = input.batches[batch].number.map(|number| {
+                    format!(
+                        "restore it from a copy, or withdraw its batch with `elt discard {} {number}`",
+                        input.node.name
+                    )
+                });
+                let (found, bytes) =
+                    tokio::runtime::Handle::current().block_on(stored.open()).map_err(|error| match &restore {
+                        Some(advice) if !error.is_passing() => error.map(|cause| format!("{cause}; {advice}")),
+                        _ => error,
+                    })?;
                 if found.size != *size {
-                    let (error, advice): (fn(String) -> Error, _) = match input.batches[batch].number {
-                        Some(_) => (Error::new, "restore it from a copy"),
-                        None => (Error::passing, "run again once it is complete"),
+                    let (error, advice): (fn(String) -> Error, _) = match &restore {
+                        Some(advice) => (Error::new, advice.as_str()),
+                        None => (Error::passing, "it can be read only once it is complete"),
                     };
                     return Err(error(format!(
                         "{stored} had {}, and now has {}; {advice}",

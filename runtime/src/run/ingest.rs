@@ -66,7 +66,7 @@ impl Job {
         }
         self.report.notes.extend(landing.finish().await.err().map(|error| error.to_string()));
         match self.report.batches {
-            0 => self.conclude(State::Fresh, Action::Skip, "another run landed its files".to_owned()),
+            0 => self.conclude(State::Fresh, Action::Skip, "its new files are landed already, or gone".to_owned()),
             _ => self.conclude(State::Succeeded, Action::Land, reason),
         }
         self.forecast(Forecast::Stream(landing.log));
@@ -76,7 +76,7 @@ impl Job {
     /// Each lost race means that another run landed a batch, so this ends.
     async fn land(&mut self, landing: &mut Landing<'_>, files: &[SourceFile], progress: &Progress) -> Result<()> {
         let mut files = files.to_vec();
-        while landing.is_new(&files).await? {
+        while !files.is_empty() && landing.is_new(&files).await? {
             self.run.workspace.stop.check()?;
             self.begin()?;
             self.entry.inputs = serde_json::to_string(
@@ -84,7 +84,15 @@ impl Job {
             )
             .ok();
             let length = landing.length();
-            let Some(manifest) = landing.land(&files, progress).await? else {
+            let landed = match landing.land(&files, progress).await {
+                Ok(landed) => landed,
+                Err(error) => {
+                    self.recover(error).await.inspect_err(|_| self.has_told = true)?;
+                    files = landing.look_again(files).await?;
+                    continue;
+                }
+            };
+            let Some(manifest) = landed else {
                 self.give_way();
                 if landing.length() == length {
                     break;

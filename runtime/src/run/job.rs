@@ -8,7 +8,7 @@ use futures::FutureExt;
 
 use super::{Action, Counts, Event, Forecast, NodeReport, Run, State};
 use crate::error::{Error, Result};
-use crate::ledger::{Entry, Ledger};
+use crate::ledger::{Entry, Ledger, OVERTAKEN};
 use crate::read::Progress;
 
 /// Past this, a node's notes are only counted.
@@ -25,7 +25,7 @@ pub(super) struct Job {
     /// Those so far at the batch, rule or slice in hand.
     pub(super) attempts: u32,
     retries: u32,
-    /// Whether the ledger has its failure already, in the rows of its slices.
+    /// Whether the ledger has its failure already, in the row of a batch or those of slices.
     pub(super) has_told: bool,
 }
 
@@ -144,7 +144,7 @@ impl Job {
 
     /// Closes the row of an attempt whose work another run has done, or overtaken.
     pub(super) fn give_way(&mut self) {
-        self.entry.error = Some("another run committed first".to_owned());
+        self.entry.error = Some(OVERTAKEN.to_owned());
         self.end("abandoned");
     }
 

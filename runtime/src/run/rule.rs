@@ -12,7 +12,7 @@ use super::job::Job;
 use super::slices::{Order, Range};
 use super::{Forecast, State};
 use crate::error::Result;
-use crate::read::Input;
+use crate::read::{Input, RejectStore};
 use crate::table::{Effort, Past, Table, TableState};
 
 impl Job {
@@ -22,6 +22,9 @@ impl Job {
         let secrets = self.hash_keys(rule)?;
         let (options, mut frugal) = (&run.options, false);
         let mut range = Range::new(options, rule);
+        if !self.is_dry() {
+            RejectStore::withhold_earlier(&run.workspace, &node).await?;
+        }
         loop {
             run.workspace.stop.check()?;
             // The table comes first: inputs read after it cannot be older than those it was built from.

@@ -69,6 +69,12 @@ impl Folder {
         Ok(self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?.objects)
     }
 
+    pub(crate) async fn folders(&self) -> Result<Vec<Folder>> {
+        let listing =
+            self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?;
+        Ok(listing.common_prefixes.into_iter().map(|path| Folder { path, ..self.clone() }).collect())
+    }
+
     /// The files at any depth, by their paths from here. With `after`, only those whose paths come later.
     pub(crate) async fn tree(&self, after: Option<&str>) -> Result<Vec<(String, ObjectMeta)>> {
         let listing = match after {

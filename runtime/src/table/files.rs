@@ -44,11 +44,7 @@ impl DataFile {
         self.path.rsplit('/').next().unwrap_or(&self.path)
     }
 
-    /// What the names of a slice's files start with, from its name.
-    pub(crate) fn slice_prefix(slice: &str) -> String {
-        format!("slice-{}-", slice.replace(['-', ':', '+'], ""))
-    }
-
+    /// What its name starts with, if it is a slice's.
     pub(crate) fn slice(&self) -> Option<&str> {
         let name = self.name();
         name.rfind('-').filter(|_| name.starts_with("slice-")).map(|end| &name[..=end])

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
+use deltalake_core::DeltaTable;
 use deltalake_core::checkpoints::cleanup_expired_logs_for;
 use deltalake_core::kernel::Action;
 
@@ -41,7 +42,17 @@ impl Table {
         let times: HashMap<&str, _> = listed.iter().map(|(path, meta)| (path.as_str(), meta.last_modified)).collect();
         for version in (0..=current.version).rev() {
             stop.check()?;
-            let Some(actions) = self.actions(version).await? else { break };
+            let Some(actions) = self.actions(version).await? else {
+                // The state of the oldest version may be named in its checkpoint alone.
+                let mut oldest = DeltaTable::new(self.log.clone());
+                if oldest.load_version(version + 1).await.is_ok()
+                    && let Some(hash) =
+                        oldest.state.and_then(|state| state.metadata().configuration().get(STATE_PROPERTY).cloned())
+                {
+                    self.mention_state(&hash, mentions.until(replaced_at > now - retention)).await?;
+                }
+                break;
+            };
             let time =
                 times.get(&*format!("_delta_log/{version:020}.json")).copied().unwrap_or(DateTime::<Utc>::MAX_UTC);
             for action in actions {

@@ -41,7 +41,10 @@ pub(crate) struct ParquetWriter {
 
 impl ParquetWriter {
     pub(crate) fn new(folder: &Folder, prefix: &str, schema: &SchemaRef) -> Result<ParquetWriter> {
-        let path = format!("{prefix}{}.parquet", uuid::Uuid::now_v7().simple());
+        ParquetWriter::named(folder, format!("{prefix}{}.parquet", uuid::Uuid::now_v7().simple()), schema)
+    }
+
+    pub(crate) fn named(folder: &Folder, path: String, schema: &SchemaRef) -> Result<ParquetWriter> {
         let file = folder.file(&path)?;
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)

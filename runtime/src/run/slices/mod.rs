@@ -22,7 +22,7 @@ use super::inputs::Inputs;
 use super::job::Job;
 use super::{Action, Counts, Event, Forecast, RunOptions, State};
 use crate::error::{Error, Result, counted};
-use crate::table::{DataFile, Table, TableState};
+use crate::table::{Table, TableState};
 
 /// Past these, a rule's failed slices are only counted.
 const MOST_TOLD: usize = 3;
@@ -173,7 +173,11 @@ impl Job {
             return Err(summary(&failures, target.due(), due.len(), calendar));
         }
         let finished = !target.is_overtaken && target.finish().await?;
-        self.report.rows.iter_mut().for_each(|rows| rows.deleted += target.replaced_rows);
+        if let Some(Placed { version: Some(version), deleted }) = target.published {
+            self.report.rows.get_or_insert_default().deleted += deleted;
+            let noted = run.ledger.as_ref().map(|ledger| ledger.publish_staged(&node.name, version, deleted));
+            self.report.notes.extend(noted.and_then(Result::err).map(|error| error.to_string()));
+        }
         if finished {
             self.end("succeeded")
         } else {
@@ -262,11 +266,7 @@ impl Backfill<'_> {
                 secrets: self.secrets,
                 instance,
                 frugal: *frugal,
-                slice: Some(Slice {
-                    number: slice,
-                    prefix: DataFile::slice_prefix(&self.calendar.name(slice)),
-                    inputs,
-                }),
+                slice: Some(Slice { number: slice, prefix: self.calendar.file_prefix(slice), inputs }),
             };
             let prepared = attempt.prepare(self.state.clone(), job).await;
             let Some((change, own)) = job.unless_short_of_memory(prepared, frugal)? else { return Ok(None) };
@@ -292,9 +292,8 @@ fn summary(failures: &BTreeMap<i64, Error>, missing: &BTreeSet<i64>, all: usize,
         .checked_sub(MOST_TOLD + 1)
         .map(|more| format!("\nand {} more, which `elt status` lists", more + 1));
     Error::new(format!(
-        "{} of {} failed, and the next run takes up only what is missing:{told}{}",
-        missing.len(),
-        counted(all, "slice"),
+        "{} failed, and the next run takes up only what is missing:{told}{}",
+        if all == 1 { "a slice".to_owned() } else { format!("{} of {}", missing.len(), counted(all, "slice")) },
         more.unwrap_or_default()
     ))
 }

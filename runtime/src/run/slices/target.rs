@@ -28,10 +28,12 @@ pub(super) struct Target<'a> {
     staging: Option<(String, BTreeMap<i64, Vec<DataFile>>)>,
     /// Whether the table has `state`, but for what is owed.
     is_recorded: bool,
+    /// Whether a commit of this run names its census, or may.
+    has_committed: bool,
     /// Another run has committed for other inputs or another rule.
     pub(super) is_overtaken: bool,
-    /// The rows that the staged slices took the place of.
-    pub(super) replaced_rows: u64,
+    /// The commit of the staged slices.
+    pub(super) published: Option<Placed>,
 }
 
 pub(super) struct Placed {
@@ -53,7 +55,7 @@ impl<'a> Target<'a> {
         staged: bool,
     ) -> Self {
         let is_proved = node.rule().is_some_and(|rule| rule.key_is_proved) && inputs.are_as_planned(workspace);
-        let (owed, due, is_recorded, is_overtaken, replaced_rows) = Default::default();
+        let (owed, due, has_committed, is_recorded, is_overtaken, published) = Default::default();
         let staging = table.state_hash().filter(|_| staged).map(|base| (base.to_owned(), BTreeMap::new()));
         Target {
             workspace,
@@ -67,8 +69,9 @@ impl<'a> Target<'a> {
             due,
             staging,
             is_recorded,
+            has_committed,
             is_overtaken,
-            replaced_rows,
+            published,
         }
     }
 
@@ -128,7 +131,7 @@ impl<'a> Target<'a> {
     }
 
     fn prefix(&self, slice: i64) -> String {
-        DataFile::slice_prefix(&self.calendar.name(slice))
+        self.calendar.file_prefix(slice)
     }
 
     /// A hash of what a table of that state is made from. `sliced` says whether that takes in the sliced inputs.
@@ -177,7 +180,7 @@ impl<'a> Target<'a> {
         }
         let prefix = self.prefix(slice);
         while self.wants(slice) {
-            if let Err(error) = self.check_beside_others(&files).await {
+            if let Err(error) = self.check_beside_others(slice, &files).await {
                 files.discard().await;
                 return Err(error);
             }
@@ -209,8 +212,8 @@ impl<'a> Target<'a> {
         while self.table.state_hash() == Some(&base) {
             let removed = self.table.live_files().to_vec();
             let rows = removed.iter().map(|file| file.rows).sum();
-            if self.commit(removed, files.clone(), &BTreeSet::new()).await?.is_some() {
-                self.replaced_rows = rows;
+            if let version @ Some(_) = self.commit(removed, files.clone(), &BTreeSet::new()).await? {
+                self.published = Some(Placed { version, deleted: rows });
                 return Ok(true);
             }
         }
@@ -231,7 +234,15 @@ impl<'a> Target<'a> {
         let (columns, newly_kept, state) =
             (self.node.columns.clone(), self.table.kept(Vec::new())?, self.state.clone());
         let before = self.table.state_hash().map(str::to_owned);
-        let version = self.table.commit(&Change { columns, partition_by, removed, added, newly_kept, state }).await?;
+        let version = self
+            .table
+            .commit(&Change { columns, partition_by, removed, added, newly_kept, state })
+            .await
+            .inspect_err(|_| self.has_committed = true)?;
+        self.has_committed |= version.is_some();
+        if let Some(unused) = self.state.slices.take_if(|_| !self.has_committed) {
+            self.table.folder.file(&unused.census)?.discard().await;
+        }
         if version.is_some() {
             self.is_recorded = true;
         } else if self.table.state_hash() != before.as_deref() {
@@ -250,13 +261,15 @@ impl<'a> Target<'a> {
         Ok(version)
     }
 
-    /// A row may have moved here from a slice that is still due, so those are left out.
-    async fn check_beside_others(&self, new: &Files) -> Result<()> {
+    /// A row may have moved here from a slice that is still owed, so those are left out.
+    async fn check_beside_others(&self, slice: i64, new: &Files) -> Result<()> {
         if !self.checks_key || self.node.key.is_empty() {
             return Ok(());
         }
-        let (schema, due): (_, HashSet<String>) =
-            (arrow_schema(&self.node.columns, &[]), self.due.iter().map(|&slice| self.prefix(slice)).collect());
+        let (schema, due): (_, HashSet<String>) = (
+            arrow_schema(&self.node.columns, &[]),
+            self.owed.iter().chain([&slice]).map(|&slice| self.prefix(slice)).collect(),
+        );
         let fields: Vec<_> = schema.fields().iter().filter(|field| self.node.key.contains(field.name())).collect();
         let may_clash = |old: &DataFile, new: &DataFile| {
             fields
