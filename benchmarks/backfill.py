@@ -46,7 +46,8 @@ def main(elt: str, project: Path) -> None:
     (project / "in").mkdir()
     duckdb.sql(f"""copy (
         select range as id, hash(range, 1) % 1000 as meter,
-            timestamp '2025-01-01' + to_seconds(hash(range, 2) % (365 * 86400)) as read_at, hash(range, 3) % 100000 as total
+            timestamp '2025-01-01' + to_seconds(hash(range, 2) % (365 * 86400)) as read_at,
+            hash(range, 3) % 100000 as total
         from range({ROWS})) to '{project}/in/0.csv'""")
     full, late = [], []
     for _ in range(ROUNDS):
@@ -58,7 +59,7 @@ def main(elt: str, project: Path) -> None:
         late.append(build(elt, project, 1))
 
     _, found = call(elt, project, "query", "select count(*), sum(used * (id % 7)) from gold.usage", "--format", "json")
-    expected = duckdb.sql(EXPECTED.replace("in/", f"{project}/in/")).fetchall()
+    expected = duckdb.execute(EXPECTED.replace("in/", f"{project}/in/")).fetchall()
     if [tuple(row.values()) for row in json.loads(found)] != expected:
         sys.exit(f"the answers differ: {found} and {expected}")
     backfill, mending = statistics.median(full), statistics.median(late)

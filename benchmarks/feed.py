@@ -44,7 +44,9 @@ def main(elt: str, scratch: Path) -> None:
             sys.exit(f"after {age} runs the tables have {found} rows")
     for name, average in (("median", statistics.median), ("mean", statistics.fmean)):
         young, old = (average([times[index] for times in rounds]) * 1000 for index in (0, 1))
-        print(f"One more batch, {name}: {young:.0f} ms after 100 runs, {old:.0f} ms after 5,000, {old / young:.2f} times")
+        print(
+            f"One more batch, {name}: {young:.0f} ms after 100 runs, {old:.0f} ms after 5,000, {old / young:.2f} times"
+        )
 
 
 if __name__ == "__main__":

@@ -171,7 +171,8 @@ impl Tracer<'_> {
             // Fields are not told apart, or each round could nest them deeper.
             let next = united(flows.clone(), &round.iter().map(|flow| Rc::new(flow.whole())).collect());
             if self.rounds.len() >= DEEPEST_EXACT_RECURSION {
-                return vec![Rc::new(computed_from(&next)); next.len()];
+                let any = Rc::new(computed_from(&next));
+                return vec![any; next.len()];
             } else if next == flows {
                 self.picks_rows(if query.is_distinct { &flows } else { &[] });
                 return flows;

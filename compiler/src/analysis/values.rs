@@ -88,7 +88,7 @@ impl Walker<'_> {
         let decides = |index: usize| match expression {
             Expr::Case(case) => {
                 let first = usize::from(case.expr.is_some());
-                index < first || index < first + 2 * case.when_then_expr.len() && (index - first) % 2 == 0
+                index < first || index < first + 2 * case.when_then_expr.len() && (index - first).is_multiple_of(2)
             }
             _ => false,
         };

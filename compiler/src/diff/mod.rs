@@ -189,11 +189,7 @@ fn column_list(node: &Node) -> String {
 }
 
 fn names(names: &[String]) -> String {
-    if names.is_empty() {
-        "none".to_owned()
-    } else {
-        names.iter().map(|name| code(name)).collect::<Vec<_>>().join(", ")
-    }
+    if names.is_empty() { "none".to_owned() } else { names.iter().map(code).collect::<Vec<_>>().join(", ") }
 }
 
 fn code(text: impl ToString) -> String {

@@ -157,6 +157,8 @@ impl ObjectStore for Store {
 /// Each table's rows, sorted. `None` for one that has not been built.
 type Contents = BTreeMap<&'static str, Option<Vec<String>>>;
 
+type Work = fn(&Lake, Option<(usize, Fault)>) -> (bool, usize);
+
 struct Rows(Vec<String>);
 
 impl QueryOutput for Rows {
@@ -248,7 +250,7 @@ impl Lake {
     }
 
     /// Tries each fault at each write of `work`, and leaves the lake as clean work does. Gives the number of tries.
-    fn sweep(&self, work: fn(&Lake, Option<(usize, Fault)>) -> (bool, usize), is_one_commit: bool) -> usize {
+    fn sweep(&self, work: Work, is_one_commit: bool) -> usize {
         let (start, before) = (self.fork(), self.contents());
         let (_, writes) = work(self, None);
         let after = self.contents();
