@@ -44,6 +44,7 @@ def build(elt: str, project: Path, slices: int, *options: str) -> float:
 def main(elt: str, project: Path) -> None:
     shutil.copy(HERE / "backfill.elt", project)
     (project / "in").mkdir()
+    duckdb.execute("set enable_progress_bar = false")
     duckdb.sql(f"""copy (
         select range as id, hash(range, 1) % 1000 as meter,
             timestamp '2025-01-01' + to_seconds(hash(range, 2) % (365 * 86400)) as read_at,

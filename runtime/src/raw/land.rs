@@ -41,11 +41,14 @@ impl<'a> Landing<'a> {
         stream: &Stream,
         ledger: Option<&'a Ledger>,
     ) -> Result<(Self, Vec<Vec<SourceFile>>)> {
-        let log = Log::read(workspace, node, stream).await?;
-        let source = source::open(workspace, node, &stream.dataset)?;
-        let groups = match stream.load {
-            Load::Full => vec![source.list_some().await?],
-            Load::Files { .. } => source.list().await?.into_iter().map(|file| vec![file]).collect(),
+        let (log, source) = (Log::read(workspace, node, stream), source::open(workspace, node, &stream.dataset)?);
+        let (log, groups) = match stream.load {
+            // An extract that was listed before the log was read could be older than its newest batch.
+            Load::Full => (log.await?, vec![source.list_some().await?]),
+            Load::Files { .. } => {
+                let (files, log) = futures::try_join!(source.list(), log)?;
+                (log, files.into_iter().map(|file| vec![file]).collect())
+            }
         };
         let format = format(format_options(workspace, node, &stream.dataset)?, &node.columns);
         let now = DateTime::from_timestamp_micros(workspace.now).unwrap_or_default();
@@ -95,7 +98,7 @@ impl<'a> Landing<'a> {
         if !landed.files.iter().map(|file| file.size).eq(files.iter().map(|file| file.size)) {
             return Ok(true);
         }
-        for (file, landed) in files.iter().zip(&landed.files) {
+        for (file, landed) in files.iter().zip(&*landed.files) {
             let untouched = !self.reloads && file.name == landed.name && file.version == landed.version;
             if !untouched && self.hash(file).await? != landed.blake3 {
                 return Ok(true);
@@ -184,7 +187,7 @@ impl<'a> Landing<'a> {
     /// The undeclared fields of the newest batch. `None` if there is none that can be read.
     pub(crate) async fn undeclared_fields(&self) -> Option<Vec<String>> {
         let mut fields = Vec::new();
-        for landed in &self.log.standing().next_back()?.files {
+        for landed in self.log.standing().next_back()?.files.iter() {
             let (_, bytes) = self.log.folder.file(&landed.path).ok()?.open().await.ok()?;
             let (format, name) = (Arc::clone(&self.format), landed.name.clone());
             let opened = tokio::task::spawn_blocking(move || format.open(&name, bytes)).await.ok()?.ok()??;

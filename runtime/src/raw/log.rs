@@ -24,7 +24,7 @@ pub(crate) struct Manifest {
     pub(crate) batch: u64,
     load: String,
     pub(crate) loaded_at: DateTime<Utc>,
-    pub(crate) files: Vec<LandedFile>,
+    pub(crate) files: Arc<[LandedFile]>,
     /// Whether this withdraws the earlier batch of that number, and has no files of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     discards: bool,
@@ -100,13 +100,24 @@ impl Log {
     }
 
     async fn has_gap(&mut self) -> Result<bool> {
+        self.catch_up().await?;
         let later = self.folder.folder("_elt")?.tree(Some(&file_name(self.manifests.len()))).await?;
         let last = later.iter().filter_map(|(name, _)| name.strip_suffix(".json")?.parse().ok()).max();
-        self.catch_up().await?;
+        if last.is_some() {
+            self.catch_up().await?;
+        }
         Ok(last > Some(self.manifests.len()))
     }
 
-    pub(crate) async fn catch_up(&mut self) -> Result<()> {
+    /// This log or, if other runs have added to it, a longer copy.
+    pub(crate) async fn refreshed(mut self: Arc<Log>) -> Result<Arc<Log>> {
+        if self.next_file()?.exists().await? {
+            Arc::make_mut(&mut self).catch_up().await?;
+        }
+        Ok(self)
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
         while let Some(manifest) = self.next_file()?.read_document(FORMAT_VERSION).await? {
             self.push(manifest);
         }
@@ -171,7 +182,7 @@ impl Log {
             batch: self.next_batch(),
             load: self.load_name().to_owned(),
             loaded_at,
-            files,
+            files: files.into(),
             discards: false,
         }
     }

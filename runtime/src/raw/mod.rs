@@ -6,4 +6,4 @@ mod log;
 
 pub use discard::discard;
 pub(crate) use land::Landing;
-pub(crate) use log::{Log, Manifest};
+pub(crate) use log::{LandedFile, Log, Manifest};

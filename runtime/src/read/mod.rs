@@ -12,8 +12,9 @@ pub(crate) use scan::Scan;
 
 use crate::error::{Error, Result};
 use crate::format::{Format, format};
-use crate::raw::{Log, Manifest};
+use crate::raw::{LandedFile, Log, Manifest};
 use crate::source::{self, SourceFile};
+use crate::store::Folder;
 use crate::table::{DataFile, ParquetFiles, Position, Table, TableState, Turnover};
 use crate::workspace::Workspace;
 
@@ -44,6 +45,8 @@ pub(crate) struct FileInput {
     format: Arc<dyn Format>,
     /// A hash of all that decides how bytes become rows.
     settings: String,
+    /// Where the files' paths start.
+    folder: Folder,
     pub(crate) batches: Vec<Batch>,
 }
 
@@ -54,10 +57,7 @@ pub(crate) struct Batch {
     loaded_at: i64,
     /// The load time of the batch whose place it has: its own, unless it corrects an earlier file.
     pub(crate) placed_at: i64,
-    files: Vec<SourceFile>,
-    pub(crate) size: u64,
-    /// A hash of this batch and those before it, which differs whenever their rows may.
-    identity: blake3::Hash,
+    files: Arc<[LandedFile]>,
 }
 
 pub(crate) struct TableInput {
@@ -77,16 +77,22 @@ impl Input {
             }
             NodeKind::External(dataset) => {
                 let files = source::open(workspace, node, dataset)?.list_some().await?;
-                let versions =
-                    fingerprint(&files.iter().map(|file| (&file.name, file.size, &file.version)).collect::<Vec<_>>());
-                let identity = blake3::hash(versions.as_bytes());
-                let size = files.iter().map(|file| file.size).sum();
-                Input::files(
-                    workspace,
-                    node,
-                    dataset,
-                    vec![Batch { number: None, loaded_at: 0, placed_at: 0, files, size, identity }],
-                )
+                let root = Folder { store: Arc::clone(&files[0].file.store), path: Default::default() };
+                // Its size and version stand in for a hash.
+                let in_place = |SourceFile { name, file, size, version }| LandedFile {
+                    name,
+                    path: file.path.into(),
+                    size,
+                    blake3: format!("{size} {version}"),
+                    version,
+                };
+                let batch = Batch {
+                    number: None,
+                    loaded_at: 0,
+                    placed_at: 0,
+                    files: files.into_iter().map(in_place).collect(),
+                };
+                Input::files(workspace, node, dataset, root, vec![batch])
             }
             NodeKind::L1(_) | NodeKind::L2(_) => {
                 let table = Table::open(workspace, node).await?;
@@ -101,40 +107,26 @@ impl Input {
         let NodeKind::Stream(stream) = &node.kind else {
             return Err(Error::new(format!("`{}` is not a stream", node.name)));
         };
-        let mut hasher = blake3::Hasher::new();
-        let batch = |(manifest, place): (&Manifest, &Manifest)| {
-            let files = manifest.files.iter().map(|file| {
-                Ok(SourceFile {
-                    name: file.name.clone(),
-                    file: log.folder.file(&file.path)?,
-                    size: file.size,
-                    version: file.version.clone(),
-                })
-            });
-            let loaded_at = manifest.loaded_at.timestamp_micros();
-            hasher.update(&manifest.batch.to_le_bytes()).update(&loaded_at.to_le_bytes());
-            for file in &manifest.files {
-                hasher.update(file.name.as_bytes()).update(&[0]).update(file.blake3.as_bytes());
-            }
-            let identity = hasher.finalize();
-            hasher.reset().update(identity.as_bytes());
-            Ok(Batch {
-                number: Some(manifest.batch),
-                placed_at: place.loaded_at.timestamp_micros(),
-                loaded_at,
-                files: files.collect::<Result<_>>()?,
-                size: manifest.files.iter().map(|file| file.size).sum(),
-                identity,
-            })
+        let batch = |(manifest, place): (&Manifest, &Manifest)| Batch {
+            number: Some(manifest.batch),
+            loaded_at: manifest.loaded_at.timestamp_micros(),
+            placed_at: place.loaded_at.timestamp_micros(),
+            files: Arc::clone(&manifest.files),
         };
-        let batches: Vec<Batch> = log.active(replays).into_iter().map(batch).collect::<Result<_>>()?;
+        let batches = log.active(replays).into_iter().map(batch).collect();
         if log.next_batch() == 1 && stream.load == Load::Full {
             return Err(not_there(node, "has landed nothing"));
         }
-        Input::files(workspace, node, &stream.dataset, batches)
+        Input::files(workspace, node, &stream.dataset, log.folder.clone(), batches)
     }
 
-    fn files(workspace: &Workspace, node: &Node, dataset: &Dataset, batches: Vec<Batch>) -> Result<Input> {
+    fn files(
+        workspace: &Workspace,
+        node: &Node,
+        dataset: &Dataset,
+        folder: Folder,
+        batches: Vec<Batch>,
+    ) -> Result<Input> {
         let options = format_options(workspace, node, dataset)?;
         let columns: Vec<_> = node.columns.iter().map(Column::as_read).collect();
         let settings = fingerprint(&(&options, columns, dataset.extra_columns, dataset.rejects));
@@ -144,6 +136,7 @@ impl Input {
             dataset: dataset.clone(),
             format,
             settings,
+            folder,
             batches,
         })))
     }
@@ -175,7 +168,9 @@ impl Input {
     /// Its bytes, less those of the first `skipped` batches.
     pub(crate) fn size(&self, skipped: usize) -> u64 {
         match self {
-            Input::Files(input) => input.batches.iter().skip(skipped).map(|batch| batch.size).sum(),
+            Input::Files(input) => {
+                input.batches.iter().skip(skipped).flat_map(|batch| &*batch.files).map(|file| file.size).sum()
+            }
             Input::Table(input) => input.files(skipped).iter().map(|file| file.size).sum(),
         }
     }
@@ -192,10 +187,16 @@ impl Input {
 }
 
 impl FileInput {
-    /// A hash of its first `count` batches.
+    /// A hash of its first `count` batches, which differs whenever their rows may.
     fn digest(&self, count: usize) -> String {
-        let last = self.batches[..count].last();
-        last.map(|batch| batch.identity.to_hex()[..32].to_owned()).unwrap_or_default()
+        let mut text = Vec::new();
+        for batch in &self.batches[..count] {
+            text.extend([batch.number.unwrap_or(0).to_le_bytes(), batch.loaded_at.to_le_bytes()].as_flattened());
+            for part in batch.files.iter().flat_map(|file| [&file.name, "\0", &file.blake3, "\0"]) {
+                text.extend(part.as_bytes());
+            }
+        }
+        blake3::hash(&text).to_hex()[..32].to_owned()
     }
 
     fn describe(&self, batch: usize) -> String {

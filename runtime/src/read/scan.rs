@@ -25,7 +25,7 @@ use super::{FileInput, Progress, RejectStore};
 use crate::engine::{Rows, cores};
 use crate::error::{Error, Result, counted};
 use crate::format::{Chunk, Piece};
-use crate::source::SourceFile;
+use crate::raw::LandedFile;
 
 /// The hidden column that is costly to fill.
 const LINE: usize = 3;
@@ -140,7 +140,8 @@ impl Scan {
         let send = |step| sender.blocking_send(Ok(step)).map_err(|_| Error::new("the reading was given up"));
         for (batch, files) in input.batches.iter().map(|batch| &batch.files).enumerate().skip(self.first_batch) {
             let mut empty_files = 0;
-            for (file, SourceFile { name, file: stored, size, .. }) in files.iter().enumerate() {
+            for (file, LandedFile { name, path, size, .. }) in files.iter().enumerate() {
+                let stored = input.folder.file(path)?;
                 let restore = input.batches[batch].number.map(|number| {
                     format!(
                         "restore it from a copy, or withdraw its batch with `elt discard {} {number}`",

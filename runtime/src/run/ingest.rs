@@ -31,7 +31,7 @@ impl Job {
         self.conclude(State::Fresh, Action::Skip, nothing);
         // After a retry, earlier attempts may have landed all there was.
         if pending.is_empty() && self.report.batches == 0 {
-            self.forecast(Forecast::Stream(landing.log));
+            self.forecast(Forecast::Stream(Arc::new(landing.log)));
             return Ok(());
         }
         let reason = format!("its source has {}", counted(pending.iter().flatten().count(), "new or changed file"));
@@ -39,7 +39,7 @@ impl Job {
         if self.is_dry() {
             pending.iter().for_each(|files| landing.pretend(files));
             (self.report.batches, self.report.bytes) = (pending.len() as u64, bytes);
-            self.forecast(Forecast::Stream(landing.log));
+            self.forecast(Forecast::Stream(Arc::new(landing.log)));
             self.conclude(State::Stale, Action::Land, reason);
             return Ok(());
         }
@@ -69,7 +69,7 @@ impl Job {
             0 => self.conclude(State::Fresh, Action::Skip, "its new files are landed already, or gone".to_owned()),
             _ => self.conclude(State::Succeeded, Action::Land, reason),
         }
-        self.forecast(Forecast::Stream(landing.log));
+        self.forecast(Forecast::Stream(Arc::new(landing.log)));
         Ok(())
     }
 

@@ -40,10 +40,8 @@ impl Inputs {
             let node = workspace.node(name)?;
             let mut input = match job.forecast_of(name).filter(|_| foresees) {
                 None => Input::open(workspace, node, replays).await?,
-                Some(Forecast::Stream(mut log)) => {
-                    if !job.is_dry() {
-                        log.catch_up().await?;
-                    }
+                Some(Forecast::Stream(log)) => {
+                    let log = if job.is_dry() { log } else { log.refreshed().await? };
                     Input::from_log(workspace, node, &log, replays)?
                 }
                 Some(Forecast::Table { only_grows }) => {

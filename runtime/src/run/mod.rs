@@ -61,7 +61,7 @@ struct Run {
 /// In a dry run, how a node would change. In a real one, a stream's log as its turn left it.
 #[derive(Clone)]
 enum Forecast {
-    Stream(Log),
+    Stream(Arc<Log>),
     Table { only_grows: bool },
 }
 

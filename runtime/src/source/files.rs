@@ -1,7 +1,5 @@
 //! The files under a folder that match a glob.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use elt_compiler::internal::path_glob;
 use object_store::path::Path;
@@ -23,7 +21,7 @@ pub(super) struct Files {
 impl Source for Files {
     /// Walks a segment at a time, so that it enters only folders which can hold a match.
     async fn list(&self) -> Result<Vec<SourceFile>> {
-        let mut found = BTreeMap::new();
+        let mut found = Vec::new();
         let mut pending = vec![(self.folder.clone(), self.pattern.as_slice())];
         while let Some((folder, pattern)) = pending.pop() {
             let Some((segment, rest)) = pattern.split_first() else { continue };
@@ -37,9 +35,8 @@ impl Source for Files {
             let glob = path_glob(segment).map_err(Error::new)?;
             // As in a shell, a wildcard passes over hidden files, such as an editor's or an upload's.
             let matches = |path: &Path| {
-                path.filename().is_some_and(|name| {
-                    name == segment || glob.is_match(name) && (segment.starts_with('.') || !name.starts_with('.'))
-                })
+                let name = path.as_ref().rsplit('/').next().unwrap_or_default();
+                name == segment || glob.is_match(name) && (segment.starts_with('.') || !name.starts_with('.'))
             };
             let listing = folder
                 .store
@@ -64,7 +61,9 @@ impl Source for Files {
                 pending.push((folder, rest));
             }
         }
-        Ok(found.into_values().collect())
+        found.sort_unstable_by(|left, right| left.name.cmp(&right.name));
+        found.dedup_by(|left, right| left.name == right.name);
+        Ok(found)
     }
 
     fn describe(&self) -> String {
@@ -73,13 +72,10 @@ impl Source for Files {
 }
 
 impl Files {
-    fn entry(&self, meta: ObjectMeta) -> (String, SourceFile) {
+    fn entry(&self, meta: ObjectMeta) -> SourceFile {
         let name = meta.location.as_ref()[self.folder.path.as_ref().len()..].trim_start_matches('/').to_owned();
         let (size, version) = (meta.size, version(&meta));
-        (
-            name.clone(),
-            SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version },
-        )
+        SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version }
     }
 }
 

@@ -10,12 +10,12 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use tempfile::TempPath;
 
@@ -86,30 +86,16 @@ impl ObjectStore for DurableDisk {
         else {
             return in_order(self.0.list_with_offset(prefix, offset));
         };
-        // A log has thousands of entries and few new ones, and the library is slow to pass over each.
-        let (disk, folder, first) = (self.0.clone(), folder.clone(), std::ffi::OsString::from(first));
-        let later = async move {
-            let path = disk.path_to_filesystem(&folder.clone().join("entry"))?.with_file_name("");
-            let entries = blocking(move || later_entries(&path, &first)).await?;
-            let mut found = Vec::new();
-            for (name, is_folder) in entries {
-                let location = Path::parse(format!("{folder}/{name}"))?;
-                match if is_folder {
-                    disk.list(Some(&location)).try_collect().await
-                } else {
-                    disk.head(&location).await.map(|meta| vec![meta])
-                } {
-                    Err(Error::NotFound { .. }) => {}
-                    files => found.extend(files?),
-                }
-            }
-            Ok(futures::stream::iter(found.into_iter().map(Ok)))
+        let disk = self.0.clone();
+        let with_inner = move |listing: ListResult| {
+            let inner = stream::iter(listing.common_prefixes).flat_map(move |folder| disk.list(Some(&folder)));
+            stream::iter(listing.objects).map(Ok).chain(inner)
         };
-        in_order(Box::pin(later.try_flatten_stream()))
+        in_order(self.entries(folder, first).map_ok(with_inner).try_flatten_stream().boxed())
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.0.list_with_delimiter(prefix).await
+        self.entries(prefix.unwrap_or(&Path::default()), "").await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
@@ -117,16 +103,16 @@ impl ObjectStore for DurableDisk {
     }
 }
 
-/// Each name after `first`, and whether it is a folder's.
-fn later_entries(folder: &std::path::Path, first: &std::ffi::OsStr) -> io::Result<Vec<(String, bool)>> {
-    let mut later = Vec::new();
-    for entry in folder.is_dir().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
-        let name = entry?.file_name();
-        if name.as_os_str() > first && !name.as_encoded_bytes().ends_with(DRAFT.as_bytes()) {
-            later.push((name.to_string_lossy().into_owned(), folder.join(name).is_dir()));
+impl DurableDisk {
+    fn entries(&self, prefix: &Path, after: &str) -> impl Future<Output = Result<ListResult>> + use<> {
+        // The library gives the place of a file, and not of a folder.
+        let (place, prefix, after) =
+            (self.0.path_to_filesystem(&prefix.clone().join("file")), prefix.clone(), after.to_owned());
+        async move {
+            let folder = place?.with_file_name("");
+            blocking(move || super::listing::list(&folder, &prefix, after.as_ref())).await
         }
     }
-    Ok(later)
 }
 
 /// Removes what killed runs were writing. Gives each file's size.
@@ -144,7 +130,7 @@ pub(super) fn remove_drafts(folder: &Path, older_than: SystemTime) -> Vec<u64> {
 fn in_order(listing: BoxStream<'static, Result<ObjectMeta>>) -> BoxStream<'static, Result<ObjectMeta>> {
     let sorted = listing.try_collect().map_ok(|mut files: Vec<ObjectMeta>| {
         files.sort_by(|left, right| left.location.cmp(&right.location));
-        futures::stream::iter(files.into_iter().map(Ok))
+        stream::iter(files.into_iter().map(Ok))
     });
     Box::pin(sorted.try_flatten_stream())
 }

@@ -1,6 +1,7 @@
 //! Folders and files in an object store.
 
 mod durable;
+mod listing;
 
 use std::fmt;
 use std::io::Read;
@@ -105,7 +106,12 @@ impl File {
             found => async { found?.bytes().await }.await.context(format_args!("cannot read {self}"))?,
         };
         let damaged = format!("{self} is damaged and must be restored from a copy");
-        let Header { format_version } = serde_json::from_slice(&bytes).context(&damaged)?;
+        // A summary is large, and worth reading only once.
+        let Header { format_version } =
+            match bytes.starts_with(format!("{{\"format_version\":{newest_version},").as_bytes()) {
+                true => Header { format_version: newest_version },
+                false => serde_json::from_slice(&bytes).context(&damaged)?,
+            };
         if format_version > newest_version {
             return Err(Error::new(format!(
                 "{self} has format version {format_version}, and this elt reads up to {newest_version}: upgrade elt"
