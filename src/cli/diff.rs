@@ -62,6 +62,7 @@ pub(super) fn diff(project: &Project, arguments: &DiffArguments) -> Outcome {
     match arguments.format {
         DiffFormat::Json => print_json(&output)?,
         DiffFormat::Markdown => {
+            #[cfg_attr(not(feature = "runtime"), expect(unused_mut))]
             let mut page = markdown::Page::of(diff, &arguments.base, files.is_empty());
             #[cfg(feature = "runtime")]
             output.data.iter().for_each(|replays| page.add_rows(replays));

@@ -16,6 +16,8 @@ pub(crate) struct Flow {
     pub(crate) labels: BTreeMap<String, Option<Source>>,
     /// The column whose values these are, unchanged.
     pub(crate) copy_of: Option<Source>,
+    /// The most characters that a cast has left in each value.
+    pub(crate) longest: Option<u32>,
     /// For a struct, or a list of structs: what each field has beside the above.
     pub(super) fields: Vec<(String, Flow)>,
 }
@@ -53,7 +55,7 @@ impl Flow {
 
     /// As `add`, less what is inside the fields of `other`.
     pub(super) fn add_outside(&mut self, other: &Flow) {
-        self.copy_of = None;
+        (self.copy_of, self.longest) = (None, None);
         self.direct.extend(other.direct.iter().cloned());
         self.indirect.extend(other.indirect.iter().cloned());
         for (label, source) in &other.labels {
@@ -63,6 +65,7 @@ impl Flow {
 
     /// Notes that a value may also be one of `other`'s.
     pub(super) fn unite(&mut self, other: &Flow) {
+        let longest = self.longest.zip(other.longest).map(|(own, other)| own.max(other));
         let copy_of = self.copy_of.take().filter(|own| other.copy_of.as_ref() == Some(own));
         if self.fields.is_empty() {
             self.fields = other.fields.clone();
@@ -76,7 +79,7 @@ impl Flow {
             }
             self.add(other);
         }
-        self.copy_of = copy_of;
+        (self.copy_of, self.longest) = (copy_of, longest);
     }
 
     pub(super) fn field_names(&self) -> impl Iterator<Item = &String> {

@@ -11,9 +11,10 @@ use datafusion_expr::{Distinct, Expr, Join, JoinType, LogicalPlan, RecursiveQuer
 
 use super::flow::{Flow, Source};
 use super::{Inputs, extension, operands, subquery, table_name};
-use crate::kernels::Kernel;
+use crate::kernels::{Convert, Kernel};
 use crate::lower::{Fold, Keep, Verdict};
 use crate::plan::rule::KeyedKind;
+use crate::types::Type;
 
 /// Functions that give back their first argument's values, or those of a list's elements.
 const PASS_FIRST: &[&str] = &["array_agg", "array_element", "array_slice", "first_value", "last_value", "nth_value"];
@@ -247,6 +248,9 @@ impl Tracer<'_> {
             Expr::ScalarFunction(call) => match Kernel::of(&call.func) {
                 Some(Kernel::Nullable | Kernel::Present) => one_of(&self.expressions(&call.args)),
                 Some(Kernel::Mask(_) | Kernel::Hash(_)) => unlabelled(&self.expressions(&call.args)),
+                Some(Kernel::Convert(Convert { to: Type::String(longest), .. })) => {
+                    Flow { longest: *longest, ..computed_from(&self.expressions(&call.args)) }
+                }
                 _ => self.call(call.name(), &call.args, []),
             },
             Expr::AggregateFunction(call) => {

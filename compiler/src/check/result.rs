@@ -160,8 +160,11 @@ impl Checker<'_> {
                 .and_then(|(node, name)| typing.checked.node(node)?.column(name));
             let copied = copied.filter(|column| column.data_type.to_arrow() == *field.data_type());
             let declared = typing.declared.get(name).or(copied);
-            let Some(data_type) =
-                declared.map(|column| column.data_type.clone()).or_else(|| Type::from_arrow(field.data_type()))
+            let sized = flow.longest.filter(|_| field.data_type().is_string()).map(|length| Type::String(Some(length)));
+            let Some(data_type) = declared
+                .map(|column| column.data_type.clone())
+                .or(sized)
+                .or_else(|| Type::from_arrow(field.data_type()))
             else {
                 let found = describe(field.data_type());
                 let problem =
