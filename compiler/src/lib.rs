@@ -27,6 +27,7 @@ pub const STACK_SIZE: usize = 256 << 20;
 pub mod internal {
     pub use elt_grammar::internal as syntax;
 
+    pub use crate::check::MOST_STEPS;
     pub use crate::choices::{Choice, QUESTION, choices};
     pub use crate::diagnostic::CODES;
     pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};

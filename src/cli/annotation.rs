@@ -6,6 +6,7 @@ use std::path::Path;
 use elt::{Diagnostic, Severity, SourceFile};
 
 use super::printable;
+use super::project::slashed;
 
 pub(super) struct Annotation<'a> {
     pub(super) diagnostic: &'a Diagnostic,
@@ -61,6 +62,5 @@ fn from_root(project: &Path, file: &str) -> Option<String> {
     };
     let named = project.join(file);
     let path = named.canonicalize().ok().filter(|target| target.starts_with(&root)).unwrap_or(named);
-    let parts: Vec<_> = path.strip_prefix(root).ok()?.iter().map(|part| part.to_string_lossy()).collect();
-    Some(parts.join("/"))
+    path.strip_prefix(root).ok().map(slashed)
 }

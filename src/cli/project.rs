@@ -32,9 +32,7 @@ impl Project {
         let read = |path: PathBuf| {
             let content = std::fs::read(&path)
                 .map_err(|error| Failure::Pipeline(format!("cannot read {}: {error}", path.display())))?;
-            let parts: Vec<_> =
-                path.strip_prefix(directory).unwrap_or(&path).iter().map(|part| part.to_string_lossy()).collect();
-            Ok(SourceFile::new(parts.join("/"), content))
+            Ok(SourceFile::new(slashed(path.strip_prefix(directory).unwrap_or(&path)), content))
         };
         match source_paths(directory)? {
             paths if paths.is_empty() => Err(Failure::Pipeline(format!(
@@ -77,6 +75,11 @@ impl Project {
         environment.variables = self.parameters.variables.clone();
         environment
     }
+}
+
+/// A relative path, spelt alike on every system.
+pub(super) fn slashed(path: &Path) -> String {
+    path.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }
 
 /// Every `*.elt` file under a folder. Hidden files and folders are passed over, and so is what elt stores.

@@ -4,20 +4,15 @@ use elt_compiler::internal::CODES;
 
 use crate::cases::show;
 use crate::project::{Project, files_under};
-use crate::{assert_snapshot, repository};
-
-fn read(path: &str) -> String {
-    std::fs::read_to_string(repository(path)).unwrap()
-}
+use crate::{assert_snapshot, code_blocks, read, repository};
 
 /// A page's examples together are one project, and its tests pass.
 #[test]
 fn the_manuals_examples_compile() {
     for page in ["README.md", "docs/checks.md", "docs/language.md", "docs/review.md", "docs/slices.md", "docs/steps.md"]
     {
-        let text = read(page);
-        let blocks = text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        let files: Vec<_> = blocks
+        let files: Vec<_> = code_blocks(page)
+            .into_iter()
             .enumerate()
             .map(|(index, block)| elt::SourceFile::new(format!("{page}, example {index}"), block))
             .collect();

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::project::{Project, files_under};
-use crate::{repository, seeded};
+use crate::{code_blocks, read, repository, seeded};
 
 fn format(text: &str) -> Option<String> {
     elt::format(&SourceFile::new("main.elt", text))
@@ -21,13 +21,8 @@ fn assert_layout(text: &str, expected: &str) {
     assert_eq!(format(expected).as_deref(), Some(expected), "it does not settle");
 }
 
-fn read(path: &str) -> String {
-    std::fs::read_to_string(repository(path)).unwrap()
-}
-
 fn manual(page: &str) -> String {
-    let text = read(page);
-    text.split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect::<Vec<_>>().join("\n")
+    code_blocks(page).join("\n")
 }
 
 /// Whole projects, each as one text.

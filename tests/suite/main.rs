@@ -23,6 +23,14 @@ fn repository(path: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+fn read(path: &str) -> String {
+    std::fs::read_to_string(repository(path)).unwrap()
+}
+
+fn code_blocks(page: &str) -> Vec<String> {
+    read(page).split("```elt\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
 fn assert_snapshot(name: &str, text: &str) {
     insta::with_settings!({snapshot_path => "../snapshots", prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, text);

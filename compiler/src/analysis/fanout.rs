@@ -75,7 +75,9 @@ impl Walker<'_> {
             self.repetitions.push(Repetition { function: function.to_owned(), span, ..repetition });
         }
         relation.dependencies.truncate(known);
-        relation.columns = columns.unwrap_or_else(|| std::mem::take(&mut relation.columns));
+        if let Some(columns) = columns {
+            relation.columns = columns;
+        }
         values
     }
 }

@@ -211,7 +211,7 @@ impl Walker<'_> {
             LogicalPlan::Unnest(unnest) => self.unnest(unnest, &mut relation),
             LogicalPlan::Distinct(Distinct::All(_)) => {
                 let columns = relation.columns.clone();
-                relation.columns = group(&mut relation, columns);
+                group(&mut relation, columns);
             }
             LogicalPlan::Distinct(Distinct::On(distinct)) => {
                 let on = self.values(&distinct.on_expr, schema, &mut relation);
@@ -274,8 +274,7 @@ impl Walker<'_> {
             return self.afresh(&aggregate.schema, all_tables, false);
         }
         let has_rows = !groups.is_empty();
-        let settled = relation.closure(false).of(variables(&groups));
-        relation.columns = group(&mut relation, groups);
+        let settled = group(&mut relation, groups);
         for (call, arguments) in aggregate.aggr_expr.iter().zip(totals) {
             let own = tables(&arguments.iter().flat_map(|argument| argument.owners.clone()).collect::<Vec<_>>());
             let tables = if own.is_empty() { all_tables.clone() } else { own };
@@ -381,23 +380,24 @@ fn always_grouped(groups: &[Expr]) -> Vec<&Expr> {
     }
 }
 
-/// Leaves one row for each value of `key`.
-fn pick(relation: &mut Relation, key: Vec<Variable>) {
+/// Leaves one row for each value of `key`. Gives the variables that the key settled beforehand.
+fn pick(relation: &mut Relation, key: Vec<Variable>) -> HashSet<Variable> {
     let known = Closure::new(&relation.dependencies).of(key.iter().copied());
     let picked = Part { has_key: true, is_grouped: true, ..relation.as_part() };
     relation.parts.retain(|part| known.contains(&part.row));
     relation.parts.push(Rc::new(picked));
     relation.depend(key, vec![relation.row], true);
+    known
 }
 
-/// As `pick`. A value stays its owner's only if each group has just one of the owner's rows.
-fn group(relation: &mut Relation, mut groups: Vec<Value>) -> Vec<Value> {
-    let known = Closure::new(&relation.dependencies).of(variables(&groups));
-    pick(relation, variables(&groups));
+/// As `pick`, leaving `groups` as the columns. A value stays its owner's only if each group has just one of the owner's rows.
+fn group(relation: &mut Relation, mut groups: Vec<Value>) -> HashSet<Variable> {
+    let known = pick(relation, variables(&groups));
     for value in groups.iter_mut().filter(|value| value.owners.iter().any(|owner| !known.contains(&owner.row))) {
         let tables = tables(&value.owners);
         value.owners =
             vec![Rc::new(Part { row: relation.row, tables, has_key: true, is_grouped: true, branches: None })];
     }
-    groups
+    relation.columns = groups;
+    known
 }

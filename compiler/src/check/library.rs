@@ -10,7 +10,7 @@ use super::settings::Shape;
 use crate::diagnostic::{Code, Problem};
 use crate::sql::{Expansion, Function, dialect};
 
-const MOST_STEPS: usize = 1_000;
+pub const MOST_STEPS: usize = 1_000;
 
 type Declared<'a> = HashMap<&'a str, (&'a Name, &'a [Name], &'a Sql)>;
 

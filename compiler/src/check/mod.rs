@@ -26,6 +26,7 @@ use std::sync::Arc;
 use datafusion_expr::logical_plan::builder::LogicalTableSource;
 use elt_grammar::internal::{self as syntax, Block, Declaration, DeclarationKind, Name, NodeName, Span};
 
+pub use self::library::MOST_STEPS;
 use crate::analysis::{Facts, Inputs};
 use crate::diagnostic::{Code, Cursor, Diagnostic, Problem};
 use crate::plan::model::{Node, Pipeline, is_plain_name};

@@ -8,7 +8,7 @@ use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 
 use super::Checked;
 use crate::kernels::{Kernel, Period, TimeZone};
-use crate::plan::slice::{Calendar, SLICE_BOUNDS, SlicePeriod, Slicing};
+use crate::plan::slice::{Calendar, HOUR, SLICE_BOUNDS, SlicePeriod, Slicing};
 use crate::text::MICROSECONDS_PER_DAY;
 
 const DISTINCT: &str = "a `distinct` or `union`";
@@ -215,7 +215,6 @@ impl Walker<'_> {
 
     /// A time stays in its slice if the slices are made of whole such periods.
     fn truncated(&self, period: Period, is_local: bool) -> Sign {
-        const HOUR: i64 = MICROSECONDS_PER_DAY / 24;
         let is_aligned = is_local || self.calendar.is_utc();
         let stays = match (period, self.calendar.by) {
             (Period::Months(months), by) => months == 1 && by == SlicePeriod::Month && is_aligned,

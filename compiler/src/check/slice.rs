@@ -14,7 +14,7 @@ use super::{Checked, Checker};
 use crate::analysis::{Flow, Grain};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::TimeZone;
-use crate::plan::slice::{SlicePeriod, Slicing};
+use crate::plan::slice::{HOUR, SlicePeriod, Slicing};
 use crate::text::MICROSECONDS_PER_DAY;
 use crate::types::{Column, Type};
 
@@ -61,12 +61,7 @@ impl Checker<'_> {
             let Some(column) = node.column(&name.value) else { continue };
             self.check_time(name, &column.data_type, by, timezone.is_some());
             if column.nullable {
-                let problem = Problem::new(
-                    Code::InvalidType,
-                    name.span,
-                    format!("`{}` may be null, and such a row would be in no slice", name.value),
-                );
-                self.report(problem.help(format!(
+                self.report(in_no_slice(name).help(format!(
                     "in `{}`, remove its `?`, or add `fill {1} = …` or `filter {1} is not null`",
                     node.name, name.value
                 )));
@@ -159,7 +154,7 @@ impl Checker<'_> {
     fn overlap(&mut self, value: &Value, by: SlicePeriod, has_keep: bool) -> Option<i64> {
         let overlap = self.duration(value)?;
         let period = match by {
-            SlicePeriod::Hour => MICROSECONDS_PER_DAY / 24,
+            SlicePeriod::Hour => HOUR,
             SlicePeriod::Day => MICROSECONDS_PER_DAY,
             SlicePeriod::Month => 30 * MICROSECONDS_PER_DAY,
         };
@@ -209,12 +204,9 @@ impl Checker<'_> {
             if let Some((column, &place)) = kept {
                 self.check_time(keep, &column.data_type, slicing.by, slicing.timezone.is_some());
                 if column.nullable && !shown.grain.is_present(place) {
-                    let problem = Problem::new(
-                        Code::InvalidType,
-                        keep.span,
-                        format!("`{}` may be null, and such a row would be in no slice", keep.value),
+                    self.report(
+                        in_no_slice(keep).help(format!("add `fill {0} = …` or `filter {0} is not null`", keep.value)),
                     );
-                    self.report(problem.help(format!("add `fill {0} = …` or `filter {0} is not null`", keep.value)));
                 }
             }
         }
@@ -268,4 +260,12 @@ impl Checker<'_> {
         let is_proved = stated.is_empty() || keys.is_proved && is_marked(stated);
         Keys { main, is_proved, others, likely: keys.likely.iter().filter_map(widened).collect() }
     }
+}
+
+fn in_no_slice(column: &Name) -> Problem {
+    Problem::new(
+        Code::InvalidType,
+        column.span,
+        format!("`{}` may be null, and such a row would be in no slice", column.value),
+    )
 }

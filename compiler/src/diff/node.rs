@@ -85,8 +85,7 @@ fn columns(before: &Node, now: &Node, changes: &mut Changes) {
 }
 
 fn key(before: &Node, now: &Node, changes: &mut Changes) {
-    let still_holds = || now.proved_keys().any(|key| key.iter().all(|part| before.key.contains(part)));
-    if before.rule().is_some() && !before.key.is_empty() && !still_holds() {
+    if before.rule().is_some() && !before.key.is_empty() && !now.is_unique_by(&before.key) {
         let instead = if now.key.is_empty() { String::new() } else { format!(": it is now {}", names(&now.key)) };
         changes.breaks(format!("the key {} no longer holds{instead}", names(&before.key)));
     } else {

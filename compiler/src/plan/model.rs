@@ -234,6 +234,10 @@ impl Node {
         self.rule().into_iter().flat_map(move |rule| own.into_iter().chain(&rule.other_keys)).map(Vec::as_slice)
     }
 
+    pub fn is_unique_by(&self, columns: &[String]) -> bool {
+        self.proved_keys().any(|key| key.iter().all(|part| columns.contains(part)))
+    }
+
     pub fn inputs(&self) -> &[String] {
         self.rule().map_or(&[], |rule| &rule.inputs)
     }

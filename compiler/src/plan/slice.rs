@@ -1,6 +1,7 @@
 //! How a rule is cut into periods, and the calendar that numbers them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, TimestampMicrosecondType};
@@ -15,7 +16,7 @@ use crate::text::{DAYS, MICROSECONDS_PER_DAY, parse_instant, read_value};
 use crate::types::Type;
 
 pub(crate) const SLICE_BOUNDS: [&str; 2] = ["slice_start", "slice_end"];
-const HOUR: i64 = 3_600_000_000;
+pub(crate) const HOUR: i64 = 3_600_000_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slicing {
@@ -102,6 +103,13 @@ impl Calendar {
             (SlicePeriod::Month, time) => i64::from(time.year() - 1970) * 12 + i64::from(time.month0()),
         };
         [near + 1, near].into_iter().find(|&slice| self.start(slice, is_instant) <= microseconds).unwrap_or(near - 1)
+    }
+
+    /// For each date or time in an array, the slices that read it: its own, and those whose `overlap` it is in.
+    pub fn readers_of(self, times: &ArrayRef, overlap: i64) -> Vec<RangeInclusive<i64>> {
+        let own = self.slices_of(times, 0);
+        let last = (overlap > 0).then(|| self.slices_of(times, overlap));
+        own.iter().zip(last.as_ref().unwrap_or(&own)).map(|(&own, &last)| own..=last).collect()
     }
 
     /// The slice of each date or time in an array, once it is `later` by some microseconds.

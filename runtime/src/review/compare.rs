@@ -70,12 +70,11 @@ pub(super) async fn compare(
     }
     let columns: Vec<String> = shared.iter().map(|(column, _)| column.name.clone()).collect();
     let is_sortable = |name: &&String| new.column(name).is_some_and(|column| !column.data_type.is_nested());
-    let holds = |node: &Node, key: &[String]| node.proved_keys().any(|own| own.iter().all(|part| key.contains(part)));
     let keys = new.proved_keys().chain(old.into_iter().flat_map(Node::proved_keys));
     let key = keys.into_iter().find(|key| {
         key.iter().all(|part| columns.contains(part) && is_sortable(&part))
-            && holds(new, key)
-            && old.is_none_or(|old| holds(old, key))
+            && new.is_unique_by(key)
+            && old.is_none_or(|old| old.is_unique_by(key))
     });
 
     let (mut both, mut rows_after, mut size) = (None, 0, 0);

@@ -227,11 +227,12 @@ fn stand_in(pipeline: &mut Pipeline, test: &Test) {
             fed.insert(node.name.clone());
         }
         (node.schedule.enabled, node.schedule.manual) = (true, false);
-        let (feeder, original) = (feeder_of(&node.name), node.clone());
-        match &mut node.kind {
-            NodeKind::Stream(stream) => stream.dataset = dataset(&node.name),
-            NodeKind::External(own) => *own = dataset(&node.name),
-            NodeKind::L1(rule) | NodeKind::L2(rule) if test.givens.iter().any(|(name, _)| *name == node.name) => {
+        let given = test.givens.iter().any(|(name, _)| *name == node.name).then(|| node.clone());
+        match (&mut node.kind, given) {
+            (NodeKind::Stream(stream), _) => stream.dataset = dataset(&node.name),
+            (NodeKind::External(own), _) => *own = dataset(&node.name),
+            (NodeKind::L1(rule) | NodeKind::L2(rule), Some(original)) => {
+                let feeder = feeder_of(&original.name);
                 (rule.inputs, rule.steps) = (vec![feeder.clone()], vec![Step::From { inputs: vec![feeder.clone()] }]);
                 (rule.params, rule.partition_by) = Default::default();
                 // A key that is left out has its default in every row.
@@ -239,7 +240,7 @@ fn stand_in(pipeline: &mut Pipeline, test: &Test) {
                 feeders.push(Node { kind: NodeKind::External(dataset(&feeder)), name: feeder, ..original });
             }
             // A rule that the test gives nothing is empty, and that is no lost extract.
-            NodeKind::L1(rule) | NodeKind::L2(rule) => {
+            (NodeKind::L1(rule) | NodeKind::L2(rule), None) => {
                 for step in &mut rule.steps {
                     if let Step::Keyed(keyed) = step {
                         keyed.allow_empty |= !fed.contains(&node.name);

@@ -139,8 +139,7 @@ impl Attempt<'_> {
         let leaves = |number: &usize| self.decision.work == Work::Rebuild || outcome.leaving_table.contains_key(number);
         change.removed =
             all.into_iter().enumerate().filter(|(number, _)| leaves(number)).map(|(_, file)| file).collect();
-        let is_proved = rule.key_is_proved && self.inputs.are_as_planned(self.workspace);
-        if !is_proved && !gained.files.is_empty() {
+        if !self.inputs.prove_key(rule, self.workspace) && !gained.files.is_empty() {
             // Copies from different periods differ in their date.
             let checked = if rule.snapshot().is_some() {
                 gained.clone()

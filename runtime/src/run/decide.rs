@@ -198,18 +198,18 @@ impl Situation<'_> {
         let (Some(before), Some(now)) = (stored.inputs.get(name), self.wanted.inputs.get(name)) else {
             return change(false, format!("`{name}` changed"));
         };
-        let has_grown = self.inputs.get(name).is_some_and(|input| input.has_grown_since(before));
+        let has_grown = || self.inputs.get(name).is_some_and(|input| input.has_grown_since(before));
         match (before, now) {
             _ if before.rows() == now.rows() => None,
             (
                 Stream { settings: old, .. } | External { settings: old, .. },
                 Stream { settings, .. } | External { settings, .. },
             ) if old != settings => change(false, format!("`{name}` is read differently now")),
-            (Stream { .. }, Stream { .. }) if has_grown => {
+            (Stream { .. }, Stream { .. }) if has_grown() => {
                 change(true, format!("`{name}` has {}", counted(now.count() - before.count(), "new batch")))
             }
             (Stream { .. }, Stream { .. }) => change(false, format!("a batch of `{name}` was replaced or discarded")),
-            _ if has_grown => change(true, format!("`{name}` grew")),
+            _ if has_grown() => change(true, format!("`{name}` grew")),
             _ => change(false, format!("`{name}` changed")),
         }
     }

@@ -50,11 +50,11 @@ impl Inputs {
                 }
             };
             let is_sliced = rule.slicing.as_ref().is_some_and(|slicing| slicing.on.contains_key(name));
-            let earlier = stored
-                .and_then(|stored| stored.inputs.get(name))
-                .filter(|earlier| earlier.rows() != input.position().rows());
-            if let (Input::Table(input), Some(earlier), true) =
-                (&mut input, earlier, is_sliced || rule.strategy == Strategy::Append)
+            if (is_sliced || rule.strategy == Strategy::Append)
+                && matches!(input, Input::Table(_))
+                && let Some(earlier) = stored.and_then(|stored| stored.inputs.get(name))
+                && earlier.rows() != input.position().rows()
+                && let Input::Table(input) = &mut input
             {
                 input.turnover = input.table.turnover_since(earlier, is_sliced).await?;
             }
@@ -78,11 +78,12 @@ impl Inputs {
     }
 
     /// A key that is proved from the inputs' keys holds only if theirs do.
-    pub(super) fn are_as_planned(&self, workspace: &Workspace) -> bool {
-        self.opened.iter().all(|(name, input)| match input {
-            Input::Table(table) => workspace.node(name).is_ok_and(|node| table.is_as_planned(node)),
-            Input::Files(_) => true,
-        })
+    pub(super) fn prove_key(&self, rule: &Rule, workspace: &Workspace) -> bool {
+        rule.key_is_proved
+            && self.opened.iter().all(|(name, input)| match input {
+                Input::Table(table) => workspace.node(name).is_ok_and(|node| table.is_as_planned(node)),
+                Input::Files(_) => true,
+            })
     }
 
     pub(super) fn positions(&self) -> BTreeMap<String, Position> {

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 use elt_compiler::internal::path_glob;
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{Source, SourceFile, version};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::store::{File, Folder};
 
 pub(super) struct Files {
@@ -27,7 +27,7 @@ impl Source for Files {
             let Some((segment, rest)) = pattern.split_first() else { continue };
             if !segment.contains(['*', '?', '[', '{']) {
                 match rest {
-                    [] => found.extend(head(&folder.file(segment)?).await?.map(|meta| self.entry(meta))),
+                    [] => found.extend(folder.file(segment)?.head().await?.map(|meta| self.entry(meta))),
                     _ => pending.push((folder.folder(segment)?, rest)),
                 }
                 continue;
@@ -38,11 +38,7 @@ impl Source for Files {
                 let name = path.as_ref().rsplit('/').next().unwrap_or_default();
                 name == segment || glob.is_match(name) && (segment.starts_with('.') || !name.starts_with('.'))
             };
-            let listing = folder
-                .store
-                .list_with_delimiter(Some(&folder.path))
-                .await
-                .context(format_args!("cannot list {folder}"))?;
+            let listing = folder.listing().await?;
             if rest.is_empty() {
                 found.extend(
                     listing.objects.into_iter().filter(|meta| matches(&meta.location)).map(|meta| self.entry(meta)),
@@ -73,15 +69,8 @@ impl Source for Files {
 
 impl Files {
     fn entry(&self, meta: ObjectMeta) -> SourceFile {
-        let name = meta.location.as_ref()[self.folder.path.as_ref().len()..].trim_start_matches('/').to_owned();
+        let name = self.folder.path_to(&meta);
         let (size, version) = (meta.size, version(&meta));
         SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version }
-    }
-}
-
-async fn head(file: &File) -> Result<Option<ObjectMeta>> {
-    match file.store.head(&file.path).await {
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        found => found.map(Some).context(format_args!("cannot read {file}")),
     }
 }

@@ -13,7 +13,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
-use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetResultPayload, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -65,15 +65,22 @@ impl Folder {
         self.folder(relative).map(|Folder { store, path }| File { store, path })
     }
 
-    /// The files directly in this folder.
+    /// The files and folders directly in this folder.
+    pub(crate) async fn listing(&self) -> Result<ListResult> {
+        self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))
+    }
+
     pub(crate) async fn files(&self) -> Result<Vec<ObjectMeta>> {
-        Ok(self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?.objects)
+        Ok(self.listing().await?.objects)
     }
 
     pub(crate) async fn folders(&self) -> Result<Vec<Folder>> {
-        let listing =
-            self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))?;
-        Ok(listing.common_prefixes.into_iter().map(|path| Folder { path, ..self.clone() }).collect())
+        Ok(self.listing().await?.common_prefixes.into_iter().map(|path| Folder { path, ..self.clone() }).collect())
+    }
+
+    /// The path from here to a file that lies under this folder.
+    pub(crate) fn path_to(&self, file: &ObjectMeta) -> String {
+        file.location.as_ref()[self.path.as_ref().len()..].trim_start_matches('/').to_owned()
     }
 
     /// The files at any depth, by their paths from here. With `after`, only those whose paths come later.
@@ -82,9 +89,7 @@ impl Folder {
             Some(name) => self.store.list_with_offset(Some(&self.path), &self.file(name)?.path),
             None => self.store.list(Some(&self.path)),
         };
-        let named = |meta: ObjectMeta| {
-            (meta.location.as_ref()[self.path.as_ref().len()..].trim_start_matches('/').to_owned(), meta)
-        };
+        let named = |meta| (self.path_to(&meta), meta);
         listing.map_ok(named).try_collect().await.context(format_args!("cannot list {self}"))
     }
 
@@ -146,11 +151,15 @@ impl File {
         Ok((found.meta, reader))
     }
 
-    pub(crate) async fn exists(&self) -> Result<bool> {
+    pub(crate) async fn head(&self) -> Result<Option<ObjectMeta>> {
         match self.store.head(&self.path).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            found => found.map(|_| true).context(format_args!("cannot read {self}")),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => found.map(Some).context(format_args!("cannot read {self}")),
         }
+    }
+
+    pub(crate) async fn exists(&self) -> Result<bool> {
+        Ok(self.head().await?.is_some())
     }
 
     /// Removes a file that nothing names. If that fails, it only takes up room.

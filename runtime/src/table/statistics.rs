@@ -89,7 +89,7 @@ impl Bounds {
         let (mut bounds, misfits) =
             TextReader::new(&column, &Spelling::default()).read([Some(least.as_str()), Some(&greatest)].into_iter());
         if let DataType::Timestamp(..) = field.data_type() {
-            // Other writers, and checkpoints, cut these to milliseconds.
+            // Other writers cut these to milliseconds.
             bounds = numeric::add(&bounds, &DurationMicrosecondArray::from(vec![0, 999])).ok()?;
         }
         misfits.is_empty().then_some(Bounds(bounds))

@@ -1,11 +1,10 @@
 //! A rule's steps as they are typed: their order, their clauses and the names that they give.
 
+use elt_compiler::internal::MOST_STEPS;
+
 use super::index::Index;
 use super::outline::Phrase;
 use super::tokens::{Token, table_name};
-
-/// As the compiler's limit, which also ends steps that use each other.
-const MOST_STEPS: usize = 1_000;
 
 /// The statements of a rule that do not change its rows.
 const NOT_STEPS: &[&str] = &["allow", "columns", "key", "partition", "publish", "rejects", "retry", "slice"];
@@ -47,6 +46,7 @@ impl<'a> Steps<'a> {
     pub(super) fn of(index: &Index<'a>, rule: Phrase<'a>) -> Steps<'a> {
         let mut steps = Vec::new();
         let mut waiting: Vec<_> = rule.items().into_iter().rev().collect();
+        // The limit also ends steps that use each other.
         for _ in 0..MOST_STEPS {
             let Some(item) = waiting.pop() else { break };
             if item.keyword() == "use" {

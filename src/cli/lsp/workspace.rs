@@ -10,6 +10,7 @@ use url::Url;
 use walkdir::WalkDir;
 
 use super::document::{Change, Document};
+use crate::cli::project::slashed;
 
 /// What makes two URIs one document.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,8 +148,7 @@ impl Workspace {
                 let folders = || path.ancestors().skip(1).take_while(|folder| is_source_under(path, folder));
                 let home = folders().find(|folder| homes.contains(folder));
                 let folder = home.or_else(|| folders().find(|&folder| self.searched.contains(folder)))?;
-                let parts: Vec<_> = path.strip_prefix(folder).ok()?.iter().map(|part| part.to_string_lossy()).collect();
-                Some((Identity::File(folder.to_owned()), parts.join("/")))
+                Some((Identity::File(folder.to_owned()), slashed(path.strip_prefix(folder).ok()?)))
             });
             let (folder, path) = placed.unwrap_or_else(|| (identity.clone(), document.uri.clone()));
             projects.entry(folder).or_default().insert(path, Rc::clone(document));

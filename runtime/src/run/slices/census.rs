@@ -191,13 +191,12 @@ impl Survey {
     fn note(&self, rows: &RecordBatch, found: &mut HashMap<i64, Tally>) -> Result<()> {
         let fields = rows.columns().iter().map(|column| SortField::new(column.data_type().clone()));
         let encoded = RowConverter::new(fields.collect())?.convert_columns(rows.columns())?;
-        let [own, last] = [0, self.overlap].map(|later| self.calendar.slices_of(rows.column(0), later));
-        for ((row, own), last) in encoded.iter().zip(own).zip(last) {
+        for (row, readers) in encoded.iter().zip(self.calendar.readers_of(rows.column(0), self.overlap)) {
             // Were a release to hash differently, some slices would be redone once, and none missed.
             let mut hasher = DefaultHasher::new();
             hasher.write(row.data());
-            let hash = hasher.finish();
-            (own..=last).for_each(|slice| {
+            let (hash, own) = (hasher.finish(), *readers.start());
+            readers.for_each(|slice| {
                 found.entry(slice).or_default().add(Tally { rows: (slice == own).into(), read: 1, hash }, 1)
             });
         }

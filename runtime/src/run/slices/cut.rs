@@ -80,12 +80,8 @@ impl Cut {
             Arc::clone(&schema),
             workspace.engine.memory,
             move |rows| {
-                let [own, last] = [0, overlap].map(|later| calendar.slices_of(rows.column(index), later));
-                let slices = own
-                    .into_iter()
-                    .zip(last)
-                    .enumerate()
-                    .flat_map(|(row, (own, last))| (own..=last).map(move |slice| (slice, row)));
+                let readers = calendar.readers_of(rows.column(index), overlap).into_iter().enumerate();
+                let slices = readers.flat_map(|(row, readers)| readers.map(move |slice| (slice, row)));
                 slices.filter(|(slice, _)| due.contains(slice)).collect()
             },
         );

@@ -54,7 +54,7 @@ impl<'a> Target<'a> {
         census: &'a Census,
         staged: bool,
     ) -> Self {
-        let is_proved = node.rule().is_some_and(|rule| rule.key_is_proved) && inputs.are_as_planned(workspace);
+        let is_proved = node.rule().is_some_and(|rule| inputs.prove_key(rule, workspace));
         let (owed, due, has_committed, is_recorded, is_overtaken, published) = Default::default();
         let staging = table.state_hash().filter(|_| staged).map(|base| (base.to_owned(), BTreeMap::new()));
         Target {
@@ -98,9 +98,9 @@ impl<'a> Target<'a> {
             .filter(|&slice| (all || left.contains(&slice) || has_changed(slice)) && matters(slice))
             .collect();
         self.due = &self.owed | &asked;
-        // Another engine's compaction mixes slices, and then none can be replaced alone.
-        let is_mixed = self.table.live_files().iter().any(|file| file.slice().is_none());
-        if let Some(base) = self.table.state_hash().filter(|_| earlier.is_none() || is_mixed && !self.due.is_empty()) {
+        if let Some(base) =
+            self.table.state_hash().filter(|_| earlier.is_none() || self.is_mixed() && !self.due.is_empty())
+        {
             self.staging = Some((base.to_owned(), BTreeMap::new()));
         }
         if self.staging.is_some() {
@@ -128,6 +128,11 @@ impl<'a> Target<'a> {
 
     pub(super) fn is_staged(&self) -> bool {
         self.staging.is_some()
+    }
+
+    /// Another engine's compaction mixes slices, and then none can be replaced alone.
+    fn is_mixed(&self) -> bool {
+        self.table.live_files().iter().any(|file| file.slice().is_none())
     }
 
     fn prefix(&self, slice: i64) -> String {
@@ -256,7 +261,7 @@ impl<'a> Target<'a> {
                 (self.is_overtaken, self.is_recorded, self.owed) = (!owed.is_subset(&self.due), true, owed);
             }
         } else {
-            self.is_overtaken |= self.table.live_files().iter().any(|file| file.slice().is_none());
+            self.is_overtaken |= self.is_mixed();
         }
         Ok(version)
     }
