@@ -1,26 +1,42 @@
 """Describes what a contender left in the current folder, with no help from it.
 
-Usage: answers.py rows TABLE... | sql QUERY | dbt | graph ELT_BINARY
+Usage: answers.py rows TABLE... | values TABLE... | sql QUERY | dbt | graph ELT_BINARY
 """
 
 import hashlib
 import json
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 from deltalake import DeltaTable
 
+# For a Delta table with no files.
+NO_ROWS = "select 1 where false"
+
+
+def selected(table: str) -> str:
+    files = DeltaTable(table).file_uris() if Path(table, "_delta_log").exists() else [table]
+    return f"select columns('^[a-z].*') from read_parquet({files}, hive_partitioning = false)" if files else NO_ROWS
+
 
 def rows(*tables: str) -> object:
     """A count and a checksum of every value, for each Delta table or glob of Parquet files."""
-    found = []
-    for table in tables:
-        files = DeltaTable(table).file_uris() if Path(table, "_delta_log").exists() else [table]
-        source = f"select columns('^[a-z].*') from read_parquet({files}, hive_partitioning = false)"
-        found.append(sql(f"select count(*), sum(hash(t)) from ({source}) t"))
-    return found
+    return [sql(f"select count(*), sum(hash(t)) from ({selected(table)}) t") for table in tables]
+
+
+def values(*tables: str) -> object:
+    """Each table's rows as JSON. Exact numbers become text with no trailing zeros, so their types do not matter."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, int | Decimal):
+            return format(Decimal(value).normalize(), "f")
+        return value if value is None or isinstance(value, float) else str(value)
+
+    found = [duckdb.execute(selected(table)).fetchall() for table in tables]
+    return json.dumps([[[plain(value) for value in row] for row in table] for table in found])
 
 
 def sql(query: str) -> object:

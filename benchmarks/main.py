@@ -13,6 +13,7 @@ import cluster
 import feed
 import graphs
 import lineitem
+import tpch
 
 WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "load": lineitem.load,
@@ -26,6 +27,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "idle": graphs.idle,
     "cluster": cluster.main,
     "feed": feed.main,
+    "tpch": tpch.main,
     # Last, since it makes this process large, and a child's peak memory starts from its parent's.
     "backfill": backfill.main,
 }

@@ -4,8 +4,12 @@ Usage: peers.py FUNCTION ARGUMENT..., in the folder to work in.
 Each function imports only its own library, since start-up is timed.
 """
 
+import json
+import re
 import shutil
 import sys
+import time
+from pathlib import Path
 
 DECIMAL = "decimal(15, 2)"
 COLUMNS = {
@@ -87,6 +91,22 @@ def extract_with_connectorx(url: str, split_by: str | None = None) -> None:
     parts = {"partition_on": split_by, "partition_num": 2} if split_by else {}
     rows = connectorx.read_sql(url, "select * from lineitem", return_type="arrow", **parts)
     pyarrow.parquet.write_table(rows, "lineitem.parquet")
+
+
+def query_with_duckdb(project: str, *files: str) -> None:
+    """Stores the result of each `l2` rule's SQL, and prints the times in the form of a run's report."""
+    import duckdb
+
+    duckdb.sql("set enable_progress_bar = false")
+    duckdb.sql("create schema silver")
+    for file in files:
+        duckdb.sql(f"create view silver.{Path(file).stem} as from '{file}'")
+    nodes = []
+    for rule, query in re.findall(r"l2 gold\.(\w+) \{\s*sql \{([^}]*)\}", Path(project).read_text()):
+        start = time.perf_counter()
+        duckdb.sql(f"copy ({query}) to '{rule}.parquet'")
+        nodes.append({"name": f"gold.{rule}", "duration_ms": (time.perf_counter() - start) * 1000})
+    print(json.dumps({"nodes": nodes}))
 
 
 def make_delta_table(path: str) -> None:

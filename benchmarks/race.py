@@ -30,6 +30,8 @@ class Result:
     seconds: float
     peak_mib: float
     answer: str
+    # What it printed in each round.
+    outputs: list[str]
 
 
 def script(name: str, *arguments: str | Path) -> list[str | Path]:
@@ -52,24 +54,25 @@ def read_inputs(contender: Contender, folder: Path) -> None:
                 shutil.copyfileobj(file, nowhere)
 
 
-def measure(contender: Contender, folder: Path) -> tuple[float, float]:
+def measure(contender: Contender, folder: Path) -> tuple[float, float, str]:
     # No contender waits for the disk to take what the one before it left unsynced.
     os.sync()
     read_inputs(contender, folder)
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(contender.command, cwd=folder, stdout=output, stderr=output)
+        process = subprocess.Popen(contender.command, cwd=folder, stdout=output, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
         if status != 0:
-            output.seek(0)
-            sys.exit(f"{contender.name} failed: {output.read()}")
-    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            sys.exit(f"{contender.name} failed: {output.read()}{errors.read()}")
+        return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output.read()
 
 
 def race(title: str, contenders: list[Contender], scratch: Path) -> list[Result]:
     """Prints each one's median time and peak memory. The answers are those of the last round."""
-    rounds: list[list[tuple[float, float]]] = [[] for _ in contenders]
+    rounds: list[list[tuple[float, float, str]]] = [[] for _ in contenders]
     answers = []
     for number in range(1, ROUNDS + 1):
         for contender, measurements in zip(contenders, rounds, strict=True):
@@ -81,8 +84,8 @@ def race(title: str, contenders: list[Contender], scratch: Path) -> list[Result]
     print(f"\n{title}")
     results = []
     for contender, measurements, answer in zip(contenders, rounds, answers, strict=True):
-        times, peaks = zip(*measurements, strict=True)
-        results.append(Result(statistics.median(times), max(peaks), answer))
+        times, peaks, outputs = zip(*measurements, strict=True)
+        results.append(Result(statistics.median(times), max(peaks), answer, list(outputs)))
         each = ", ".join(f"{seconds:.2f}" for seconds in times)
         print(f"  {contender.name:12}{results[-1].seconds:>7.2f} s{max(peaks):>7.0f} MiB  ({each})", flush=True)
     return results
