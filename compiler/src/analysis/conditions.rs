@@ -1,7 +1,7 @@
 //! What holds among the rows that meet a condition.
 
 use datafusion_common::tree_node::TreeNode;
-use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_common::{DFSchema, NullEquality, ScalarValue};
 use datafusion_expr::expr::InList;
 use datafusion_expr::utils::{split_binary, split_conjunction};
 use datafusion_expr::{Between, BinaryExpr, Expr, ExprSchemable, Join, Like, Operator};
@@ -16,7 +16,8 @@ impl Walker<'_> {
     /// `matched` has the columns of both sides. Gives the variables that the conditions name.
     pub(super) fn learn_join(&mut self, join: &Join, matched: &mut Relation) -> Vec<Variable> {
         let (left, right) = (join.left.schema(), join.right.schema());
-        let mut others = Relation { columns: matched.columns.split_off(left.fields().len()), ..Relation::default() };
+        let columns = matched.columns.split_off(left.fields().len());
+        let mut others = Relation { columns, row: matched.row, ..Relation::default() };
         let mut pairs = Vec::new();
         for (ours, theirs) in &join.on {
             let is_exact = is_exact(ours, left) && ours.get_type(left).ok() == theirs.get_type(right).ok();
@@ -31,7 +32,9 @@ impl Walker<'_> {
         matched.dependencies.append(&mut others.dependencies);
         for (ours, theirs, is_exact) in pairs {
             equate(&ours, &theirs, is_exact, matched);
-            [ours, theirs].iter().for_each(|side| note_present(side, matched));
+            if join.null_equality == NullEquality::NullEqualsNothing {
+                [ours, theirs].iter().for_each(|side| note_present(side, matched));
+            }
         }
         if let Some(condition) = &join.filter {
             self.learn(condition, &join.schema, matched);

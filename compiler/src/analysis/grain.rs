@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion_common::DFSchema;
-use datafusion_expr::{Distinct, FetchType, LogicalPlan, Unnest};
+use datafusion_expr::{Distinct, Expr, FetchType, LogicalPlan, Unnest};
 
 use super::dependencies::{Dependency, Variable};
 use super::fanout::Repetition;
 use super::groups::{group, pick};
 use super::joins::Outer;
 use super::relation::{Part, Relation, Role, Value, named, tables, variables};
-use super::{Inputs, extension};
-use crate::hidden::BATCH;
+use super::{Facts, Inputs, extension, unaliased};
 use crate::lower::{Fold, Keep, Verdict};
+use crate::plan::model::Node;
 use crate::plan::rule::{Keyed, KeyedKind, VALID_FROM};
 
 /// What is known of a plan's result. Columns go by their index.
@@ -58,6 +58,23 @@ impl Grain {
         };
         keys.into_iter().map(in_order).collect()
     }
+}
+
+/// Whether surely no two rows of `plan` agree on all of `expressions`, with null agreeing with null. With no
+/// expressions, whether it has at most one row. `node` finds the tables that the plan scans, for their proved keys.
+pub(crate) fn is_unique<'n>(plan: &LogicalPlan, expressions: &[Expr], node: &dyn Fn(&str) -> Option<&'n Node>) -> bool {
+    /// Nothing sure follows from `Facts`, which only the checker has.
+    struct Nodes<'f, 'n>(&'f dyn Fn(&str) -> Option<&'n Node>, Facts);
+    impl Inputs for Nodes<'_, '_> {
+        fn input(&self, name: &str) -> Option<(&Node, &Facts)> {
+            Some((self.0(name)?, &self.1))
+        }
+    }
+    let inputs = Nodes(node, Facts::default());
+    let mut walker = Walker { inputs: &inputs, variables: 0, outer: Vec::new(), repetitions: Vec::new() };
+    let mut relation = walker.relation(plan);
+    let values = walker.values(expressions, plan.schema(), &mut relation);
+    relation.closure(true).of(variables(&values)).contains(&relation.row)
 }
 
 pub(super) struct Walker<'a> {
@@ -204,8 +221,7 @@ impl Walker<'_> {
             // It is no join, and whoever unnests means to have a row for each element.
             relation.parts.push(Arc::new(Part::new(position, Vec::new(), false)));
         }
-        // Lists that are unnested side by side are padded with nulls, except those of an `unpivot`.
-        let are_even = unnest.list_type_columns.len() == 1 || unnest.schema.has_column_with_unqualified_name(BATCH);
+        let are_even = are_even(unnest);
         for &index in &unnest.dependency_indices {
             let is_list = unnest.list_type_columns.iter().any(|(list, _)| *list == index);
             if !is_list && !unnest.struct_type_columns.contains(&index) {
@@ -218,4 +234,16 @@ impl Walker<'_> {
             }
         }
     }
+}
+
+/// Whether lists that are unnested side by side have one length, as an `unpivot`'s do. Shorter ones are padded with nulls.
+fn are_even(unnest: &Unnest) -> bool {
+    let length = |&(index, _): &(usize, _)| {
+        let LogicalPlan::Projection(projection) = &*unnest.input else { return None };
+        let Expr::ScalarFunction(call) = unaliased(&projection.expr[index]) else { return None };
+        (call.name() == "make_array").then_some(call.args.len())
+    };
+    let lists = &unnest.list_type_columns;
+    lists.len() == 1
+        || lists.iter().all(|list| list.1.depth == 1 && length(list).is_some() && length(list) == length(&lists[0]))
 }

@@ -7,6 +7,7 @@ use datafusion_expr::utils::grouping_set_to_exprlist;
 use datafusion_expr::{Aggregate, Expr, GroupingSet, Window, WindowFrame};
 
 use super::dependencies::{Closure, Variable};
+use super::determinism::has_float;
 use super::grain::Walker;
 use super::relation::{Part, Relation, Role, Value, tables, variables};
 use super::{presence, unaliased};
@@ -67,10 +68,14 @@ impl Walker<'_> {
             let role = if is_rank { Role::Rank } else { Role::Plain };
             let variable = self.add_column(relation, relation.as_part(), is_present, role);
             let with_partition = [partition.as_slice(), &[variable]].concat();
+            // `0.0` and `-0.0` are in different partitions.
+            let is_sure = !over.partition_by.iter().any(|key| has_float(key, schema));
             match call.fun.name() {
-                "row_number" => relation.depend(with_partition, vec![relation.row], true),
-                "rank" | "dense_rank" => relation.depend(with_partition, order, true),
-                "min" | "max" | "sum" | "avg" | "count" if is_whole => relation.depend(partition, vec![variable], true),
+                "row_number" => relation.depend(with_partition, vec![relation.row], is_sure),
+                "rank" | "dense_rank" => relation.depend(with_partition, order, is_sure),
+                "min" | "max" | "sum" | "avg" | "count" if is_whole => {
+                    relation.depend(partition, vec![variable], is_sure)
+                }
                 _ => {}
             }
         }

@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{Column, DFSchemaRef};
-use datafusion_expr::{Join, JoinType};
+use datafusion_expr::{Expr, Join, JoinType};
 
 use super::dependencies::{Closure, Dependency, Variable};
+use super::determinism::is_deterministic;
 use super::grain::Walker;
+use super::outer_references;
 use super::relation::{Relation, Role, Value, variables};
+use crate::hidden::BATCH;
 use crate::lower::FOUND;
 
 /// The left side of a join, which a lateral right side may refer to.
@@ -24,7 +28,7 @@ impl Walker<'_> {
         let start = self.variables;
         let left = self.relation(&join.left);
         let middle = self.variables;
-        let is_lateral = !join.right.all_out_ref_exprs().is_empty();
+        let is_lateral = !outer_references(&join.right).is_empty();
         let right = if is_lateral { self.lateral(join, &left) } else { self.relation(&join.right) };
         let (pads_left, pads_right, kept): (_, _, Range<Variable>) = match join.join_type {
             JoinType::Inner => (false, false, 0..0),
@@ -38,8 +42,10 @@ impl Walker<'_> {
         let width = left.columns.len();
         let columns = [left.columns.as_slice(), &right.columns].concat();
         let bounds = [left.bounds.as_slice(), &right.bounds].concat();
-        let mut matched = Relation { columns, bounds, ..Relation::default() };
+        let mut matched = Relation { columns, bounds, row: self.variable(), ..Relation::default() };
         let used = self.learn_join(join, &mut matched);
+        let varies = |condition: &Expr| condition.exists(|part| Ok(!is_deterministic(part, &join.schema)));
+        let used_decide = join.filter.iter().all(|condition| matches!(varies(condition), Ok(false)));
 
         let rows = vec![left.row, right.row];
         let mut relation = Relation { row: self.variable(), bounds: matched.bounds, ..Relation::default() };
@@ -48,7 +54,9 @@ impl Walker<'_> {
         relation.depend(rows.clone(), vec![relation.row], true);
         relation.depend(vec![relation.row], rows.clone(), true);
         // The checker has seen to it that a `lookup` finds at most one row.
-        if join.left.schema().has_column_with_unqualified_name(FOUND) {
+        if join.left.schema().has_column_with_unqualified_name(FOUND)
+            && join.right.schema().has_column_with_unqualified_name(BATCH)
+        {
             relation.depend(vec![right.row], vec![left.row], true);
         }
         let sides = [(left, &matched.columns[..width], pads_left), (right, &matched.columns[width..], pads_right)];
@@ -60,7 +68,10 @@ impl Walker<'_> {
                 let other = if index == 0 { middle..self.variables } else { start..middle };
                 let deciding = used.iter().copied().filter(|variable| other.contains(variable));
                 let deciding = deciding.chain(is_lateral.then_some(rows[1 - index])).collect();
-                side.depend(deciding, vec![found], !(pads_left && pads_right));
+                side.depend(deciding, vec![found], half.is_none() && used_decide);
+                if half.is_none() && !used_decide {
+                    side.depend(vec![rows[1 - index]], vec![found], true);
+                }
                 matched.dependencies.iter_mut().for_each(|dependency| dependency.from.push(found));
             } else if kept.is_empty() {
                 side.columns = in_matches.to_vec();

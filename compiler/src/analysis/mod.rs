@@ -2,6 +2,7 @@
 
 mod conditions;
 mod dependencies;
+mod determinism;
 mod fanout;
 mod flow;
 mod grain;
@@ -18,10 +19,11 @@ mod values;
 
 use std::sync::Arc;
 
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, LogicalPlan, TableScan};
 pub(crate) use fanout::Repetition;
 pub(crate) use flow::Flow;
-pub(crate) use grain::Grain;
+pub(crate) use grain::{Grain, is_unique};
 pub(crate) use periods::{Periods, Sign};
 pub(crate) use trace::Trace;
 
@@ -72,8 +74,23 @@ fn subquery(expression: &Expr) -> Option<&datafusion_expr::Subquery> {
     }
 }
 
+/// The columns of enclosing queries that a plan uses. DataFusion's own list leaves out those in nested subqueries.
+fn outer_references(plan: &LogicalPlan) -> Vec<datafusion_common::Column> {
+    let inputs = plan.inputs();
+    let mut references: Vec<_> = inputs.iter().flat_map(|input| outer_references(input)).collect();
+    let mut visit = |expression: &Expr| {
+        if let Expr::OuterReferenceColumn(_, column) = expression {
+            references.push(column.clone());
+        }
+        let nested = subquery(expression).into_iter().flat_map(|inner| outer_references(&inner.subquery));
+        references.extend(nested.filter(|column| !inputs.iter().any(|input| input.schema().has_column(column))));
+        Ok(TreeNodeRecursion::Continue)
+    };
+    let _ = plan.apply_expressions(|expression| expression.apply(&mut visit));
+    references
+}
+
 fn operands(expression: &Expr) -> Vec<&Expr> {
-    use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
     let mut operands = Vec::new();
     let _ = expression.apply_children(|operand| {
         operands.push(operand);

@@ -16,7 +16,7 @@ const WIDEST_TYPED_IN: usize = 6;
 
 impl Walker<'_> {
     pub(super) fn typed_in(&mut self, typed: &Values) -> Relation {
-        let (schema, mut nothing) = (DFSchema::empty(), Relation::default());
+        let (schema, mut nothing) = (DFSchema::empty(), Relation { row: self.variable(), ..Relation::default() });
         let rows: Vec<Vec<Value>> = typed.values.iter().map(|row| self.values(row, &schema, &mut nothing)).collect();
         let width = typed.schema.fields().len();
         let is_literal = |column: &usize| rows.iter().all(|row| row.get(*column).and_then(literals).is_some());

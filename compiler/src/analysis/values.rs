@@ -8,9 +8,10 @@ use datafusion_expr::{Expr, ExprSchemable, Operator};
 
 use super::conditions::is_exact;
 use super::dependencies::{Closure, Dependency};
+use super::determinism::is_deterministic;
 use super::grain::Walker;
 use super::relation::{Relation, Role, Value, variables};
-use super::{operands, presence, subquery};
+use super::{operands, outer_references, presence, subquery};
 use crate::kernels::{Arithmetic, Kernel};
 
 /// Functions that people put round a key, trusting that different keys stay different.
@@ -66,10 +67,9 @@ impl Walker<'_> {
         }
         if let Some(inner) = subquery(expression) {
             let result = self.relation(&inner.subquery);
-            let outer = inner.outer_ref_columns.iter().filter_map(|reference| match reference {
-                Expr::OuterReferenceColumn(_, column) => relation.columns.get(schema.maybe_index_of_column(column)?),
-                _ => None,
-            });
+            let references = outer_references(&inner.subquery);
+            let outer =
+                references.iter().filter_map(|column| relation.columns.get(schema.maybe_index_of_column(column)?));
             let outer: Vec<Value> = outer.cloned().collect();
             let is_single = || Closure::new(&result.dependencies).of([]).contains(&result.row);
             if matches!(expression, Expr::InSubquery(test) if !test.negated) && is_single() {
@@ -82,7 +82,11 @@ impl Walker<'_> {
             }
             inputs.extend(outer);
         }
-        relation.depend(variables(&inputs), vec![value.variable], true);
+        let is_sure = is_deterministic(expression, schema);
+        relation.depend(variables(&inputs), vec![value.variable], is_sure);
+        if !is_sure {
+            relation.depend(vec![relation.row], vec![value.variable], true);
+        }
         if let Some(is_sure) = is_reversible(expression, &parts, schema) {
             relation.depend(vec![value.variable], variables(&inputs), is_sure);
         }
@@ -140,7 +144,7 @@ fn keeps_values(expression: &Expr, operand: &Expr, schema: &DFSchema) -> bool {
         })
     };
     match (expression, Kernel::called_by(expression)) {
-        (Expr::Alias(_), _) | (_, Some(Kernel::Present)) => true,
+        (Expr::Alias(_), _) | (_, Some(Kernel::Present | Kernel::CheckDigits)) => true,
         (Expr::Cast(cast), _) => fits(cast.field.data_type()),
         (_, Some(Kernel::Convert(convert))) => {
             !convert.lenient
