@@ -11,7 +11,7 @@ use crate::types::describe;
 
 /// DataFusion's time to plan nested calls grows with the cube of their depth. Past this depth a chain
 /// is one call; up to it, `group by a + b` can still be found in `a + b + c`.
-const DEEPEST_CHAIN: usize = 6;
+pub(crate) const DEEPEST_CHAIN: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {

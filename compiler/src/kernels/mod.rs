@@ -1,10 +1,15 @@
 //! Our own SQL functions: pure Arrow kernels that stand in where DataFusion's would lose something.
 
+mod aggregates;
 mod arithmetic;
 mod convert;
+mod decimal;
+mod interval;
 mod julian;
 mod length;
 mod redact;
+mod replacement;
+mod round;
 mod surrogate;
 mod trim;
 mod truncate;
@@ -12,7 +17,8 @@ mod zone;
 
 use std::sync::Arc;
 
-pub(crate) use arithmetic::Arithmetic;
+pub(crate) use aggregates::Exact;
+pub(crate) use arithmetic::{Arithmetic, DEEPEST_CHAIN};
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 pub(crate) use convert::Convert;
@@ -20,6 +26,8 @@ use datafusion_common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+pub(crate) use decimal::{Decimal, MAX_DIGITS};
+pub(crate) use interval::IntervalField;
 pub(crate) use redact::HashKey;
 pub(crate) use trim::Side;
 pub(crate) use truncate::Period;
@@ -31,6 +39,12 @@ use crate::types::Type;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
     Arithmetic(Vec<Arithmetic>),
+    /// A decimal or an integer divided by another, with the result's type.
+    Quotient(Decimal),
+    /// Its argument, a decimal, which must have no more digits than its type says.
+    CheckDigits,
+    /// With the result's type, for a decimal.
+    Round(Option<Decimal>),
     Convert(Convert),
     Julian(JulianStyle),
     /// Why the other kernel would fail for a value, or null.
@@ -39,6 +53,10 @@ pub(crate) enum Kernel {
     Hash(HashKey),
     Surrogate,
     Length,
+    /// A difference of times as an interval of days and hours.
+    WithDays,
+    IntervalField(IntervalField),
+    Replacement,
     Trim(Side),
     Truncate(Period),
     ToLocal(TimeZone),
@@ -68,6 +86,15 @@ impl Kernel {
             name,
             signature: Signature::variadic_any(Volatility::Immutable),
         })
+    }
+
+    /// Whether some values make it fail, so that it must not see rows that an earlier condition drops.
+    pub(crate) fn can_fail(&self) -> bool {
+        match self {
+            Kernel::Convert(convert) => !convert.lenient,
+            Kernel::Round(decimal) => decimal.is_some_and(|result| result.precision == MAX_DIGITS),
+            kernel => matches!(kernel, Kernel::Arithmetic(_) | Kernel::Quotient(_) | Kernel::CheckDigits),
+        }
     }
 
     pub(crate) fn called_by(expression: &Expr) -> Option<&Kernel> {
@@ -100,13 +127,25 @@ impl ScalarUDFImpl for Function {
         Ok(match &self.kernel {
             Kernel::Convert(convert) => convert.to.to_arrow(),
             Kernel::Length => length::LENGTH,
+            Kernel::WithDays => interval::INTERVAL,
+            Kernel::IntervalField(field) => field.data_type(),
+            Kernel::Quotient(result) | Kernel::Round(Some(result)) => result.to_arrow(),
             Kernel::Julian(_) => DataType::Date32,
-            Kernel::Trim(_) | Kernel::Misfit(_) | Kernel::Mask(_) | Kernel::Hash(_) | Kernel::Surrogate => {
-                DataType::Utf8
-            }
+            Kernel::Trim(_)
+            | Kernel::Misfit(_)
+            | Kernel::Mask(_)
+            | Kernel::Hash(_)
+            | Kernel::Surrogate
+            | Kernel::Replacement => DataType::Utf8,
             Kernel::ToLocal(_) => Type::Timestamp.to_arrow(),
             Kernel::FromLocal(_) => Type::Timestamptz.to_arrow(),
-            Kernel::Arithmetic(_) | Kernel::Truncate(_) | Kernel::Bound | Kernel::Nullable | Kernel::Present => first,
+            Kernel::Arithmetic(_)
+            | Kernel::CheckDigits
+            | Kernel::Round(None)
+            | Kernel::Truncate(_)
+            | Kernel::Bound
+            | Kernel::Nullable
+            | Kernel::Present => first,
         })
     }
 
@@ -129,6 +168,9 @@ impl ScalarUDFImpl for Function {
         let first = arrays.first().ok_or_else(|| internal_datafusion_err!("{} has no argument", self.name))?;
         let result = match &self.kernel {
             Kernel::Arithmetic(operations) => Arithmetic::apply(operations, &arrays)?,
+            Kernel::Quotient(result) => result.divide(&arrays)?,
+            Kernel::CheckDigits => decimal::check_digits(first)?,
+            Kernel::Round(result) => round::round(*result, &arrays)?,
             Kernel::Convert(convert) => convert.apply(first)?,
             Kernel::Julian(style) => julian::dates(*style, first)?.0,
             Kernel::Misfit(kernel) => {
@@ -147,6 +189,9 @@ impl ScalarUDFImpl for Function {
             Kernel::Hash(key) => key.hash(first)?,
             Kernel::Surrogate => surrogate::surrogate(&arrays)?,
             Kernel::Length => length::length(first)?,
+            Kernel::WithDays => interval::with_days(first)?,
+            Kernel::IntervalField(field) => field.apply(first)?,
+            Kernel::Replacement => replacement::translate(first)?,
             Kernel::Trim(side) => side.apply(first)?,
             Kernel::Truncate(period) => period.apply(first)?,
             Kernel::ToLocal(zone) => zone.to_local(first)?,

@@ -11,13 +11,11 @@ use super::dialect::LENGTH;
 use super::errors::Fault;
 use super::prepare::not_row_wise;
 use super::unify::{COMBINE, COMPARE, common_type, is_interval, is_time, review_operands, text_literal, unify};
-use super::{functions, relation};
+use super::{aggregates, functions, literals, numbers, relation};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
 use crate::types::{Type, describe};
-
-const QUOTIENT_PLACES: u8 = 12;
 
 pub(super) fn refuse_in_row_step(expression: &Expr) -> Result<(), Fault> {
     let what = match expression {
@@ -40,6 +38,9 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Re
             return at_time_zone(std::mem::take(expr), field.data_type(), schema);
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            if is_interval(field.data_type()) && is_interval(&expr.get_type(schema)?) {
+                return Ok(Kernel::WithDays.call(vec![std::mem::take(expr)]));
+            }
             let length = field.metadata().get(LENGTH).and_then(|length| length.parse().ok());
             if let Some(to) = length
                 .map(|length| Type::String(Some(length)))
@@ -73,10 +74,9 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Re
             let thens = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);
             unify(thens.chain(case.else_expr.as_deref_mut()), schema, COMBINE)?;
         }
-        Expr::InSubquery(InSubquery { expr, subquery, .. }) => match_subquery(expr, subquery, schema)?,
-        Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
             match_subquery(expr, subquery, schema)?;
-            *subquery = relation::isolated(subquery.clone())?;
         }
         Expr::SimilarTo(_) => {
             return Err(Fault(
@@ -104,7 +104,7 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Re
     }
     let typed = review_operands(coerce(expression, schema)?, schema)?;
     let typed = if in_step { functions::mark_present(typed, schema)? } else { typed };
-    storable(functions::checked_totals(typed, schema)?, schema)
+    storable(aggregates::rewrite(numbers::check_digits(typed, schema)?, schema)?, schema)
 }
 
 /// DataFusion's own typing, applied now so that a fault belongs to this very expression.
@@ -227,7 +227,7 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
         unify([&mut **left, right], schema, COMPARE)?;
     }
     if !matches!(op, Plus | Minus | Multiply | Divide | Modulo) {
-        return Ok(None);
+        return check_other_operator(binary, schema).map(|()| None);
     }
     let (left_type, right_type) = (left.get_type(schema)?, right.get_type(schema)?);
     let both = |test: fn(&DataType) -> bool| test(&left_type) && test(&right_type);
@@ -248,10 +248,11 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
         unify([&mut **left, right], schema, COMBINE)?;
         return Ok(Some(operation.call(std::mem::take(left), std::mem::take(right))));
     }
-    if both(is_time) || both(DataType::is_numeric) && (left_type.is_floating() || right_type.is_floating()) {
+    let has_float = left_type.is_floating() || right_type.is_floating();
+    if both(is_time) || both(is_interval) || both(DataType::is_numeric) && has_float {
         unify([&mut **left, right], schema, COMBINE)?;
-    } else if both(DataType::is_numeric) && *op == Divide {
-        widen_dividend(left, &left_type, right);
+    } else if let (Divide, Some(result)) = (*op, numbers::quotient_type(&left_type, right, &right_type)) {
+        return Ok(Some(Kernel::Quotient(result).call(vec![std::mem::take(left), std::mem::take(right)])));
     } else if left_type == DataType::Date32 && has_time_of_day(right, &right_type) {
         **left = cast(std::mem::take(left), Type::Timestamp.to_arrow());
     } else if right_type == DataType::Date32 && has_time_of_day(left, &left_type) {
@@ -260,25 +261,23 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
     Ok(None)
 }
 
-/// Arrow gives a quotient four more places than its dividend, which would make `2 / 3.0` 0.6666.
-fn widen_dividend(dividend: &mut Expr, dividend_type: &DataType, divisor: &Expr) {
-    let (precision, scale) = match dividend_type {
-        DataType::Decimal128(precision, scale) => (*precision, scale.unsigned_abs()),
-        DataType::Int64 => (20, 0),
-        _ => (10, 0),
+/// Refuses an operator that DataFusion plans but cannot run, and says what to write for it.
+fn check_other_operator(BinaryExpr { left, op, right }: &BinaryExpr, schema: &DFSchema) -> Result<(), Fault> {
+    use Operator::*;
+    let is_bool = |operand: &Expr| operand.get_type(schema).is_ok_and(|found| found == DataType::Boolean);
+    let (what, help) = match op {
+        RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => return literals::check_pattern(right),
+        IntegerDivide => ("`//`", "write `div(x, y)`"),
+        BitwiseXor if is_bool(left) => ("`xor` of conditions", "write `(a) <> (b)`"),
+        BitwiseAnd | BitwiseOr if is_bool(left) => ("`&` or `|` of conditions", "write `and` or `or`"),
+        Arrow | LongArrow | HashArrow | HashLongArrow | Colon => {
+            ("a JSON operator", "declare the column as a struct, and write `column.field`")
+        }
+        AtAt => ("`@@`", "use `like` or `regexp_like`"),
+        AtArrow | ArrowAt => ("`@>` or `<@` on anything but lists", "use `contains` for text"),
+        _ => return Ok(()),
     };
-    let literal = match divisor {
-        Expr::Literal(ScalarValue::Decimal128(Some(digits), ..), _) => Some(*digits),
-        Expr::Literal(ScalarValue::Int64(Some(digits)), _) => Some(i128::from(*digits)),
-        _ => None,
-    };
-    // Dividing by a power of ten is exact in that many more places.
-    let zeros = literal.and_then(|digits| (0..20).find(|&zeros| 10_i128.pow(u32::from(zeros)) == digits));
-    let extra = zeros.map_or(QUOTIENT_PLACES, |zeros: u8| scale + zeros).min(38).saturating_sub(scale + 4);
-    if extra > 0 {
-        let wider = DataType::Decimal128((precision + extra).min(38), (scale + extra).cast_signed());
-        *dividend = cast(std::mem::take(dividend), wider);
-    }
+    Err(Fault(Problem::unsupported(Default::default(), what).help(help)))
 }
 
 /// Whether this is an interval that a date might not take without losing a part of it.

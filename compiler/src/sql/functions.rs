@@ -3,13 +3,14 @@
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{ScalarFunction, WindowFunction, WindowFunctionParams};
-use datafusion_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, cast};
+use datafusion_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
 
 use super::errors::Fault;
 use super::expression::convert;
-use super::unify::{COMBINE, COMPARE, is_time, text_literal, unify};
+use super::unify::{COMBINE, COMPARE, is_interval, is_time, text_literal, unify};
+use super::{literals, numbers};
 use crate::diagnostic::{Code, Problem};
-use crate::kernels::{Convert, Kernel, Period, Side};
+use crate::kernels::{Convert, Decimal, Kernel, Period, Side};
 use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
 use crate::types::{Type, describe};
 
@@ -45,6 +46,7 @@ pub(crate) const NULL_ONLY_FOR_NULL: &[&str] = &[
 pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>, Fault> {
     let ScalarFunction { func: function, args: arguments } = call;
     let first = arguments.first().map(|first| first.get_type(schema)).transpose()?.unwrap_or(DataType::Null);
+    let last = arguments.last().map(|last| last.get_type(schema)).transpose()?.unwrap_or(DataType::Null);
     let trim = |side, arguments: &mut Vec<Expr>| Kernel::Trim(side).call(std::mem::take(arguments));
     let from_epoch = |format: &str, operand: &mut Expr| {
         let to_instant = Convert { format: Some(format.to_owned()), ..Convert::strict(Type::Timestamptz) };
@@ -56,9 +58,37 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
         // DataFusion would go by way of a float.
         ("floor" | "ceil" | "trunc" | "round", [whole]) if first.is_integer() => std::mem::take(whole),
-        ("to_char", [_, format]) if text_literal(format).is_some_and(|format| !format.contains('%')) => {
-            return Err(Fault::new(Code::InvalidValue, "`to_char` takes a strftime pattern such as '%Y-%m-%d'"));
+        // 9.5 may become 10.0, which needs one more digit.
+        ("floor" | "ceil", [operand]) => {
+            Decimal::of(&first).into_iter().for_each(|own| numbers::widen(operand, own, 1, 0));
+            return Ok(None);
         }
+        ("round", [value, places]) if (first.is_decimal() || first.is_floating()) && last.is_integer() => {
+            numbers::round(std::mem::take(value), &first, std::mem::take(places))
+        }
+        ("log", [base @ .., number]) if base.len() <= 1 && first.is_numeric() && last.is_numeric() => {
+            numbers::logarithm(base.first_mut().map(std::mem::take), std::mem::take(number), &last)
+        }
+        ("date_part", [field, interval]) if is_interval(&last) => {
+            Kernel::IntervalField(literals::interval_field(field)?).call(vec![std::mem::take(interval)])
+        }
+        ("date_part", [field, _]) => return literals::check_time_field(function, field, &last).map(|()| None),
+        ("regexp_replace", [_, pattern, replacement, ..]) => {
+            literals::check_pattern(pattern)?;
+            literals::check_replacement(pattern, replacement)?;
+            if replacement.get_type(schema)?.is_string() {
+                *replacement = Kernel::Replacement.call(vec![std::mem::take(replacement)]);
+            }
+            return literals::check_flags(function, 3, arguments).map(|()| None);
+        }
+        ("regexp_like" | "regexp_match", [_, pattern, ..]) => {
+            literals::check_pattern(pattern)?;
+            return literals::check_flags(function, 2, arguments).map(|()| None);
+        }
+        ("regexp_count" | "regexp_instr", [_, pattern, ..]) => {
+            return literals::check_pattern(pattern).map(|()| None);
+        }
+        ("to_char", [_, pattern]) => return literals::check_time_pattern(function, &first, pattern).map(|()| None),
         ("date_trunc", [unit, time]) => {
             Kernel::Truncate(period(unit)?).call(vec![as_timestamp(std::mem::take(time), "date_trunc", schema)?])
         }
@@ -107,6 +137,13 @@ pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(),
                 .help("put `coalesce` round the call"));
         }
         unify(std::iter::once(value).chain(others.get_mut(1)), schema, COMBINE)?;
+    }
+    if let ("ntile", [count]) | ("nth_value", [_, count]) = (call.fun.name(), arguments.as_slice()) {
+        let is_too_low =
+            call.fun.name() == "ntile" && matches!(count, Expr::Literal(ScalarValue::Int64(Some(..=0)), _));
+        if is_too_low || count.any_column_refs() {
+            return Err(Fault::new(Code::InvalidValue, format!("`{}` takes a constant above 0", call.fun.name())));
+        }
     }
     // DataFusion would take a bare number for months.
     let is_number = |bound: &WindowFrameBound| match bound {
@@ -207,24 +244,4 @@ pub(super) fn mark_present(expression: Expr, schema: &DFSchema) -> Result<Expr, 
     let never_null =
         call.name() == "concat" || NULL_ONLY_FOR_NULL.contains(&call.name()) && call.args.iter().all(is_present);
     Ok(if never_null && !is_present(&expression) { Kernel::Present.call(vec![expression]) } else { expression })
-}
-
-/// DataFusion's totals wrap round. These add up in a type that cannot, and then must fit the result.
-pub(super) fn checked_totals(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
-    let result = Type::from_arrow(&expression.get_type(schema)?);
-    let (name, arguments) = match &mut expression {
-        Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
-        Expr::WindowFunction(call) => (call.fun.name(), &mut call.params.args),
-        _ => return Ok(expression),
-    };
-    let ("sum" | "avg", [argument], Some(result)) = (name, arguments.as_mut_slice(), result) else {
-        return Ok(expression);
-    };
-    let wide = match argument.get_type(schema)? {
-        DataType::Int64 => DataType::Decimal128(20, 0),
-        DataType::Decimal128(precision @ 29.., scale) => DataType::Decimal256(precision, scale),
-        _ => return Ok(expression),
-    };
-    *argument = cast(std::mem::take(argument), wide);
-    Ok(Kernel::Convert(Convert::strict(result)).call(vec![expression]))
 }

@@ -17,6 +17,7 @@ use super::Scope;
 use super::dialect::{dialect, language_type};
 use super::joins::{SharedColumns, share_columns};
 use super::survey::{check_size, dotted};
+use super::syntax::restore_operator;
 use super::text::SqlText;
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
@@ -143,6 +144,7 @@ impl VisitorMut for Pass<'_> {
             self.prepared.problems.push(problem);
             *expression = Expr::Value(Value::Null.with_span(site.span));
         }
+        restore_operator(expression);
         restore_shape(expression);
         widen_exponent(expression);
         if needs_mark(expression) {

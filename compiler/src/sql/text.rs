@@ -1,11 +1,11 @@
 //! A piece of SQL as tokens: its syntax tree, and exact spans within it.
 
 use datafusion_expr::sqlparser::ast;
-use datafusion_expr::sqlparser::dialect::GenericDialect;
 use datafusion_expr::sqlparser::parser::{Parser, ParserError};
 use datafusion_expr::sqlparser::tokenizer::{self, Location, Token, TokenWithSpan, Tokenizer};
 use elt_grammar::internal::Span;
 
+use super::syntax::{Syntax, parser_tokens};
 use crate::diagnostic::{Code, Problem};
 
 const DEEPEST_NESTING: usize = 64;
@@ -71,7 +71,7 @@ pub(crate) struct SqlText<'a> {
 impl<'a> SqlText<'a> {
     pub(crate) fn new(text: &'a str) -> Result<Self, Problem> {
         let mut cursor = Cursor { rest: text, offset: 0, location: Location::new(1, 1) };
-        let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| {
+        let mut tokens = Tokenizer::new(&Syntax, text).tokenize_with_location().map_err(|error| {
             let start = cursor.advance_to(error.location);
             let span = Span { start, end: text.ceil_char_boundary((start + 1).min(text.len())) };
             Problem::new(Code::Syntax, span, lower_first(&error.message))
@@ -124,7 +124,7 @@ impl<'a> SqlText<'a> {
 
     fn parse<T>(&self, read: impl FnOnce(&mut Parser) -> Result<T, ParserError>) -> Result<T, Problem> {
         let mut parser =
-            Parser::new(&GenericDialect).with_recursion_limit(200).with_tokens_with_locations(self.tokens.clone());
+            Parser::new(&Syntax).with_recursion_limit(200).with_tokens_with_locations(parser_tokens(&self.tokens));
         let result = read(&mut parser).and_then(|tree| match parser.peek_token() {
             next if next.token == Token::EOF => Ok(tree),
             next => parser.expected("the end of the SQL", next),

@@ -52,10 +52,17 @@ pub(super) fn unify<'a>(
     verb: &str,
 ) -> Result<DataType, Fault> {
     let mut operands: Vec<&mut Expr> = operands.into_iter().collect();
-    let types = operands.iter().map(|operand| operand.get_type(schema)).collect::<Result<Vec<_>, _>>()?;
+    let mut types = operands.iter().map(|operand| operand.get_type(schema)).collect::<Result<Vec<_>, _>>()?;
     if verb == COMPARE && types.iter().all(is_interval) {
         operands.iter_mut().for_each(|operand| **operand = Kernel::Length.call(vec![std::mem::take(*operand)]));
         return Ok(DataType::Duration(TimeUnit::Microsecond));
+    }
+    if types.iter().any(|found| matches!(found, DataType::Interval(_))) {
+        let is_difference = |data_type: &DataType| matches!(data_type, DataType::Duration(_));
+        for (operand, data_type) in operands.iter_mut().zip(&mut types).filter(|(_, found)| is_difference(found)) {
+            **operand = Kernel::WithDays.call(vec![std::mem::take(*operand)]);
+            *data_type = operand.get_type(schema)?;
+        }
     }
     // A literal such as `0.1` takes a float's width, or a float32 would never equal it.
     let has_float = types.iter().any(DataType::is_floating);

@@ -1,0 +1,137 @@
+//! Checks and rewrites calls of aggregates, in groups and over windows.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, WindowFunctionDefinition, cast, lit};
+use datafusion_functions_aggregate::variance::{var_pop_udaf, var_samp_udaf};
+
+use super::errors::Fault;
+use super::numbers::widen;
+use crate::diagnostic::{Code, Problem};
+use crate::kernels::{Convert, Decimal, Exact, Kernel};
+use crate::types::Type;
+
+/// The parts that a call has both in a group and over a window.
+struct Call<'a> {
+    function: &'a mut Arc<AggregateUDF>,
+    arguments: &'a mut [Expr],
+    is_distinct: bool,
+    is_window: bool,
+}
+
+impl Call<'_> {
+    fn of(expression: &mut Expr) -> Option<Call<'_>> {
+        let (function, arguments, is_distinct, is_window) = match expression {
+            Expr::AggregateFunction(call) => (&mut call.func, &mut call.params.args, call.params.distinct, false),
+            Expr::WindowFunction(call) => {
+                let call = &mut **call;
+                let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun else { return None };
+                (function, &mut call.params.args, call.params.distinct, true)
+            }
+            _ => return None,
+        };
+        Some(Call { function, arguments, is_distinct, is_window })
+    }
+
+    /// Refuses what DataFusion would pass over, or find only when it runs.
+    fn check(&self) -> Result<(), Fault> {
+        let name = self.function.name();
+        let lacks_distinct = ["corr", "covar_", "regr_", "approx_median", "approx_percentile", "nth_value"];
+        if self.is_distinct && lacks_distinct.iter().any(|start| name.starts_with(start)) {
+            let problem = Problem::unsupported(Default::default(), format_args!("`{name}(distinct …)`"));
+            return Err(Fault(problem.help("take the rows from a `select distinct`")));
+        }
+        let (what, constants) = match (name, &*self.arguments) {
+            ("percentile_cont" | "approx_percentile_cont", [_, constants @ ..])
+            | ("approx_percentile_cont_with_weight", [_, _, constants @ ..]) => ("percentile", constants),
+            ("string_agg", [_, constants @ ..]) => ("separator", constants),
+            ("nth_value", [_, constants @ ..]) => ("position", constants),
+            _ => return Ok(()),
+        };
+        if constants.iter().any(Expr::any_column_refs) {
+            return Err(Fault::new(Code::Unsupported, format!("the {what} of `{name}` must be a constant")));
+        }
+        let is_fraction = |value: &ScalarValue| {
+            matches!(value.cast_to(&DataType::Float64), Ok(ScalarValue::Float64(Some(0.0..=1.0))))
+        };
+        match constants.first().map(uncast) {
+            Some(Expr::Literal(value, _)) if what == "percentile" && !is_fraction(value) => {
+                Err(Fault::new(Code::InvalidValue, "a percentile must be from 0 to 1").help("write 0.95 for the 95th"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn uncast(expression: &Expr) -> &Expr {
+    if let Expr::Cast(cast) = expression { &cast.expr } else { expression }
+}
+
+/// A percentile needs no sorted rows. `within group (order by x desc)` only counts its fraction from the other end.
+fn drop_percentile_order(expression: &mut Expr, schema: &DFSchema) -> Result<(), Fault> {
+    let Expr::AggregateFunction(call) = expression else { return Ok(()) };
+    let fraction = match (call.func.name(), call.params.args.as_mut_slice()) {
+        ("percentile_cont" | "approx_percentile_cont", [_, fraction, ..])
+        | ("approx_percentile_cont_with_weight", [_, _, fraction, ..]) => fraction,
+        _ => return Ok(()),
+    };
+    if std::mem::take(&mut call.params.order_by).first().is_some_and(|key| !key.asc) {
+        // As a decimal, 1 - 0.95 is exact.
+        let written = Some(uncast(fraction)).filter(|inner| inner.get_type(schema).is_ok_and(|own| own.is_decimal()));
+        let written = written.unwrap_or(fraction).clone();
+        let one = match written.get_type(schema)? {
+            DataType::Decimal128(..) => ScalarValue::Decimal128(Some(1), 1, 0),
+            float => ScalarValue::new_one(&float)?,
+        };
+        *fraction = cast(lit(one) - written, DataType::Float64);
+    }
+    Ok(())
+}
+
+/// For any expression whose operands have their types. All but aggregates are left as they are.
+pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let result = Type::from_arrow(&expression.get_type(schema)?);
+    Call::of(&mut expression).iter().try_for_each(Call::check)?;
+    drop_percentile_order(&mut expression, schema)?;
+    let Some(Call { function, arguments, is_distinct, is_window }) = Call::of(&mut expression) else {
+        return Ok(expression);
+    };
+    let Some(first) = arguments.first_mut() else { return Ok(expression) };
+    let (name, input) = (function.name().to_owned(), first.get_type(schema)?);
+    if name == "approx_distinct" && input.is_floating() {
+        return Err(
+            Fault::new(Code::TypeMismatch, "`approx_distinct` does not take a float").help("write `count(distinct …)`")
+        );
+    }
+    // DataFusion has `distinct` for a variance, but not for its root.
+    let takes_root = is_distinct && matches!(name.as_str(), "stddev" | "stddev_pop");
+    if takes_root {
+        *function = if name == "stddev" { var_samp_udaf() } else { var_pop_udaf() };
+    }
+    let needs_wrapper = match name.as_str() {
+        "count" | "min" | "max" => false,
+        "percentile_cont" => true,
+        "avg" => is_window || input.is_decimal(),
+        _ => is_window,
+    };
+    if needs_wrapper {
+        *function = Exact::wrap(function);
+    }
+    // DataFusion's totals wrap round. These add up in a type that cannot, and then must fit the result.
+    let wide = match (name.as_str(), &input) {
+        ("sum", DataType::Int64) => Some(DataType::Decimal128(20, 0)),
+        ("sum", DataType::Decimal128(precision @ 29.., scale)) => Some(DataType::Decimal256(*precision, *scale)),
+        _ => None,
+    };
+    if let Some((wide, result)) = wide.zip(result) {
+        *first = cast(std::mem::take(first), wide);
+        return Ok(Kernel::Convert(Convert::strict(result)).call(vec![expression]));
+    }
+    // The middle of two decimals may need one more place.
+    if let ("median", Some(own)) = (name.as_str(), Decimal::of(&input)) {
+        widen(first, own, 0, 1);
+    }
+    Ok(if takes_root { datafusion_functions::math::sqrt().call(vec![expression]) } else { expression })
+}

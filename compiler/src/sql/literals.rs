@@ -1,0 +1,113 @@
+//! Checks the literal arguments that tell a function what to do: a field's name, a pattern or a replacement.
+//! DataFusion reads them only when it runs.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion_common::ScalarValue;
+use datafusion_expr::{ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
+
+use super::dialect::dialect;
+use super::errors::Fault;
+use super::unify::{is_time, text_literal};
+use crate::diagnostic::{Code, Problem};
+use crate::kernels::IntervalField;
+use crate::text::excerpt;
+use crate::types::describe;
+
+const TIME_FIELDS: &str = "year, isoyear, quarter, month, week, day, dow, isodow, doy, hour, minute, second, millisecond, microsecond and epoch";
+
+fn field_name(field: &Expr) -> Result<&str, Fault> {
+    let name = text_literal(field).map(|name| name.trim_matches(['\'', '"']));
+    name.ok_or_else(|| Fault::new(Code::InvalidValue, "the field must be a string such as 'month'"))
+}
+
+pub(super) fn interval_field(field: &Expr) -> Result<IntervalField, Fault> {
+    let name = field_name(field)?.to_lowercase();
+    let found = IntervalField::NAMED.iter().find(|(spellings, _)| spellings.contains(&name.as_str()));
+    found.map(|(_, field)| *field).ok_or_else(|| {
+        let known: Vec<_> = IntervalField::NAMED.iter().filter_map(|(spellings, _)| spellings.first()).collect();
+        Fault(Problem::unknown(Code::InvalidValue, Default::default(), "interval field", &name, &known))
+    })
+}
+
+pub(super) fn check_time_field(date_part: &ScalarUDF, field: &Expr, of: &DataType) -> Result<(), Fault> {
+    let name = field_name(field)?;
+    if of.is_temporal() && try_call(date_part, vec![name.into(), ScalarValue::new_default(of)?]).is_err() {
+        let message = format!("a {} has no field {}", describe(of), excerpt(&name.to_lowercase()));
+        return Err(Fault::new(Code::InvalidValue, message).help(format!("a timestamp has {TIME_FIELDS}")));
+    }
+    Ok(())
+}
+
+pub(super) fn check_pattern(pattern: &Expr) -> Result<(), Fault> {
+    let Some(pattern) = text_literal(pattern) else { return Ok(()) };
+    let replace = datafusion_functions::regex::regexp_replace();
+    try_call(&replace, vec!["".into(), pattern.into(), "".into()]).map(drop).map_err(|error| {
+        // The earlier lines draw the pattern.
+        let message = error.to_string();
+        let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Fault::new(Code::InvalidValue, format!("this regular expression is not valid: {cause}"))
+    })
+}
+
+/// Tries a regular expression's flags, which come after `texts` other arguments.
+pub(super) fn check_flags(function: &ScalarUDF, texts: usize, arguments: &mut Vec<Expr>) -> Result<(), Fault> {
+    let Some(flags) = arguments.get(texts).filter(|_| arguments.len() == texts + 1).and_then(text_literal) else {
+        return Ok(());
+    };
+    // DataFusion fails on an empty list of flags.
+    if flags.is_empty() {
+        arguments.pop();
+        return Ok(());
+    }
+    let trial = std::iter::repeat_n("a", texts).chain([flags]).map(ScalarValue::from).collect();
+    try_call(function, trial).map(drop).map_err(|_| {
+        Fault::new(Code::InvalidValue, format!("`{}` does not take the flags {}", function.name(), excerpt(flags)))
+            .help("'i' ignores case, 'm' and 's' change how lines match, and 'g' makes `regexp_replace` replace all")
+    })
+}
+
+pub(super) fn check_time_pattern(to_char: &ScalarUDF, of: &DataType, pattern: &Expr) -> Result<(), Fault> {
+    let Some(pattern) = text_literal(pattern) else { return Ok(()) };
+    if !pattern.contains('%') {
+        return Err(Fault::new(Code::InvalidValue, "`to_char` takes a strftime pattern such as '%Y-%m-%d'"));
+    }
+    if is_time(of) && try_call(to_char, vec![ScalarValue::new_default(of)?, pattern.into()]).is_err() {
+        let message = format!("{} is not a strftime pattern for a {}", excerpt(pattern), describe(of));
+        return Err(Fault::new(Code::InvalidValue, message).help("write one such as '%Y-%m-%d %H:%M:%S'"));
+    }
+    Ok(())
+}
+
+/// `$1` is text in PostgreSQL and DuckDB, and a group in DataFusion. Neither is assumed where both make sense.
+pub(super) fn check_replacement(pattern: &Expr, replacement: &Expr) -> Result<(), Fault> {
+    let most_groups = text_literal(pattern).map_or(usize::MAX, |pattern| pattern.matches('(').count());
+    let names_group = |after_dollar: &str| {
+        let ends_name = |next: char| !next.is_alphanumeric() && next != '_';
+        let name = after_dollar.trim_start_matches('{').split(ends_name).next().unwrap_or_default();
+        match name.parse::<usize>() {
+            Ok(number) => number <= most_groups,
+            Err(_) => text_literal(pattern).is_some_and(|pattern| pattern.contains(&format!("<{name}>"))),
+        }
+    };
+    if text_literal(replacement).is_some_and(|text| text.split('$').skip(1).any(names_group)) {
+        return Err(Fault::new(Code::InvalidValue, "a `$` in this replacement could be text, or could name a group")
+            .help("write '\\1' for the first group, or '$' || '1' for the text"));
+    }
+    Ok(())
+}
+
+fn try_call(function: &ScalarUDF, arguments: Vec<ScalarValue>) -> datafusion_common::Result<ColumnarValue> {
+    let arg_fields: Vec<_> = arguments.iter().map(|value| Arc::new(Field::new("", value.data_type(), true))).collect();
+    let literals: Vec<_> = arguments.iter().map(Some).collect();
+    let return_field =
+        function.return_field_from_args(ReturnFieldArgs { arg_fields: &arg_fields, scalar_arguments: &literals })?;
+    function.invoke_with_args(ScalarFunctionArgs {
+        args: arguments.into_iter().map(ColumnarValue::Scalar).collect(),
+        arg_fields,
+        number_rows: 1,
+        return_field,
+        config_options: Arc::clone(&dialect().options),
+    })
+}

@@ -1,0 +1,96 @@
+//! Rewrites decimal arithmetic and the numeric functions, so that each result is rounded and has its planned type.
+
+use arrow::datatypes::DataType;
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast};
+use datafusion_functions::math::log10;
+
+use super::errors::Fault;
+use crate::kernels::{DEEPEST_CHAIN, Decimal, Kernel, MAX_DIGITS};
+
+/// Arrow gives a quotient four more places than its dividend, which would make `2 / 3.0` 0.6667.
+const QUOTIENT_PLACES: u8 = 12;
+
+/// The type of a quotient of decimals or integers.
+pub(super) fn quotient_type(dividend_type: &DataType, divisor: &Expr, divisor_type: &DataType) -> Option<Decimal> {
+    let (left, right) = (Decimal::of(dividend_type)?, Decimal::of(divisor_type)?);
+    let literal = match divisor {
+        Expr::Literal(ScalarValue::Decimal128(Some(digits), ..), _) => Some(*digits),
+        Expr::Literal(ScalarValue::Int64(Some(digits)), _) => Some(i128::from(*digits)),
+        _ => None,
+    };
+    // Dividing by a power of ten is exact in that many more places.
+    let zeros = literal.and_then(|digits| (0..20).find(|&zeros| 10_i128.pow(u32::from(zeros)) == digits));
+    let scale = zeros.map_or(QUOTIENT_PLACES, |zeros: u8| left.scale + zeros).max(left.scale + 4).min(MAX_DIGITS);
+    // Stored tables have these types, in which a small integer that gains places counts as an int32.
+    let precision = if dividend_type.is_integer() && scale > 4 { left.precision.max(10) } else { left.precision };
+    Some(Decimal::capped(precision + right.scale + (scale - left.scale), scale))
+}
+
+/// Checks a sum, a difference or a product that may have more digits than a decimal can.
+pub(super) fn check_digits(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply), right }) =
+        &mut expression
+    else {
+        return Ok(expression);
+    };
+    let Some((first, second)) = Decimal::of(&left.get_type(schema)?).zip(Decimal::of(&right.get_type(schema)?)) else {
+        return Ok(expression);
+    };
+    let whole_digits = |of: Decimal| of.precision.saturating_sub(of.scale);
+    let digits = match op {
+        Operator::Multiply => first.precision + second.precision,
+        _ => whole_digits(first).max(whole_digits(second)) + first.scale.max(second.scale) + 1,
+    };
+    if digits <= MAX_DIGITS {
+        return Ok(expression);
+    }
+    // Arrow computes a step exactly or fails, so the end of a long chain needs only its last check.
+    if std::iter::successors(operation(left), |inner| operation(&inner.left)).nth(DEEPEST_CHAIN).is_some()
+        && let Expr::ScalarFunction(check) = &mut **left
+    {
+        **left = check.args.pop().unwrap_or_default();
+    }
+    Ok(Kernel::CheckDigits.call(vec![expression]))
+}
+
+/// An operator with its operands, whether or not its digits are checked.
+fn operation(expression: &Expr) -> Option<&BinaryExpr> {
+    match expression {
+        Expr::BinaryExpr(binary) => Some(binary),
+        Expr::ScalarFunction(call) if Kernel::of(&call.func) == Some(&Kernel::CheckDigits) => {
+            operation(call.args.first()?)
+        }
+        _ => None,
+    }
+}
+
+/// `round(value, places)` of a decimal or a float. Only literal places make a decimal's type shorter.
+pub(super) fn round(value: Expr, value_type: &DataType, places: Expr) -> Expr {
+    let result = Decimal::of(value_type).map(|Decimal { precision, scale }| match places {
+        Expr::Literal(ScalarValue::Int64(Some(places)), _) => {
+            let kept = places.clamp(0, scale.into()) as u8;
+            Decimal::capped(precision + u8::from(scale == 0 && places < 0), kept)
+        }
+        _ => Decimal::capped(precision + 1, scale),
+    });
+    Kernel::Round(result).call(vec![value, places])
+}
+
+/// DataFusion's `log` makes `log(1000)` less than 3, and its shortcuts change the result's type.
+pub(super) fn logarithm(base: Option<Expr>, number: Expr, number_type: &DataType) -> Expr {
+    let common = |operand| log10().call(vec![cast(operand, DataType::Float64)]);
+    let result = match base {
+        Some(base) => common(number) / common(base),
+        None => common(number),
+    };
+    if *number_type == DataType::Float32 { cast(result, DataType::Float32) } else { result }
+}
+
+/// Gives a decimal more digits before its point, or after it.
+pub(super) fn widen(operand: &mut Expr, own: Decimal, whole_digits: u8, places: u8) {
+    let wider = Decimal::capped(own.precision + whole_digits + places, own.scale + places);
+    if wider != own {
+        *operand = cast(std::mem::take(operand), wider.to_arrow());
+    }
+}
