@@ -6,10 +6,12 @@ mod choices;
 mod diagnostic;
 mod diff;
 mod disclosure;
+mod executable;
 mod hidden;
 mod kernels;
 mod lower;
 mod openlineage;
+mod optimiser;
 mod plan;
 mod sql;
 mod suggest;
@@ -34,9 +36,11 @@ pub mod internal {
     pub use crate::choices::{Choice, QUESTION, choices};
     pub use crate::diagnostic::CODES;
     pub use crate::disclosure::{has_labelled_ranges, shareable_error, shareable_reason, without_credentials};
+    pub use crate::executable::{Executable, Goal, executable};
     pub use crate::hidden::WHOLE;
-    pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, query_inputs};
+    pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, lower_rule_query, query_inputs};
     pub use crate::openlineage::{DatasetName, Naming, RunFacts};
+    pub use crate::optimiser::{Barrier, guarded};
     pub use crate::plan::address::*;
     pub use crate::plan::calendar::Calendar;
     pub use crate::plan::connection::*;
@@ -47,9 +51,7 @@ pub mod internal {
     pub use crate::plan::slice::{SlicePeriod, Slicing};
     pub use crate::plan::test::Test;
     pub use crate::plan::text::{Bindings, Text};
-    pub use crate::sql::{
-        Catalog, CatalogTable, Scope, dialect, guard_conditions, guarded, optimiser_rules, plain_message,
-    };
+    pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, internal_failure, plain_message};
     pub use crate::suggest::nearest;
     pub use crate::text::*;
     pub use crate::types::*;

@@ -1,7 +1,7 @@
 //! The one error type. Its message names the place, the cause and the way out.
 
 use datafusion::error::DataFusionError;
-use elt_compiler::internal::plain_message;
+use elt_compiler::internal::{internal_failure, plain_message};
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -87,6 +87,11 @@ impl Error {
         Error { message: "the run was interrupted".to_owned(), kind: Kind::Interrupted }
     }
 
+    pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Error {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error::new(internal_failure(message.unwrap_or("a panic")))
+    }
+
     pub(crate) fn is_passing(&self) -> bool {
         self.kind == Kind::Passing
     }
@@ -153,7 +158,10 @@ impl From<arrow::error::ArrowError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Error {
-        Error::new(format!("internal error: {error}"))
+        match error.try_into_panic() {
+            Ok(panic) => Error::from_panic(&*panic),
+            Err(error) => Error::new(internal_failure(&error.to_string())),
+        }
     }
 }
 

@@ -25,6 +25,7 @@ mod stop;
 mod store;
 mod table;
 mod task;
+mod trial;
 mod value;
 mod workspace;
 
@@ -45,4 +46,5 @@ pub mod internal {
     #[cfg(feature = "cluster")]
     pub use crate::cluster::{Executor, Listener, serve_scheduler};
     pub use crate::lineage::{Standing, standing};
+    pub use crate::trial::{Trial, TrialAnswer, run_trials};
 }

@@ -5,12 +5,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::datasource::MemTable;
-use datafusion::physical_plan::execute_stream;
 use elt_compiler::Plan;
-use elt_compiler::internal::{lower_query, query_inputs};
+use elt_compiler::internal::{Goal, executable, lower_query, query_inputs};
 use futures::TryStreamExt;
 
-use crate::engine::{Mode, Planner, Tables};
+use crate::engine::{Mode, Tables};
 use crate::error::{Error, Result, counted};
 use crate::ledger::all_instances;
 use crate::read::{Input, Scan, all_rejects};
@@ -86,13 +85,13 @@ async fn answer(
         }
     }
     let logical = lower_query(sql, &workspace.scope(&tables)).map_err(Error::new)?;
-    let session = workspace.engine.session(Mode { frugal, ..Mode::for_size(size) }, Planner::default());
-    let mut stream = execute_stream(session.create_physical_plan(&logical).await?, session.task_ctx())?;
+    let query = executable(logical, &workspace.pipeline, Goal::Show)?;
+    let mut stream = workspace.engine.rows(&query, Mode { frugal, ..Mode::for_size(size) }).await?;
 
     // A query that fails at once shows nothing.
     let mut next = stream.try_next().await?;
     *started = true;
-    output.columns(&distinct(logical.schema().fields().iter().map(|field| field.name())));
+    output.columns(&distinct(query.plan().schema().fields().iter().map(|field| field.name())));
     while let Some(rows) = next {
         if rows_of(&rows)?.iter().try_for_each(|row| output.row(row)).is_break() {
             return Ok(());

@@ -171,6 +171,9 @@ pub(super) enum Command {
         #[arg(long, value_enum, default_value = "table")]
         format: QueryFormat,
     },
+    #[cfg(feature = "runtime")]
+    #[command(hide = true)]
+    TestSql,
     /// Show which node reads which, or where a column comes from and what uses it
     #[command(after_help = examples!("lineage --format mermaid", "lineage gold.daily_sales.revenue"))]
     Lineage {

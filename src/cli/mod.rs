@@ -35,6 +35,8 @@ mod signals;
 mod status;
 #[cfg(feature = "runtime")]
 mod test;
+#[cfg(feature = "runtime")]
+mod trial;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -111,6 +113,8 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Maintain { selectors, retain, format } => maintain::maintain(&project, &selectors, retain, format),
         #[cfg(feature = "runtime")]
         Command::Query { sql, format } => query::query(&project, &sql, format),
+        #[cfg(feature = "runtime")]
+        Command::TestSql => trial::answer_trials(&project),
         Command::Lineage { node, format } => lineage::lineage(&project, node.as_deref(), format),
         Command::Docs { output } => deliver(&project, output, &docs::page(&project)?),
         #[cfg(feature = "cluster")]

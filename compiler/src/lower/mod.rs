@@ -54,6 +54,11 @@ pub fn lower_query(query: &str, scope: &Scope) -> Result<LogicalPlan, String> {
     sql::plan_query(query, scope, Purpose::AdHoc, &mut Usage::default()).map_err(in_one_message)
 }
 
+/// The plan of a rule's `sql` step alone. With no `now` in `scope`, it is checked as `elt check` does.
+pub fn lower_rule_query(query: &str, scope: &Scope) -> Result<LogicalPlan, String> {
+    sql::plan_query(query, scope, Purpose::Rule, &mut Usage::default()).map_err(in_one_message)
+}
+
 /// The tables that a query reads, each of which must be among `known`.
 pub fn query_inputs(query: &str, known: &[&str]) -> Result<Vec<String>, String> {
     let tables = SqlText::new(query).and_then(|sql| sql::tables(&sql)).map_err(Problem::into_message)?;

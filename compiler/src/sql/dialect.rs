@@ -54,8 +54,8 @@ impl Dialect {
         options.sql_parser.map_string_types_to_utf8view = false;
         options.sql_parser.collect_spans = true;
         options.sql_parser.default_null_ordering = "nulls_last".to_owned();
-        // It fails on the fields of a struct that the same query makes.
-        options.optimizer.enable_leaf_expression_pushdown = false;
+        // The order of a subquery breaks the ties of a `limit`, a window or a list round it.
+        options.sql_parser.enable_subquery_sort_elimination = false;
 
         let mut scalars = datafusion_functions::all_default_functions();
         scalars.extend(datafusion_functions_nested::all_default_nested_functions());

@@ -121,8 +121,29 @@ pub fn plain_message(error: &DataFusionError) -> String {
             other => other.to_string(),
         },
         DataFusionError::External(error) => return error.to_string(),
+        root @ DataFusionError::Internal(_) => return internal_failure(&root.message()),
         root => root.message().into_owned(),
     };
+    summary(&message)
+}
+
+/// For a failure that is no fault of the query or the data.
+pub fn internal_failure(cause: &str) -> String {
+    format!("elt failed internally ({}); please report this, and try to write the SQL in another way", summary(cause))
+}
+
+/// The first line, up to where it starts to print Rust values.
+fn summary(message: &str) -> String {
+    const MAX_CHARACTERS: usize = 500;
     let line = message.lines().next().unwrap_or_default();
-    lower_first(line.split("This issue was likely").next().unwrap_or(line).trim_end_matches([' ', '.']))
+    let line = line.split("This issue was likely").next().unwrap_or(line);
+    // A struct is printed as `Name { field: …`, perhaps inside `Other(…`.
+    let is_struct = |&(start, _): &(usize, &str)| {
+        let name = line[..start].rsplit(|own: char| !own.is_alphanumeric()).next().unwrap_or_default();
+        let field = line[start + 3..].split_once(": ").map_or(" ", |(field, _)| field);
+        name.starts_with(char::is_uppercase) && !field.contains(' ')
+    };
+    let dump = line.match_indices(" { ").find(is_struct).map(|(start, _)| line[..start].rfind(' ').unwrap_or(0));
+    let end = line.floor_char_boundary(dump.unwrap_or(line.len()).min(MAX_CHARACTERS));
+    lower_first(line[..end].trim_end_matches([' ', '.', ':', ',']))
 }

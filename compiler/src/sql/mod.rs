@@ -4,22 +4,23 @@
 //! `planner`, with the columns in scope. There it is checked and mended, or else reported and
 //! replaced by a null, so that one pass finds all faults.
 
+mod aggregates;
 mod columns;
 mod dialect;
 mod errors;
 mod expansion;
 mod expression;
 mod functions;
-mod guard;
 mod joins;
+mod literals;
 mod normal;
-mod optimiser;
+mod numbers;
 mod planner;
 mod prepare;
 mod relation;
 mod survey;
+mod syntax;
 mod text;
-mod trial;
 mod unify;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,17 +33,16 @@ use datafusion_expr::{Expr, LogicalPlan, TableSource};
 use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 pub use dialect::dialect;
-pub use errors::plain_message;
+pub use errors::{internal_failure, plain_message};
 pub(crate) use expansion::{Expansion, Function};
 pub(crate) use functions::NULL_ONLY_FOR_NULL;
-pub use guard::{guard_conditions, guarded};
-pub use optimiser::optimiser_rules;
 use planner::{Context, Found, Hooks};
 use relation::Place;
 pub(crate) use survey::tables;
 pub(crate) use text::SqlText;
 
 use crate::diagnostic::Problem;
+use crate::optimiser;
 use crate::plan::model::Param;
 use crate::plan::slice::Slicing;
 use crate::types::Type;
@@ -116,14 +116,18 @@ pub(crate) fn plan_query(
         if !hooks.findings().faults.is_empty() {
             return Ok(plan);
         }
-        let analysed = Analyzer::new().execute_and_check(plan, &dialect().options, |_, _| {})?;
+        let analysed = analyse(plan)?;
         // A rule that runs has passed this in the checker.
         if scope.now.is_none() || purpose == Purpose::AdHoc {
-            let mut report = |place, fault| hooks.findings().faults.push((Found::Relation(place), fault));
-            relation::check_subqueries_are_gone(&trial::optimise(analysed.clone())?, &mut report)?;
+            optimiser::check(&analysed, &dialect().options)?;
         }
         Ok(analysed)
     })
+}
+
+/// Adds the casts that DataFusion's typing asks for. Its own driver would also refuse most correlated subqueries.
+pub(crate) fn analyse(plan: LogicalPlan) -> datafusion_common::Result<LogicalPlan> {
+    Analyzer::new().rules.iter().try_fold(plan, |plan, rule| rule.analyze(plan, &dialect().options))
 }
 
 pub(crate) fn plan_expression(

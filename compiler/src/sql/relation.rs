@@ -1,14 +1,11 @@
-//! The checks and mends that need a whole relation: unions, joins by name, and subqueries.
+//! The checks and mends that need a whole relation: unions, joins by name and `values`.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchema, Result};
-use datafusion_expr::expr::{InSubquery, SetComparison, SetQuantifier};
-use datafusion_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, Filter, LogicalPlan, Operator, Projection, Subquery, Union, cast,
-};
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DFSchema, FunctionalDependencies, Result};
+use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, LogicalPlan, Projection, Union, cast};
 
 use super::errors::Fault;
 use super::unify::{common_type, review_cast};
@@ -60,20 +57,31 @@ pub(super) fn settle(plan: LogicalPlan, report: Report) -> Result<LogicalPlan> {
                     report(Place::Keyword(&["values"]), fault);
                 }
             }
-            LogicalPlan::Filter(filter) => {
-                let condition = mend_membership(filter.predicate.clone(), true, filter.input.schema())?;
-                if condition.transformed {
-                    return Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(
-                        condition.data,
-                        Arc::clone(&filter.input),
-                    )?)));
-                }
-            }
             _ => {}
         }
         Ok(if changed { Transformed::yes(plan.recompute_schema()?) } else { Transformed::no(plan) })
     });
-    Ok(settled?.data)
+    Ok(settled?.data.transform_up(forget_keys)?.data)
+}
+
+/// DataFusion takes some columns for keys that are none. Its planner would then add to a `group by` the columns that
+/// such a key settles, and take a window's `range` frame for `rows`.
+fn forget_keys(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let schema = match &mut plan {
+        LogicalPlan::Projection(node) => &mut node.schema,
+        LogicalPlan::Aggregate(node) => &mut node.schema,
+        LogicalPlan::Window(node) => &mut node.schema,
+        LogicalPlan::SubqueryAlias(node) => &mut node.schema,
+        LogicalPlan::Join(node) => &mut node.schema,
+        LogicalPlan::Unnest(node) => &mut node.schema,
+        LogicalPlan::Distinct(Distinct::On(node)) => &mut node.schema,
+        _ => return Ok(Transformed::no(plan)),
+    };
+    if schema.functional_dependencies().is_empty() {
+        return Ok(Transformed::no(plan));
+    }
+    *schema = Arc::new(schema.as_ref().clone().with_functional_dependencies(FunctionalDependencies::empty())?);
+    Ok(Transformed::yes(plan))
 }
 
 /// DataFusion casts each round of a recursive query to the types of its start, whatever that cuts off.
@@ -135,80 +143,4 @@ pub(super) fn cast_columns(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result
         None => Expr::Column(column),
     });
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
-}
-
-/// DataFusion takes an unknown `in (select …)` for false. That does no harm under `and` and `or`, and it
-/// is right about a whole, uncorrelated `not in`. The rest become `= any` and `<> all`, which are slower.
-fn mend_membership(condition: Expr, whole: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let is_plain = |test: &InSubquery| whole && test.subquery.outer_ref_columns.is_empty();
-    match &condition {
-        Expr::InSubquery(test) if !test.negated || is_plain(test) => Ok(Transformed::no(condition)),
-        Expr::Not(inner) if matches!(&**inner, Expr::InSubquery(test) if is_plain(test)) => {
-            Ok(Transformed::no(condition))
-        }
-        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
-            let whole = whole && *op == Operator::And;
-            condition.map_children(|side| mend_membership(side, whole, schema))
-        }
-        _ => condition.transform_up(|inner| match inner {
-            Expr::InSubquery(test) if Expr::InSubquery(test.clone()).nullable(schema)? => {
-                let (op, quantifier) = if test.negated {
-                    (Operator::NotEq, SetQuantifier::All)
-                } else {
-                    (Operator::Eq, SetQuantifier::Any)
-                };
-                Ok(Transformed::yes(Expr::SetComparison(SetComparison::new(
-                    test.expr,
-                    isolated(test.subquery)?,
-                    op,
-                    quantifier,
-                ))))
-            }
-            other => Ok(Transformed::no(other)),
-        }),
-    }
-}
-
-/// Renames a subquery's column. `any` and `all` would confuse it with an outer one of the same name.
-pub(super) fn isolated(subquery: Subquery) -> Result<Subquery> {
-    let columns = subquery.subquery.schema().columns().into_iter().zip(1..);
-    let renamed = columns.map(|(column, number)| Expr::Column(column).alias(format!("elt member {number}")));
-    let plan = LogicalPlan::Projection(Projection::try_new(renamed.collect(), subquery.subquery)?);
-    Ok(Subquery { subquery: Arc::new(plan), ..subquery })
-}
-
-fn subquery_place(subquery: &Subquery) -> Place {
-    subquery.spans.first().map_or(Place::Keyword(&["exists", "any", "all", "in"]), Place::At)
-}
-
-/// A subquery that the optimiser could not turn into a join would fail only when it ran.
-pub(super) fn check_subqueries_are_gone(optimised: &LogicalPlan, report: Report) -> Result<()> {
-    let mut is_first = true;
-    let mut check = |expression: &Expr| {
-        let subquery = match expression {
-            Expr::Exists(test) => &test.subquery,
-            Expr::InSubquery(test) => &test.subquery,
-            Expr::SetComparison(test) => &test.subquery,
-            Expr::ScalarSubquery(subquery) if !subquery.outer_ref_columns.is_empty() => subquery,
-            Expr::OuterReferenceColumn(_, column) if is_first => {
-                let fault = Fault::new(
-                    Code::Unsupported,
-                    format!("`{}` cannot be used from inside this part of `from`", column.name),
-                )
-                .help(
-                    "put `unnest` in a select list, or join on the column and use `row_number()` in place of `limit`",
-                );
-                report(Place::Keyword(&["lateral", "unnest"]), fault);
-                is_first = false;
-                return Ok(TreeNodeRecursion::Continue);
-            }
-            _ => return Ok(TreeNodeRecursion::Continue),
-        };
-        let fault = Fault::new(Code::Unsupported, "a subquery of this kind is not supported in this place")
-            .help("`exists` and `in` work in `where`, and a correlated value needs an aggregate and `=`; otherwise write a join");
-        report(subquery_place(subquery), fault);
-        is_first = false;
-        Ok(TreeNodeRecursion::Continue)
-    };
-    optimised.apply_with_subqueries(|plan| plan.apply_expressions(|expression| expression.apply(&mut check))).map(drop)
 }

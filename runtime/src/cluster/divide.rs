@@ -4,10 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
@@ -15,16 +13,17 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
-use elt_compiler::internal::{dialect, fingerprint};
+use elt_compiler::internal::{Executable, dialect, fingerprint};
 
-use crate::engine::Planned;
+use crate::engine::{Planned, Planner};
 use crate::error::Result;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// The operators that make each partition from that same partition of their inputs, and from nothing else.
-const PARTITION_WISE: [&str; 20] = [
+const PARTITION_WISE: [&str; 21] = [
     "AggregateExec",
+    "BarrierExec",
     "BoundedWindowAggExec",
     "CooperativeExec",
     "DataSourceExec",
@@ -47,46 +46,22 @@ const PARTITION_WISE: [&str; 20] = [
 ];
 
 /// Plans a query so that its partitions share nothing.
-pub(crate) async fn plan(query: &LogicalPlan, session: impl Fn(ConfigOptions) -> SessionState) -> Result<Planned> {
+pub(crate) async fn plan(
+    query: &Executable,
+    planner: &Planner,
+    session: impl Fn(ConfigOptions) -> SessionState,
+) -> Result<Planned> {
     let mut options = dialect().options.as_ref().clone();
     options.execution.enable_file_stream_work_stealing = false;
-    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-    // As a join a subquery can be divided, and then a second row of it is no error.
-    options.optimizer.enable_physical_uncorrelated_scalar_subquery = may_give_second_row(query)?;
-    let make = |options| {
-        let session = session(options);
-        async move {
-            Result::<_>::Ok(Planned { plan: session.create_physical_plan(query).await?, context: session.task_ctx() })
-        }
-    };
-    let Ok(first) = make(options.clone()).await else {
-        // The engine makes a join only of the subqueries in a `select` list or a `where`.
-        options.optimizer.enable_physical_uncorrelated_scalar_subquery = true;
-        return make(options).await;
-    };
+    let first = planner.plan(query, &session(options.clone())).await?;
     if Stages::of(&first.plan).is_ok() {
         return Ok(first);
     }
     // Not every join can have its small side sent to all partitions.
     options.optimizer.hash_join_single_partition_threshold = 0;
     options.optimizer.hash_join_single_partition_threshold_rows = 0;
-    let second = make(options).await?;
+    let second = planner.plan(query, &session(options)).await?;
     Ok(if Stages::of(&second.plan).is_ok() { second } else { first })
-}
-
-fn may_give_second_row(query: &LogicalPlan) -> Result<bool> {
-    let is_such = |part: &Expr| {
-        Ok(matches!(part, Expr::ScalarSubquery(inner)
-            if inner.outer_ref_columns.is_empty() && inner.subquery.max_rows().is_none_or(|rows| rows > 1)))
-    };
-    let mut found = false;
-    query.apply_with_subqueries(|node| {
-        node.apply_expressions(|expression| {
-            found |= expression.exists(is_such)?;
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })?;
-    Ok(found)
 }
 
 /// Each after those that it reads. The last gives the query's rows.
@@ -174,7 +149,7 @@ impl Stages {
             }
         } else if let (Some(is_divisible), [left, right]) = (broadcast(node), &children[..]) {
             if !is_divisible && width(right) > 1 {
-                return Err("an outer join without equal keys, or `not in` over a column that may be null");
+                return Err("an outer join or a subquery without equal keys");
             }
             // All partitions must meet the same rows, so a limit is taken once, and not by each reader.
             let inlet = match left.fetch() {
@@ -190,7 +165,6 @@ impl Stages {
         } else if !PARTITION_WISE.contains(&node.name()) || children.iter().any(|child| width(child) != width(node)) {
             return Err(match node.name() {
                 "RecursiveQueryExec" => "`with recursive`",
-                "ScalarSubqueryExec" => "such a subquery for one value",
                 _ => "one of its steps",
             });
         } else if let [only] = children[..] {
@@ -219,7 +193,7 @@ fn broadcast(node: &Plan) -> Option<bool> {
     let is_of_right = |kind: &JoinType| matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark);
     if let Some(join) = node.downcast_ref::<HashJoinExec>() {
         let holds_all = *join.partition_mode() != PartitionMode::Partitioned;
-        return holds_all.then(|| is_of_right(join.join_type()) && !join.null_aware);
+        return holds_all.then(|| is_of_right(join.join_type()));
     }
     let looped = node.downcast_ref::<NestedLoopJoinExec>().map(|join| is_of_right(join.join_type()));
     looped.or(node.is::<CrossJoinExec>().then_some(true))

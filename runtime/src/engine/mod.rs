@@ -1,9 +1,11 @@
 //! DataFusion, set up with the compiler's dialect and one memory limit for the whole run.
 
+mod barrier;
 mod judge;
 mod leaf;
 mod planner;
-mod pushdown;
+mod rules;
+mod spilling;
 mod step;
 mod windows;
 
@@ -19,15 +21,15 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, TableSource};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::TableSource;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
-use elt_compiler::internal::{Catalog, CatalogTable, Type, dialect, optimiser_rules};
+use elt_compiler::internal::{Catalog, CatalogTable, Executable, Type, dialect};
 use futures::stream::BoxStream;
 pub(crate) use judge::{Judge, Judged, Tally};
 pub(crate) use leaf::{from_thread, leaf, partition};
-pub(crate) use planner::Planner;
+pub(crate) use planner::{Planned, Planner};
 use serde::{Deserialize, Serialize};
 pub(crate) use step::{StepExec, Together};
 
@@ -56,12 +58,6 @@ pub(crate) struct Mode {
     pub(crate) spreads: bool,
     /// On a cluster, where each partition may be run by another process, the fewest bytes that are worth one.
     pub(crate) task_bytes: Option<u64>,
-}
-
-/// A query that is ready to run.
-pub(crate) struct Planned {
-    pub(crate) plan: Arc<dyn ExecutionPlan>,
-    pub(crate) context: Arc<TaskContext>,
 }
 
 impl Mode {
@@ -108,25 +104,31 @@ impl Engine {
         self.runtime.register_object_store(store.key.as_ref(), Arc::clone(&store.objects));
     }
 
-    pub(crate) async fn plan(&self, query: &LogicalPlan, mode: Mode, planner: Planner) -> Result<Planned> {
+    pub(crate) async fn plan(&self, query: &Executable, mode: Mode, planner: Planner) -> Result<Planned> {
         #[cfg(feature = "cluster")]
         if mode.parts() > 1 {
-            return crate::cluster::plan(query, |options| self.session_from(options, mode, planner.clone())).await;
+            return crate::cluster::plan(query, &planner, |options| self.session_from(options, mode, true)).await;
         }
-        let session = self.session(mode, planner);
-        Ok(Planned { plan: session.create_physical_plan(query).await?, context: session.task_ctx() })
+        planner.plan(query, &self.session(mode)).await
     }
 
-    /// For work in one partition, with no rule's steps in it.
+    /// The rows of a query that has no rule's steps in it, in one stream.
+    pub(crate) async fn rows(&self, query: &Executable, mode: Mode) -> Result<SendableRecordBatchStream> {
+        let planned = self.plan(query, mode, Planner::default()).await?;
+        Ok(execute_stream(planned.plan, planned.context)?)
+    }
+
+    /// For work in one partition.
     pub(crate) fn plain_session(&self) -> SessionState {
-        self.session(Mode::for_size(0), Planner::default())
+        self.session(Mode::for_size(0))
     }
 
-    pub(crate) fn session(&self, mode: Mode, planner: Planner) -> SessionState {
-        self.session_from(dialect().options.as_ref().clone(), mode, planner)
+    fn session(&self, mode: Mode) -> SessionState {
+        self.session_from(dialect().options.as_ref().clone(), mode, true)
     }
 
-    fn session_from(&self, mut options: ConfigOptions, mode: Mode, planner: Planner) -> SessionState {
+    pub(crate) fn session_from(&self, mut options: ConfigOptions, mode: Mode, optimise: bool) -> SessionState {
+        rules::restrict(&mut options);
         options.execution.target_partitions = mode.partitions;
         if let Some(bytes) = mode.task_bytes {
             options.optimizer.repartition_file_min_size = bytes as usize;
@@ -142,11 +144,8 @@ impl Engine {
         SessionStateBuilder::new()
             .with_config(SessionConfig::from(options))
             .with_runtime_env(Arc::clone(&self.runtime))
-            .with_aggregate_functions(datafusion::functions_aggregate::all_default_aggregate_functions())
-            .with_optimizer_rules(optimiser_rules())
-            .with_physical_optimizer_rules(pushdown::physical_rules())
-            .with_physical_optimizer_rule(Arc::new(windows::StreamWindows))
-            .with_query_planner(Arc::new(planner))
+            .with_optimizer_rules(Vec::new())
+            .with_physical_optimizer_rules(rules::physical_rules(optimise))
             .build()
     }
 }

@@ -1,19 +1,19 @@
 //! Turns the compiler's own plan nodes into something that runs.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
-use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_expr::{LexOrdering, create_physical_expr, create_physical_sort_exprs};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use elt_compiler::internal::{Fold, Keep, guard_conditions, guarded};
+use elt_compiler::internal::{Barrier, Executable, Fold, Keep, guarded};
 
+use super::barrier::{BarrierExec, Needs};
 use super::judge::{Judge, Test};
 use super::{StepExec, Together};
 use crate::keyed::Merge;
@@ -25,17 +25,17 @@ pub(crate) struct Planner {
     pub(crate) merge: Option<Arc<Merge>>,
 }
 
-impl fmt::Debug for Planner {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("Planner")
-    }
+/// A query that is ready to run.
+pub(crate) struct Planned {
+    pub(crate) plan: Arc<dyn ExecutionPlan>,
+    pub(crate) context: Arc<TaskContext>,
 }
 
-#[async_trait]
-impl QueryPlanner for Planner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+impl Planner {
+    /// The session's own planning would run DataFusion's optimiser.
+    pub(crate) async fn plan(&self, query: &Executable, session: &SessionState) -> crate::error::Result<Planned> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
-        planner.create_physical_plan(&guard_conditions(plan.clone())?, session).await
+        Ok(Planned { plan: planner.create_physical_plan(query.plan(), session).await?, context: session.task_ctx() })
     }
 }
 
@@ -52,11 +52,20 @@ impl ExtensionPlanner for Planner {
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let ([logical], [input]) = (logical_inputs, physical_inputs) else { return Ok(None) };
         let schema = Arc::clone(node.schema().inner());
+        let physical =
+            |expression: &Expr| create_physical_expr(expression, logical.schema(), session.execution_props(), context);
+        if let Some(barrier) = node.as_any().downcast_ref::<Barrier>() {
+            let plain = BarrierExec::over(Arc::clone(input), Needs::Nothing);
+            let key = barrier.partition.iter().map(physical).collect::<Result<_>>()?;
+            let order =
+                create_physical_sort_exprs(&barrier.order, logical.schema(), session.execution_props(), context)?;
+            return Ok(Some(match LexOrdering::new(order) {
+                Some(order) => BarrierExec::over(plain, Needs::Order { key, order }),
+                None => plain,
+            }));
+        }
         if let (Some(keep), Some(judge)) = (node.as_any().downcast_ref::<Keep>(), &self.judge) {
-            let physical = |expression: &Expr| {
-                create_physical_expr(expression, logical.schema(), session.execution_props(), context)
-            };
-            let condition = physical(guarded(&keep.condition)?.as_ref().unwrap_or(&keep.condition))?;
+            let condition = physical(&guarded(keep.condition.clone())?)?;
             let details = keep.details.iter().map(physical).collect::<Result<_>>()?;
             let test = Test::new(judge, keep, condition, details, Arc::clone(&schema));
             let run = Arc::new(move |rows, _| Arc::clone(&test).apply(rows));

@@ -6,59 +6,60 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches, partition};
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, WindowExpr};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::StepExec;
 use crate::error::Result;
 
-/// Must be the last rule, since its nodes ask for no order of their input.
-#[derive(Debug)]
-pub(super) struct StreamWindows;
-
-impl PhysicalOptimizerRule for StreamWindows {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let replaced = plan.transform_up(|node| {
-            let Some(window) = node.downcast_ref::<WindowAggExec>() else { return Ok(Transformed::no(node)) };
-            let (functions, schema) = (window.window_expr().to_vec(), node.schema());
-            // The functions of one node share their partitions.
-            let keys = functions.first().map(|function| function.partition_by().to_vec()).unwrap_or_default();
-            if keys.is_empty() {
-                return Ok(Transformed::no(node));
+pub(super) fn stream_window(
+    node: &Arc<dyn ExecutionPlan>,
+    _: &ConfigOptions,
+) -> datafusion::error::Result<Option<Arc<dyn ExecutionPlan>>> {
+    let (functions, input) = match (node.downcast_ref::<WindowAggExec>(), node.downcast_ref::<BoundedWindowAggExec>()) {
+        (Some(window), _) => (window.window_expr().to_vec(), window.input()),
+        (_, Some(window))
+            if window.window_expr().iter().any(|function| needs_whole_partition(function.as_ref(), node)) =>
+        {
+            (window.window_expr().to_vec(), window.input())
+        }
+        _ => return Ok(None),
+    };
+    // The functions of one node share their partitions.
+    let keys = functions.first().map(|function| function.partition_by().to_vec()).unwrap_or_default();
+    let schema = node.schema();
+    if keys.is_empty() {
+        return Ok(Some(Arc::new(WindowAggExec::try_new(functions, Arc::clone(input), false)?)));
+    }
+    let run = move |input, _| {
+        let (functions, schema) = (functions.clone(), Arc::clone(&schema));
+        let extend = move |whole: Result<(RecordBatch, Vec<Range<usize>>)>| {
+            let (rows, partitions) = whole?;
+            let mut columns = rows.columns().to_vec();
+            for function in &functions {
+                columns.push(evaluate(function.as_ref(), &rows, &partitions)?);
             }
-            let run = move |input, _| {
-                let (functions, schema) = (functions.clone(), Arc::clone(&schema));
-                let extend = move |whole: Result<(RecordBatch, Vec<Range<usize>>)>| {
-                    let (rows, partitions) = whole?;
-                    let mut columns = rows.columns().to_vec();
-                    for function in &functions {
-                        columns.push(evaluate(function.as_ref(), &rows, &partitions)?);
-                    }
-                    Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
-                };
-                whole_partitions(input, keys.clone()).map(extend).boxed()
-            };
-            Ok(Transformed::yes(StepExec::instead_of(node.as_ref(), Arc::clone(window.input()), Arc::new(run))))
-        });
-        Ok(replaced?.data)
-    }
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
+        };
+        whole_partitions(input, keys.clone()).map(extend).boxed()
+    };
+    Ok(Some(StepExec::instead_of(node.as_ref(), Arc::clone(input), Arc::new(run))))
+}
 
-    fn name(&self) -> &str {
-        "StreamWindows"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
+/// The operator that works a batch at a time misses equal rows in the next batch, if a `range` ends before the current
+/// row and the key is null (apache/datafusion#25860), or if the key is a list or a struct (#26067).
+fn needs_whole_partition(function: &dyn WindowExpr, node: &Arc<dyn ExecutionPlan>) -> bool {
+    let (frame, schema) = (function.get_window_frame(), node.schema());
+    let ends_early = matches!(frame.end_bound, WindowFrameBound::Preceding(_));
+    let is_affected = |key: &PhysicalSortExpr| {
+        key.expr.return_field(&schema).is_ok_and(|key| key.data_type().is_nested() || ends_early && key.is_nullable())
+    };
+    frame.units != WindowFrameUnits::Rows && function.order_by().iter().any(is_affected)
 }
 
 fn partitions(rows: &RecordBatch, keys: &[Arc<dyn PhysicalExpr>]) -> Result<Vec<Range<usize>>> {

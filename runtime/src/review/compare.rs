@@ -7,13 +7,12 @@ use arrow::datatypes::DataType;
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::logical_expr::{LogicalPlanBuilder, cast, ident, lit};
-use datafusion::physical_plan::execute_stream;
 use elt_compiler::Diff;
-use elt_compiler::internal::{Column, Node, Type};
+use elt_compiler::internal::{Column, Goal, Node, Type, executable};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use crate::engine::{Mode, Planner};
+use crate::engine::Mode;
 use crate::error::{Error, Result};
 use crate::read::Input;
 use crate::value::{Value, rows_of};
@@ -106,8 +105,8 @@ pub(super) async fn compare(
         waiting: None,
         diff: RowDiff { key: key.unwrap_or_default().to_vec(), columns: columns.clone(), ..RowDiff::default() },
     };
-    let session = head.engine.session(Mode::for_size(size), Planner::default());
-    let mut batches = execute_stream(session.create_physical_plan(&differing).await?, session.task_ctx())?;
+    let query = executable(differing, &head.pipeline, Goal::Store)?;
+    let mut batches = head.engine.rows(&query, Mode::for_size(size)).await?;
     while let Some(rows) = batches.try_next().await? {
         for mut row in rows_of(&rows)? {
             let surplus = row.pop().and_then(|surplus| surplus.to_json().parse().ok()).unwrap_or(0);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
-use elt_compiler::internal::{Column, Fold, Keyed, Rule, Scope, Type, arrow_schema, lower_rule};
+use elt_compiler::internal::{Column, Fold, Goal, Keyed, Rule, Scope, Type, arrow_schema, executable, lower_rule};
 use serde::{Deserialize, Serialize};
 
 use super::findings::Findings;
@@ -117,7 +117,8 @@ impl Calculation {
             }
         }
         let planner = Planner { judge: Some(Arc::clone(&meters.judge)), merge: merge.clone() };
-        Ok((workspace.engine.plan(&logical, self.reading.mode, planner).await?, merge))
+        let query = executable(logical, &workspace.pipeline, Goal::Store)?;
+        Ok((workspace.engine.plan(&query, self.reading.mode, planner).await?, merge))
     }
 
     fn merge(&self, post: &Post, keyed: &Keyed, shape: Shape, meters: &Meters) -> Result<Merge> {

@@ -6,7 +6,7 @@ use arrow::util::display::array_value_to_string;
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{LogicalPlanBuilder, ident, lit};
-use elt_compiler::internal::arrow_schema;
+use elt_compiler::internal::{Goal, arrow_schema, executable};
 use futures::{TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,7 @@ impl KeyCheck {
             .filter(ident(COPIES).gt(lit(1)))?
             .sort_with_limit(node.key.iter().map(|column| ident(column).sort(true, false)), Some(3))?
             .build()?;
+        let repeated = executable(repeated, &post.workspace.pipeline, Goal::Store)?;
         post.workspace.engine.plan(&repeated, self.mode, Planner::default()).await
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const KEPT: &str = "_elt/kept";
 pub(super) const STAGED: &str = "_elt/staged";
 
 /// Raised by a release in which the same text and bytes give other rows, so that its runs rebuild and do not append.
-const SEMANTICS: u32 = 1;
+const SEMANTICS: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableState {

@@ -3,16 +3,18 @@
 //! A file that few of them can have rows in is read by each of those. All others are read once, into a spool.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::datasource::{TableType, ViewTable, provider_as_source};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident};
+use datafusion::datasource::{TableType, provider_as_source};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use datafusion::physical_plan::ExecutionPlan;
-use elt_compiler::internal::{Node, Slicing, arrow_schema};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use elt_compiler::internal::{Goal, Node, Slicing, arrow_schema, executable};
 use serde::{Deserialize, Serialize};
 
 use super::spool::{Part, Spool, Spooling};
@@ -22,6 +24,7 @@ use crate::read::{Input, Portion, Progress};
 use crate::store::File;
 use crate::table::{Bounds, DataFile};
 use crate::task::{Crew, Post, WORK};
+use crate::workspace::Workspace;
 
 /// Spooling a file costs about as much as reading it this often.
 const MOST_READINGS: usize = 3;
@@ -128,7 +131,7 @@ impl CutRows {
             let within = scan(self.direct.open(&post.workspace, input, None)?.0)?.filter(is_within)?;
             plan = if self.spooled.is_empty() { within } else { within.union(plan.build()?)? };
         }
-        Ok(Arc::new(Opaque(ViewTable::new(plan.build()?, None), schema)))
+        Ok(Arc::new(View { rows: plan.build()?, schema, workspace: Arc::clone(&post.workspace) }))
     }
 }
 
@@ -147,17 +150,27 @@ pub(super) async fn streams(
     let plan = LogicalPlanBuilder::scan("input", provider_as_source(table), None)?
         .project(columns.iter().map(ident))?
         .build()?;
+    let plan = executable(plan, &post.workspace.pipeline, Goal::Store)?;
     post.execute(post.workspace.engine.plan(&plan, Mode::for_size(bytes), Planner::default()).await?)
 }
 
 /// A view that stays one table in the rule's plan, as the input did when the rule was checked.
-#[derive(Debug)]
-struct Opaque(ViewTable, SchemaRef);
+struct View {
+    rows: LogicalPlan,
+    schema: SchemaRef,
+    workspace: Arc<Workspace>,
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("View")
+    }
+}
 
 #[async_trait]
-impl TableProvider for Opaque {
+impl TableProvider for View {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.1)
+        Arc::clone(&self.schema)
     }
 
     fn table_type(&self) -> TableType {
@@ -169,8 +182,11 @@ impl TableProvider for Opaque {
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
-        limit: Option<usize>,
+        _: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        self.0.scan(session, projection, &[], limit).await
+        let all = Vec::from_iter(0..self.schema.fields().len());
+        let rows = LogicalPlanBuilder::from(self.rows.clone()).select(projection.unwrap_or(&all).iter().copied())?;
+        let query = executable(rows.build()?, &self.workspace.pipeline, Goal::Store)?;
+        DefaultPhysicalPlanner::default().create_physical_plan(query.plan(), session).await
     }
 }

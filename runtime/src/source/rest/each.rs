@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::physical_plan::execute_stream;
-use elt_compiler::internal::{ForEach, Node, lower_query};
+use elt_compiler::internal::{ForEach, Goal, Node, executable, lower_query};
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 
 use crate::database::{Cell, Dialect};
-use crate::engine::Tables;
+use crate::engine::{Mode, Tables};
 use crate::error::{Error, Result};
 use crate::read::{Input, Scan};
 use crate::workspace::Workspace;
@@ -29,9 +28,8 @@ pub(super) async fn values_of(workspace: &Arc<Workspace>, each: &ForEach) -> Res
         [&*each.column, node.name_parts().0, node.name_parts().1].map(|name| Dialect::Postgres.name(name));
     let logical =
         lower_query(&format!("select {column} from {source}.{name}"), &workspace.scope(&tables)).map_err(Error::new)?;
-    let session = workspace.engine.plain_session();
-    let (mut batches, mut values) =
-        (execute_stream(session.create_physical_plan(&logical).await?, session.task_ctx())?, BTreeSet::new());
+    let query = executable(logical, &workspace.pipeline, Goal::Store)?;
+    let (mut batches, mut values) = (workspace.engine.rows(&query, Mode::for_size(0)).await?, BTreeSet::new());
     while let Some(rows) = batches.try_next().await? {
         let texts = (0..rows.num_rows()).filter_map(|row| Some(Cell::at(rows.column(0), row).text()?.into_owned()));
         values.extend(texts.map(|text| (text.parse::<i64>().ok(), text)));

@@ -1,0 +1,92 @@
+//! Works out the parts of an expression that read no column. Many functions need a literal, such as `lag`'s offset.
+
+use arrow::datatypes::DataType;
+use datafusion_common::Result;
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_expr::expr::InList;
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::utils::disjunction;
+use datafusion_expr::{Case, Expr, ExprSchemable, cast};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+
+use super::columns::Columns;
+use super::floats::with_comparable_operands;
+use crate::kernels::{Convert, Kernel};
+use crate::types::Type;
+
+pub(super) struct Folder(ExprSimplifier);
+
+impl Folder {
+    pub(super) fn new(options: std::sync::Arc<ConfigOptions>) -> Folder {
+        let context = SimplifyContext::builder().with_config_options(options).build();
+        Folder(ExprSimplifier::new(context).with_max_cycles(1))
+    }
+
+    pub(super) fn fold(&self, expression: Expr, columns: &Columns) -> Result<Expr> {
+        let expression = with_comparable_operands(expression, columns)?;
+        let is_literal = |part: &Expr| part.as_literal().is_some();
+        // The type of a call such as `round(x, 1 + 1)` depends on whether an argument is a literal.
+        let planned_type = match &expression {
+            Expr::Column(_) | Expr::Literal(..) => return Ok(expression),
+            Expr::ScalarFunction(call) if call.args.iter().any(|part| !is_literal(part) && !part.any_column_refs()) => {
+                Some(expression.get_type(columns)?)
+            }
+            _ => None,
+        };
+        let mut expression = expression.map_children(|part| self.fold(part, columns).map(Transformed::yes))?.data;
+        let stop_unless = |is| Ok(if is { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop });
+        let is_constant = expression.apply_children(|part| stop_unless(is_literal(part)))? != TreeNodeRecursion::Stop;
+        expression = executable_form(expression, columns)?;
+        if is_constant {
+            // DataFusion's rewrites are not trusted, so only a value is taken from it. A constant that fails, such as
+            // `1 % 0`, stays as it is, since no row may reach it.
+            let value = self.0.simplify(expression.clone())?;
+            if is_literal(&value) {
+                expression = value;
+            }
+        }
+        match planned_type {
+            Some(planned) if expression.get_type(columns)? != planned => Ok(cast(expression, planned)),
+            _ => Ok(expression),
+        }
+    }
+}
+
+fn executable_form(expression: Expr, columns: &Columns) -> Result<Expr> {
+    Ok(match (Kernel::called_by(&expression), &expression) {
+        // As a lenient cast it is known not to fail, so that a condition with it can be moved.
+        (Some(Kernel::Convert(convert)), Expr::ScalarFunction(call))
+            if !convert.lenient && convert.format.is_none() =>
+        {
+            let from = call.args[0].get_type(columns)?;
+            let always_fits = match convert.to {
+                Type::Date => from.is_temporal(),
+                Type::Int64 => from.is_signed_integer(),
+                Type::String(None) => from.is_integer() || from == DataType::Date32,
+                _ => false,
+            };
+            let lenient = Kernel::Convert(Convert { lenient: true, ..convert.clone() });
+            if always_fits { lenient.call(call.args.clone()) } else { expression }
+        }
+        // DataFusion takes some members that are no constants for constants (apache/datafusion#26083).
+        (_, Expr::InList(InList { expr, list, negated })) if list.iter().any(|own| own.as_literal().is_none()) => {
+            let any = disjunction(list.iter().map(|member| (**expr).clone().eq(member.clone()))).unwrap_or_default();
+            if *negated { !any } else { any }
+        }
+        _ => as_case(expression),
+    })
+}
+
+/// DataFusion cannot execute these functions, which must leave some arguments unevaluated.
+fn as_case(expression: Expr) -> Expr {
+    let Expr::ScalarFunction(call) = &expression else { return expression };
+    let when_present = |test: &Expr, value: &Expr| (Box::new(test.clone().is_not_null()), Box::new(value.clone()));
+    let (branches, otherwise) = match (call.name(), call.args.as_slice()) {
+        ("coalesce", [only]) => return only.clone(),
+        ("coalesce" | "nvl", [values @ .., last]) => (values.iter().map(|own| when_present(own, own)).collect(), last),
+        ("nvl2", [test, value, otherwise]) => (vec![when_present(test, value)], otherwise),
+        _ => return expression,
+    };
+    Expr::Case(Case::new(None, branches, Some(Box::new(otherwise.clone()))))
+}

@@ -1,0 +1,97 @@
+//! Joins, `intersect` and `except`.
+
+use std::sync::Arc;
+
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{NullEquality, Result, not_impl_err};
+use datafusion_expr::utils::split_conjunction_owned;
+use datafusion_expr::{self as logical, Expr, JoinType, LogicalPlan, Operator, binary_expr};
+
+use super::{Converter, Rows, has_subquery, read_columns, subquery_of};
+use crate::optimiser::decorrelate::Decorrelator;
+use crate::optimiser::relation::{JoinKind, Relation};
+
+impl Converter<'_> {
+    pub(super) fn join(&mut self, join: &logical::Join) -> Result<Rows> {
+        let mut left = self.convert(&join.left)?;
+        let is_lateral = is_lateral(&join.right);
+        self.outer.extend(is_lateral.then(|| left.scope.clone()));
+        let mut right = self.convert(&join.right)?;
+        self.outer.truncate(self.outer.len() - usize::from(is_lateral));
+
+        let equals = match join.null_equality {
+            NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+            NullEquality::NullEqualsNothing => Operator::Eq,
+        };
+        let mut conditions = Vec::new();
+        for (one, other) in &join.on {
+            let (one, other) =
+                (self.replace_names(one.clone(), &mut left)?, self.replace_names(other.clone(), &mut right)?);
+            conditions.push(self.folder.fold(binary_expr(one, equals, other), self.columns)?);
+        }
+        let filter = join.filter.as_ref().filter(|_| join.join_type != JoinType::Inner);
+        if let Some(filter) = filter {
+            conditions.extend(split_conjunction_owned(self.join_condition(filter, &mut left, &mut right)?));
+        }
+
+        if matches!(join.join_type, JoinType::RightSemi | JoinType::RightAnti) {
+            std::mem::swap(&mut left, &mut right);
+        }
+        let kind = match join.join_type {
+            JoinType::Inner => JoinKind::Inner,
+            JoinType::Left => JoinKind::Left,
+            JoinType::Right => JoinKind::Right,
+            JoinType::Full => JoinKind::Full,
+            JoinType::LeftSemi | JoinType::RightSemi => JoinKind::Semi,
+            JoinType::LeftAnti | JoinType::RightAnti => JoinKind::Anti,
+            JoinType::LeftMark | JoinType::RightMark => return not_impl_err!("a mark join"),
+        };
+        let mut ids = [left.scope.ids, right.scope.ids].concat();
+        ids.truncate(join.schema.fields().len());
+        let relation = if is_lateral {
+            let source = left.relation.clone();
+            Decorrelator::new(&source, self.columns).join(left.relation, kind, right.relation, conditions)?
+        } else {
+            left.relation.join(kind, right.relation, conditions)
+        };
+        let rows = Rows::new(relation, &join.schema, ids);
+        match &join.filter {
+            Some(filter) if kind == JoinKind::Inner => self.filter(rows, filter),
+            _ => Ok(rows),
+        }
+    }
+
+    /// The `on` of a join that is not an inner one. Each subquery in it is joined to the side that it reads.
+    fn join_condition(&mut self, condition: &Expr, left: &mut Rows, right: &mut Rows) -> Result<Expr> {
+        let schema = Arc::new(left.scope.schema.join(&right.scope.schema)?);
+        let mut both = Rows::new(Relation::Unit, &schema, [&left.scope.ids[..], &right.scope.ids].concat());
+        let converted = self.join_condition_part(condition.clone(), left, right, &mut both)?;
+        self.folder.fold(converted, self.columns)
+    }
+
+    fn join_condition_part(&mut self, part: Expr, left: &mut Rows, right: &mut Rows, both: &mut Rows) -> Result<Expr> {
+        if !has_subquery(&part) {
+            return self.replace_names(part, both);
+        }
+        if subquery_of(&part).is_none() {
+            let converted = |inner| self.join_condition_part(inner, left, right, both).map(Transformed::yes);
+            return Ok(part.map_children(converted)?.data);
+        }
+        let reads = |side: &Rows| read_columns(&part).iter().any(|column| side.scope.schema.has_column(column));
+        match (reads(left), reads(right)) {
+            (true, true) => not_impl_err!("in the `on` of an outer join, a subquery that reads both sides"),
+            (true, false) => self.replace_names(part, left),
+            (false, _) => self.replace_names(part, right),
+        }
+    }
+}
+
+/// Whether a join's right side may read the columns of its left.
+fn is_lateral(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Subquery(_) => true,
+        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
+        LogicalPlan::Join(join) => is_lateral(&join.left) || is_lateral(&join.right),
+        _ => false,
+    }
+}

@@ -1,0 +1,56 @@
+//! Turns a typed plan into the plan that DataFusion executes. None of DataFusion's logical optimiser rules is used,
+//! since many give wrong rows for some queries.
+//!
+//! | Stage | Takes | Gives |
+//! |---|---|---|
+//! | `convert` | A typed `LogicalPlan` | A `Relation`: every column has an id of its own, subqueries are joins, and ties are broken |
+//! | `rules` | A `Relation` | A faster `Relation` with the same rows. This stage can be left out |
+//! | `emit` | A `Relation` | A `LogicalPlan` without the columns that nothing reads |
+
+mod barrier;
+mod columns;
+mod constants;
+mod convert;
+mod decorrelate;
+mod emit;
+mod floats;
+mod guard;
+mod only_row;
+mod relation;
+mod rules;
+
+use std::sync::Arc;
+
+pub use barrier::Barrier;
+use datafusion_common::Result;
+use datafusion_common::config::ConfigOptions;
+use datafusion_expr::{Expr, LogicalPlan};
+pub use guard::guarded;
+
+/// Whether it is sure that no two rows of a plan agree on all of these expressions.
+type IsUnique<'a> = &'a dyn Fn(&LogicalPlan, &[Expr]) -> bool;
+
+pub(crate) struct Planning<'a> {
+    pub(crate) options: &'a Arc<ConfigOptions>,
+    /// Whether to apply the rules and to join by hash. Tests switch this off, to compare the results.
+    pub(crate) optimise: bool,
+    /// Whether the rows are only shown. Then a last `limit` without an order takes whichever rows come first.
+    pub(crate) is_shown: bool,
+    pub(crate) is_unique: IsUnique<'a>,
+}
+
+/// The plan to execute, which has the columns of `plan`.
+pub(crate) fn executable(plan: &LogicalPlan, planning: &Planning) -> Result<LogicalPlan> {
+    let mut columns = columns::Columns::default();
+    let (mut relation, results) = convert::convert(plan, &mut columns, planning)?;
+    if planning.optimise {
+        relation = rules::RULES.iter().try_fold(relation, |relation, rule| rule(relation, &mut columns))?;
+    }
+    emit::Emitter { columns: &mut columns, joins_by_key: planning.optimise }.named(relation, &results, plan.schema())
+}
+
+/// Refuses a plan that cannot be made executable.
+pub(crate) fn check(plan: &LogicalPlan, options: &Arc<ConfigOptions>) -> Result<()> {
+    let planning = Planning { options, optimise: false, is_shown: false, is_unique: &|_, _| true };
+    convert::convert(plan, &mut columns::Columns::default(), &planning).map(drop)
+}
