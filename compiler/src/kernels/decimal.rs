@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array};
-use arrow::compute::{cast, try_binary};
-use arrow::datatypes::{DataType, i256};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, i256};
 use arrow::error::ArrowError;
 use datafusion_common::{Result, internal_datafusion_err, internal_err};
 
@@ -20,6 +21,33 @@ const POWERS_OF_TEN: [i128; MAX_DIGITS as usize + 1] = {
     }
     powers
 };
+
+/// What becomes of the digits that a quotient has no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Rounding {
+    /// Half goes away from zero.
+    Nearest,
+    /// They are cut, but an inexact result never ends in 0 or 5. Any rounding of it to fewer places then gives the same
+    /// as that of the exact value.
+    Sticky,
+}
+
+impl Rounding {
+    /// Whether a quotient that was cut to `whole` moves one unit away from zero.
+    fn goes_away(self, whole: i128, is_exact: bool, is_half_or_more: bool) -> bool {
+        match self {
+            Rounding::Nearest => is_half_or_more,
+            Rounding::Sticky => !is_exact && whole % 5 == 0,
+        }
+    }
+
+    pub(super) fn divide(self, dividend: i128, divisor: i128) -> Option<i128> {
+        let whole = dividend.checked_div(divisor)?;
+        let rest = (dividend - whole * divisor).unsigned_abs();
+        let goes_away = self.goes_away(whole, rest == 0, rest >= divisor.unsigned_abs() - rest);
+        whole.checked_add(if goes_away { dividend.signum() * divisor.signum() } else { 0 })
+    }
+}
 
 /// A decimal type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,30 +79,46 @@ impl Decimal {
         DataType::Decimal128(self.precision, self.scale.cast_signed())
     }
 
+    /// A third operand says how many places the expression round the quotient will keep.
     pub(super) fn divide(self, operands: &[ArrayRef]) -> Result<ArrayRef> {
-        let [dividends, divisors] = operands else { return internal_err!("a quotient needs two operands") };
+        let [dividends, divisors, kept @ ..] = operands else { return internal_err!("a quotient needs two operands") };
         let (dividends, divisors) = (as_decimal(dividends)?, as_decimal(divisors)?);
         let (dividends, divisors) = (decimals(&dividends)?, decimals(&divisors)?);
         let places = self.scale.saturating_add_signed(divisors.scale() - dividends.scale());
-        let quotients: Decimal128Array = try_binary(dividends, divisors, |dividend, divisor| {
-            self.quotient(i256::from_i128(dividend), divisor, places)
-        })?;
+        let kept = kept.first().map(|kept| cast(kept, &DataType::Int64)).transpose()?;
+        let kept = kept.as_ref().map(|kept| kept.as_primitive::<Int64Type>().values());
+        let nulls = NullBuffer::union(dividends.nulls(), divisors.nulls());
+        let mut digits = vec![0; dividends.len()];
+        for row in (0..dividends.len()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))) {
+            let keeps_fewer = kept.is_some_and(|kept| kept[row] < self.scale.into());
+            let rounding = if keeps_fewer { Rounding::Sticky } else { Rounding::Nearest };
+            digits[row] =
+                self.quotient(i256::from_i128(dividends.value(row)), divisors.value(row), places, rounding)?;
+        }
+        let quotients = Decimal128Array::new(digits.into(), nulls);
         Ok(Arc::new(quotients.with_data_type(self.to_arrow())))
     }
 
     /// The digits of `dividend * 10^places / divisor`.
-    pub(super) fn quotient(self, dividend: i256, divisor: i128, places: u8) -> Result<i128, ArrowError> {
+    pub(super) fn quotient(
+        self,
+        dividend: i256,
+        divisor: i128,
+        places: u8,
+        rounding: Rounding,
+    ) -> Result<i128, ArrowError> {
         if divisor == 0 {
             return Err(ArrowError::DivideByZero);
         }
-        let narrow = || rounded_quotient(dividend.to_i128()?.checked_mul(power_of_ten(places.into())?)?, divisor);
+        let narrow = || rounding.divide(dividend.to_i128()?.checked_mul(power_of_ten(places.into())?)?, divisor);
         let wide = || {
             let dividend = dividend.checked_mul(i256::from_i128(10).checked_pow(places.into())?)?;
             let divisor = i256::from_i128(divisor);
             let (whole, rest) = (dividend.checked_div(divisor)?, dividend.checked_rem(divisor)?.wrapping_abs());
             let is_half_or_more = rest >= divisor.wrapping_abs().wrapping_sub(rest);
             let away = if dividend.is_negative() == divisor.is_negative() { 1 } else { -1 };
-            whole.to_i128()?.checked_add(if is_half_or_more { away } else { 0 })
+            let whole = whole.to_i128()?;
+            whole.checked_add(if rounding.goes_away(whole, rest == i256::ZERO, is_half_or_more) { away } else { 0 })
         };
         self.fit(narrow().or_else(wide))
     }
@@ -100,13 +144,6 @@ pub(super) fn check_digits(array: &ArrayRef) -> Result<ArrayRef> {
 
 pub(super) fn power_of_ten(exponent: i64) -> Option<i128> {
     POWERS_OF_TEN.get(usize::try_from(exponent).ok()?).copied()
-}
-
-pub(super) fn rounded_quotient(dividend: i128, divisor: i128) -> Option<i128> {
-    let whole = dividend.checked_div(divisor)?;
-    let rest = (dividend - whole * divisor).unsigned_abs();
-    let is_half_or_more = rest >= divisor.unsigned_abs() - rest;
-    whole.checked_add(if is_half_or_more { dividend.signum() * divisor.signum() } else { 0 })
 }
 
 pub(super) fn decimals(array: &ArrayRef) -> Result<&Decimal128Array> {

@@ -1,5 +1,6 @@
 //! Our own SQL functions: pure Arrow kernels that stand in where DataFusion's would lose something.
 
+mod adapter;
 mod aggregates;
 mod arithmetic;
 mod convert;
@@ -17,6 +18,7 @@ mod zone;
 
 use std::sync::Arc;
 
+pub(crate) use adapter::Adapter;
 pub(crate) use aggregates::Exact;
 pub(crate) use arithmetic::{Arithmetic, DEEPEST_CHAIN};
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
@@ -116,6 +118,13 @@ struct Function {
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    /// A quotient gets its third argument in a finished plan, whose columns must keep their names.
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        let count = if matches!(self.kernel, Kernel::Quotient(_)) { 2 } else { arguments.len() };
+        let names: Vec<_> = arguments.iter().take(count).map(|own| own.schema_name().to_string()).collect();
+        Ok(format!("{}({})", self.name, names.join(",")))
     }
 
     fn signature(&self) -> &Signature {

@@ -8,7 +8,7 @@ use arrow::compute::{binary, cast, try_binary};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion_common::{Result, internal_err};
 
-use super::decimal::{Decimal, decimals, power_of_ten, rounded_quotient};
+use super::decimal::{Decimal, Rounding, decimals, power_of_ten};
 
 /// From here on, a float has no fraction.
 const FIRST_WHOLE_FLOAT: f64 = (1_u64 << 52) as f64;
@@ -28,7 +28,7 @@ pub(super) fn round(to: Option<Decimal>, operands: &[ArrayRef]) -> Result<ArrayR
     let rounded: Decimal128Array = try_binary(values, places, |digits, places| {
         let places = places.min(scale);
         let Some(unit) = power_of_ten(scale.saturating_sub(places)) else { return Ok(0) };
-        let units = rounded_quotient(digits, unit);
+        let units = Rounding::Nearest.divide(digits, unit);
         to.fit(units.and_then(|units| units.checked_mul(power_of_ten(i64::from(to.scale) - places)?)))
     })?;
     Ok(Arc::new(rounded.with_data_type(to.to_arrow())))

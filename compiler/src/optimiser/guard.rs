@@ -60,6 +60,7 @@ fn own_risk(expression: &Expr) -> Risk {
             Some(Kernel::Arithmetic(operations)) if !operations.contains(&Arithmetic::Divide) => Risk::Overflow,
             Some(kernel @ (Kernel::CheckDigits | Kernel::Round(_))) if kernel.can_fail() => Risk::Overflow,
             Some(kernel) if kernel.can_fail() => Risk::Value,
+            None if matches!(call.name(), "floor" | "ceil") => Risk::Overflow,
             // With literals for its other arguments, such a function takes any text.
             None if matches!(call.name(), "substr" | "split_part")
                 && call.args.iter().skip(1).all(|part| part.as_literal().is_some()) =>

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, WindowFunctionDefinition, cast, lit};
-use datafusion_functions_aggregate::variance::{var_pop_udaf, var_samp_udaf};
 
 use super::errors::Fault;
 use super::numbers::widen;
@@ -92,8 +91,9 @@ fn drop_percentile_order(expression: &mut Expr, schema: &DFSchema) -> Result<(),
 
 /// For any expression whose operands have their types. All but aggregates are left as they are.
 pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
-    let result = Type::from_arrow(&expression.get_type(schema)?);
-    Call::of(&mut expression).iter().try_for_each(Call::check)?;
+    let Some(call) = Call::of(&mut expression) else { return Ok(expression) };
+    call.check()?;
+    let result = expression.get_type(schema)?;
     drop_percentile_order(&mut expression, schema)?;
     let Some(Call { function, arguments, is_distinct, is_window }) = Call::of(&mut expression) else {
         return Ok(expression);
@@ -105,14 +105,11 @@ pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, F
             Fault::new(Code::TypeMismatch, "`approx_distinct` does not take a float").help("write `count(distinct …)`")
         );
     }
-    // DataFusion has `distinct` for a variance, but not for its root.
-    let takes_root = is_distinct && matches!(name.as_str(), "stddev" | "stddev_pop");
-    if takes_root {
-        *function = if name == "stddev" { var_samp_udaf() } else { var_pop_udaf() };
-    }
     let needs_wrapper = match name.as_str() {
         "count" | "min" | "max" => false,
         "percentile_cont" => true,
+        _ if Exact::is_float_statistic(&name, &result) => true,
+        "bit_xor" => is_window || is_distinct,
         "avg" => is_window || input.is_decimal(),
         _ => is_window,
     };
@@ -125,7 +122,7 @@ pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, F
         ("sum", DataType::Decimal128(precision @ 29.., scale)) => Some(DataType::Decimal256(*precision, *scale)),
         _ => None,
     };
-    if let Some((wide, result)) = wide.zip(result) {
+    if let Some((wide, result)) = wide.zip(Type::from_arrow(&result)) {
         *first = cast(std::mem::take(first), wide);
         return Ok(Kernel::Convert(Convert::strict(result)).call(vec![expression]));
     }
@@ -133,5 +130,5 @@ pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, F
     if let ("median", Some(own)) = (name.as_str(), Decimal::of(&input)) {
         widen(first, own, 0, 1);
     }
-    Ok(if takes_root { datafusion_functions::math::sqrt().call(vec![expression]) } else { expression })
+    Ok(expression)
 }

@@ -11,7 +11,7 @@ use super::dialect::LENGTH;
 use super::errors::Fault;
 use super::prepare::not_row_wise;
 use super::unify::{COMBINE, COMPARE, common_type, is_interval, is_time, review_operands, text_literal, unify};
-use super::{aggregates, functions, literals, numbers, relation};
+use super::{aggregates, functions, literals, numbers, relation, rounding};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
@@ -28,7 +28,13 @@ pub(super) fn refuse_in_row_step(expression: &Expr) -> Result<(), Fault> {
 }
 
 /// Only `in_step` is it sure that a column which is not nullable here is never null.
-pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Result<Expr, Fault> {
+pub(super) fn mend(expression: Expr, schema: &DFSchema, in_step: bool) -> Result<Expr, Fault> {
+    let mut mended = mend_operation(expression, schema, in_step)?;
+    rounding::prepare_averages(&mut mended, schema);
+    Ok(mended)
+}
+
+fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Result<Expr, Fault> {
     match &mut expression {
         Expr::Unnest(_) | Expr::OuterReferenceColumn(..) => return Ok(expression),
         Expr::Literal(value, _) => return Ok(lit(long_number(value)?)),
@@ -56,6 +62,7 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Re
             }
         }
         Expr::BinaryExpr(binary) => {
+            numbers::drop_earlier_check(binary, schema)?;
             if let Some(mended) = binary_operator(binary, schema)? {
                 return Ok(mended);
             }
@@ -104,7 +111,8 @@ pub(super) fn mend(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Re
     }
     let typed = review_operands(coerce(expression, schema)?, schema)?;
     let typed = if in_step { functions::mark_present(typed, schema)? } else { typed };
-    storable(aggregates::rewrite(numbers::check_digits(typed, schema)?, schema)?, schema)
+    let typed = functions::guard_offset(aggregates::rewrite(typed, schema)?, schema)?;
+    numbers::check_digits(storable(typed, schema)?, schema)
 }
 
 /// DataFusion's own typing, applied now so that a fault belongs to this very expression.

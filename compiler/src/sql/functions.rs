@@ -3,14 +3,14 @@
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{ScalarFunction, WindowFunction, WindowFunctionParams};
-use datafusion_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
+use datafusion_expr::{Case, Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, lit};
 
 use super::errors::Fault;
-use super::expression::convert;
+use super::expression::{convert, mend};
 use super::unify::{COMBINE, COMPARE, is_interval, is_time, text_literal, unify};
 use super::{literals, numbers};
 use crate::diagnostic::{Code, Problem};
-use crate::kernels::{Convert, Decimal, Kernel, Period, Side};
+use crate::kernels::{Convert, Kernel, Period, Side};
 use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
 use crate::types::{Type, describe};
 
@@ -58,9 +58,8 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
         // DataFusion would go by way of a float.
         ("floor" | "ceil" | "trunc" | "round", [whole]) if first.is_integer() => std::mem::take(whole),
-        // 9.5 may become 10.0, which needs one more digit.
-        ("floor" | "ceil", [operand]) => {
-            Decimal::of(&first).into_iter().for_each(|own| numbers::widen(operand, own, 1, 0));
+        (name @ ("floor" | "ceil"), [operand]) => {
+            numbers::make_room_for_carry(operand, name == "ceil");
             return Ok(None);
         }
         ("round", [value, places]) if (first.is_decimal() || first.is_floating()) && last.is_integer() => {
@@ -84,6 +83,11 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("regexp_like" | "regexp_match", [_, pattern, ..]) => {
             literals::check_pattern(pattern)?;
             return literals::check_flags(function, 2, arguments).map(|()| None);
+        }
+        // DataFusion would look for the group in the first match.
+        ("regexp_instr", [_, _, _, occurrence, _, group]) if *occurrence != lit(1_i64) && *group != lit(0_i64) => {
+            let problem = Problem::unsupported(Default::default(), "`regexp_instr` of a group in a later match");
+            return Err(Fault(problem.help("find the match first, and pass its position as the start")));
         }
         ("regexp_count" | "regexp_instr", [_, pattern, ..]) => {
             return literals::check_pattern(pattern).map(|()| None);
@@ -121,9 +125,12 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
             (*function, *arguments) = (datafusion_functions::core::coalesce(), spliced.collect());
             return unify(arguments, schema, COMBINE).map(|_| None);
         }
-        ("make_array", operands) | ("nvl2", [_, operands @ ..]) => {
-            return unify(operands, schema, COMBINE).map(|_| None);
+        // DataFusion would bring the value that is only tested to the type of the others.
+        ("nvl2", [tested, present, absent]) => {
+            let branch = (Box::new(std::mem::take(tested).is_not_null()), Box::new(std::mem::take(present)));
+            mend(Expr::Case(Case::new(None, vec![branch], Some(Box::new(std::mem::take(absent))))), schema, false)?
         }
+        ("make_array", operands) => return unify(operands, schema, COMBINE).map(|_| None),
         ("nullif" | "greatest" | "least", operands) => return unify(operands, schema, COMPARE).map(|_| None),
         _ => return Ok(None),
     }))
@@ -161,6 +168,18 @@ pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(),
             .help("write `interval '7 days' preceding`"));
     }
     Ok(())
+}
+
+/// `lag` and `lead` give null for a null offset, which DataFusion would take for 0.
+pub(super) fn guard_offset(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let Expr::WindowFunction(call) = &expression else { return Ok(expression) };
+    Ok(match (call.fun.name(), call.params.args.get(1)) {
+        ("lag" | "lead", Some(offset)) if offset.nullable(schema)? => {
+            let is_present = Box::new(offset.clone().is_not_null());
+            Expr::Case(Case::new(None, vec![(is_present, Box::new(expression))], None))
+        }
+        _ => expression,
+    })
 }
 
 pub(super) fn as_timestamp(operand: Expr, taker: &str, schema: &DFSchema) -> Result<Expr, Fault> {

@@ -10,18 +10,23 @@ mod dialect;
 mod errors;
 mod expansion;
 mod expression;
+mod finish;
 mod functions;
 mod joins;
 mod literals;
 mod normal;
 mod numbers;
+mod places;
 mod planner;
 mod prepare;
 mod relation;
+mod results;
+mod rounding;
 mod survey;
 mod syntax;
 mod text;
 mod unify;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -116,7 +121,8 @@ pub(crate) fn plan_query(
         if !hooks.findings().faults.is_empty() {
             return Ok(plan);
         }
-        let analysed = analyse(plan)?;
+        let analysed = finish::plan(analyse(plan)?)?;
+        let analysed = if purpose == Purpose::AdHoc { places::shorten_results(analysed)? } else { analysed };
         // A rule that runs has passed this in the checker.
         if scope.now.is_none() || purpose == Purpose::AdHoc {
             optimiser::check(&analysed, &dialect().options)?;
@@ -139,7 +145,7 @@ pub(crate) fn plan_expression(
 ) -> Result<Expr, Vec<Problem>> {
     let sql = SqlText::new(text).map_err(|problem| vec![problem])?;
     plan(&sql, sql.expression(), scope, purpose, usage, |expression, planner, _| {
-        planner.sql_to_expr(expression, schema, &mut PlannerContext::new())
+        finish::expression(planner.sql_to_expr(expression, schema, &mut PlannerContext::new())?, schema)
     })
 }
 

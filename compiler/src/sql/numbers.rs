@@ -28,9 +28,9 @@ pub(super) fn quotient_type(dividend_type: &DataType, divisor: &Expr, divisor_ty
 }
 
 /// Checks a sum, a difference or a product that may have more digits than a decimal can.
-pub(super) fn check_digits(mut expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+pub(super) fn check_digits(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
     let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply), right }) =
-        &mut expression
+        &expression
     else {
         return Ok(expression);
     };
@@ -45,13 +45,23 @@ pub(super) fn check_digits(mut expression: Expr, schema: &DFSchema) -> Result<Ex
     if digits <= MAX_DIGITS {
         return Ok(expression);
     }
-    // Arrow computes a step exactly or fails, so the end of a long chain needs only its last check.
-    if std::iter::successors(operation(left), |inner| operation(&inner.left)).nth(DEEPEST_CHAIN).is_some()
+    Ok(Kernel::CheckDigits.call(vec![expression]))
+}
+
+/// Arrow computes a step exactly or fails, so the end of a long chain needs only its last check. The one before it goes
+/// before the step is typed, because DataFusion's time to type a call grows with the square of its arguments' depth.
+pub(super) fn drop_earlier_check(
+    BinaryExpr { left, op, right }: &mut BinaryExpr,
+    schema: &DFSchema,
+) -> Result<(), Fault> {
+    if matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply)
+        && std::iter::successors(operation(left), |inner| operation(&inner.left)).nth(DEEPEST_CHAIN).is_some()
+        && Decimal::of(&right.get_type(schema)?).is_some()
         && let Expr::ScalarFunction(check) = &mut **left
     {
         **left = check.args.pop().unwrap_or_default();
     }
-    Ok(Kernel::CheckDigits.call(vec![expression]))
+    Ok(())
 }
 
 /// An operator with its operands, whether or not its digits are checked.
@@ -65,16 +75,21 @@ fn operation(expression: &Expr) -> Option<&BinaryExpr> {
     }
 }
 
-/// `round(value, places)` of a decimal or a float. Only literal places make a decimal's type shorter.
+/// `round(value, places)` of a decimal or a float. A decimal keeps its scale, as it has in stored tables.
 pub(super) fn round(value: Expr, value_type: &DataType, places: Expr) -> Expr {
-    let result = Decimal::of(value_type).map(|Decimal { precision, scale }| match places {
-        Expr::Literal(ScalarValue::Int64(Some(places)), _) => {
-            let kept = places.clamp(0, scale.into()) as u8;
-            Decimal::capped(precision + u8::from(scale == 0 && places < 0), kept)
-        }
-        _ => Decimal::capped(precision + 1, scale),
-    });
+    let result = Decimal::of(value_type).map(|own| Decimal::capped(own.precision + 1, own.scale));
     Kernel::Round(result).call(vec![value, places])
+}
+
+/// `floor` and `ceil` keep a decimal's type, as it is in stored tables. Only a literal that would overflow it, as in
+/// `ceil(9.5)`, gets one more digit.
+pub(super) fn make_room_for_carry(operand: &mut Expr, rounds_up: bool) {
+    if let Expr::Literal(ScalarValue::Decimal128(Some(digits), precision, scale @ 1..), _) = *operand
+        && let Some((limit, unit)) = 10_i128.checked_pow(precision.into()).zip(10_i128.checked_pow(scale as u32))
+        && (if rounds_up { digits } else { -digits }) > limit - unit
+    {
+        widen(operand, Decimal { precision, scale: scale.unsigned_abs() }, 1, 0);
+    }
 }
 
 /// DataFusion's `log` makes `log(1000)` less than 3, and its shortcuts change the result's type.

@@ -28,7 +28,7 @@ use super::expression::{mend, operand_types, refuse_in_row_step};
 use super::prepare::Site;
 use super::relation::{Place, settle};
 use super::text::SqlText;
-use super::{Catalog, Scope};
+use super::{Catalog, Scope, results};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::Kernel;
 use crate::plan::model::Param;
@@ -162,6 +162,9 @@ impl ExprPlanner for Hooks {
     /// `prepare` has made each expression the left operand of an operator that is its site's number.
     fn plan_binary_op(&self, marked: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let site = match &marked.op {
+            BinaryOperator::Custom(mark) if results::is_mark(mark) => {
+                return Ok(PlannerResult::Planned(results::apply_mark(mark, marked.left)));
+            }
             BinaryOperator::Custom(number) => number.parse().ok().and_then(|number: usize| self.sites.get(number)),
             _ => None,
         };

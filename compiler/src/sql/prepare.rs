@@ -1,24 +1,24 @@
 //! A pass over the SQL tree before DataFusion sees it: names results, refuses what DataFusion would
 //! get wrong, and marks each expression so that `Hooks` meets it with its span.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion_expr::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, ExcludeSelectItem, Expr, FunctionArguments, GroupByExpr, Ident,
     ObjectName, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator,
-    SetQuantifier, Spanned, TableFactor, Value, Visit, VisitMut, VisitorMut,
+    SetQuantifier, Spanned, TableAlias, TableFactor, Value, Visit, VisitMut, VisitorMut,
 };
 use datafusion_expr::sqlparser::tokenizer;
 use elt_grammar::internal::Span;
 
-use super::Scope;
 use super::dialect::{dialect, language_type};
 use super::joins::{SharedColumns, share_columns};
 use super::survey::{check_size, dotted};
 use super::syntax::restore_operator;
 use super::text::SqlText;
+use super::windows::NamedWindows;
+use super::{Scope, results};
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
 
@@ -46,7 +46,20 @@ pub(super) fn prepare(
     row_wise: bool,
 ) -> Result<Prepared, Problem> {
     check_size(tree, sql)?;
-    let mut pass = Pass { sql, scope, row_wise, open_aggregates: 0, shared: Vec::new(), prepared: Prepared::default() };
+    for (token, span) in sql.tokens.iter().zip(&sql.spans) {
+        if let tokenizer::Token::Word(word) = &token.token {
+            results::check_name(&word.value, || *span)?;
+        }
+    }
+    let mut pass = Pass {
+        sql,
+        scope,
+        row_wise,
+        open_aggregates: 0,
+        shared: Vec::new(),
+        windows: Vec::new(),
+        prepared: Prepared::default(),
+    };
     match VisitMut::visit(tree, &mut pass) {
         ControlFlow::Continue(()) => Ok(pass.prepared),
         ControlFlow::Break(problem) => Err(problem),
@@ -60,6 +73,8 @@ struct Pass<'a> {
     open_aggregates: usize,
     /// For each query that the pass is inside, what its current select shares.
     shared: Vec<Arc<SharedColumns>>,
+    /// Likewise, the windows that its current select names.
+    windows: Vec<NamedWindows>,
     prepared: Prepared,
 }
 
@@ -71,6 +86,9 @@ impl VisitorMut for Pass<'_> {
             return ControlFlow::Break(not_row_wise(self.sql.keyword(&["select"]), "a subquery"));
         }
         self.shared.push(Arc::default());
+        self.windows.push(NamedWindows::default());
+        query.with.iter().flat_map(|with| &with.cte_tables).try_for_each(|table| self.check_alias(&table.alias))?;
+        results::select_shadowed_keys(query);
         let Query { locks, for_clause, settings, format_clause, .. } = query;
         self.refuse_clauses([
             (!locks.is_empty() || for_clause.is_some(), &["for"]),
@@ -82,6 +100,7 @@ impl VisitorMut for Pass<'_> {
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Problem> {
         self.shared.pop();
+        self.windows.pop();
         // A bare name in `order by` is the result's column, which DataFusion finds by itself.
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
             keys.iter_mut().for_each(|key| unmark_if(&mut key.expr, |key| matches!(key, Expr::Identifier(_))));
@@ -105,16 +124,34 @@ impl VisitorMut for Pass<'_> {
             (!modifiers.is_empty(), &["rollup", "cube", "totals", "grouping"]),
             (wildcards().any(|options| options.opt_ilike.is_some()), &["ilike"]),
         ])?;
-        name_results(select);
+        results::name_results(select);
+        proceed(results::check_result_names(select, self.sql))?;
+        proceed(results::resolve_distinct_positions(select, self.sql))?;
+        self.windows.pop();
+        self.windows.push(proceed(NamedWindows::take_from(select, self.sql))?);
         self.hide_from_wildcards(select);
-        let shared = share_columns(select, self.sql).map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+        let shared = proceed(share_columns(select, self.sql))?;
         self.shared.pop();
         self.shared.push(Arc::new(shared));
         ControlFlow::Continue(())
     }
 
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Problem> {
+        results::mark_group_keys(select);
+        if self.shared.len() > 1 {
+            results::mark_columns(select);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Problem> {
-        use TableFactor::{Derived, Pivot, Table, Unpivot};
+        use TableFactor::{Derived, Pivot, Table, UNNEST, Unpivot};
+        if let Table { alias: Some(alias), .. }
+        | Derived { alias: Some(alias), .. }
+        | UNNEST { alias: Some(alias), .. } = factor
+        {
+            self.check_alias(alias)?;
+        }
         self.refuse_clauses([
             (matches!(factor, Pivot { .. }), &["pivot"]),
             (matches!(factor, Unpivot { .. }), &["unpivot"]),
@@ -129,6 +166,11 @@ impl VisitorMut for Pass<'_> {
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
         self.open_aggregates += usize::from(is_aggregate(expression));
+        if let (Expr::Function(ast::Function { over: Some(over), .. }), Some(windows)) =
+            (expression, self.windows.last())
+        {
+            proceed(windows.expand(over, self.sql))?;
+        }
         ControlFlow::Continue(())
     }
 
@@ -148,17 +190,31 @@ impl VisitorMut for Pass<'_> {
         restore_shape(expression);
         widen_exponent(expression);
         if needs_mark(expression) {
-            let null = || Expr::value(Value::Null);
-            let op = BinaryOperator::Custom(self.prepared.sites.len().to_string());
-            *expression =
-                Expr::BinaryOp { left: Box::new(std::mem::replace(expression, null())), op, right: Box::new(null()) };
+            mark(expression, self.prepared.sites.len().to_string());
             self.prepared.sites.push(site);
         }
         ControlFlow::Continue(())
     }
 }
 
+/// Makes the expression the left operand of an operator, for which DataFusion will call `Hooks`.
+pub(super) fn mark(expression: &mut Expr, operator: String) {
+    let null = || Expr::value(Value::Null);
+    let left = Box::new(std::mem::replace(expression, null()));
+    *expression = Expr::BinaryOp { left, op: BinaryOperator::Custom(operator), right: Box::new(null()) };
+}
+
+fn proceed<T>(result: Result<T, Problem>) -> ControlFlow<Problem, T> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
 impl Pass<'_> {
+    /// An alias may be written as a string, which the check of the words does not see.
+    fn check_alias(&self, alias: &TableAlias) -> ControlFlow<Problem> {
+        let mut names = alias.columns.iter().map(|column| &column.name);
+        proceed(names.try_for_each(|name| results::check_name(&name.value, || self.sql.bytes(name.span, false))))
+    }
+
     /// DataFusion plans these as if they had no `all` on the right, which gives wrong counts.
     fn check_set_operators(&self, body: &SetExpr) -> ControlFlow<Problem> {
         let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return ControlFlow::Continue(()) };
@@ -252,26 +308,6 @@ pub(super) fn not_row_wise(span: Span, what: &str) -> Problem {
         .help("put it in the `sql { … }` of an `l2` rule")
 }
 
-/// Names each unnamed result by its text. DataFusion's own names would show our rewrites.
-fn name_results(select: &mut Select) {
-    let mut taken = HashSet::new();
-    for item in &mut select.projection {
-        let SelectItem::UnnamedExpr(expression) = item else { continue };
-        let mut inner = &*expression;
-        while let Expr::Nested(nested) = inner {
-            inner = nested;
-        }
-        if matches!(inner, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
-            continue;
-        }
-        let text = expression.to_string();
-        let numbered = (2..).map(|number| format!("{text}_{number}"));
-        let name = std::iter::once(text.clone()).chain(numbered).find(|name| taken.insert(name.clone()));
-        *item =
-            SelectItem::ExprWithAlias { expr: expression.clone(), alias: Ident::with_quote('"', name.unwrap_or(text)) };
-    }
-}
-
 /// No decimal holds a number such as `1e200`.
 fn widen_exponent(expression: &mut Expr) {
     if let Expr::Value(literal) = expression
@@ -292,7 +328,7 @@ fn widen_exponent(expression: &mut Expr) {
     }
 }
 
-fn is_aggregate(expression: &Expr) -> bool {
+pub(super) fn is_aggregate(expression: &Expr) -> bool {
     let Expr::Function(call) = expression else { return false };
     call.over.is_none() && dialect().aggregates.contains_key(&dotted(&call.name).to_lowercase())
 }

@@ -10,7 +10,7 @@ use datafusion_common::{Result, ScalarValue, exec_err, internal_err};
 use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::{Accumulator, ColumnarValue, EmitTo, GroupsAccumulator};
 
-use crate::kernels::decimal::{Decimal, decimals};
+use crate::kernels::decimal::{Decimal, Rounding, decimals};
 
 #[derive(Debug)]
 pub(super) enum Finish {
@@ -18,6 +18,7 @@ pub(super) enum Finish {
     Average {
         result: Decimal,
         places: u8,
+        rounding: Rounding,
     },
     Percentile {
         result: DataType,
@@ -27,12 +28,12 @@ pub(super) enum Finish {
 
 impl Finish {
     /// `None` where DataFusion's own result is exact.
-    pub(super) fn of(function: &str, call: &AccumulatorArgs) -> Result<Option<Finish>> {
+    pub(super) fn of(function: &str, rounding: Rounding, call: &AccumulatorArgs) -> Result<Option<Finish>> {
         let input = call.expr_fields.first().map_or(&DataType::Null, |field| field.data_type());
         Ok(match (function, call.exprs) {
-            ("avg", _) => Decimal::of(input)
-                .zip(Decimal::of(call.return_type()))
-                .map(|(input, result)| Finish::Average { result, places: result.scale.saturating_sub(input.scale) }),
+            ("avg", _) => Decimal::of(input).zip(Decimal::of(call.return_type())).map(|(input, result)| {
+                Finish::Average { result, places: result.scale.saturating_sub(input.scale), rounding }
+            }),
             ("percentile_cont", [_, fraction]) if input.is_floating() => {
                 let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
                 let ColumnarValue::Scalar(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) =
@@ -49,9 +50,9 @@ impl Finish {
     /// One result for each row of the state.
     fn apply(&self, state: &[ArrayRef]) -> Result<ArrayRef> {
         match self {
-            Finish::Average { result, places } => {
+            Finish::Average { result, places, rounding } => {
                 let average = |(count, sum): (u64, i256)| {
-                    (count > 0).then(|| result.quotient(sum, count.into(), *places)).transpose()
+                    (count > 0).then(|| result.quotient(sum, count.into(), *places, *rounding)).transpose()
                 };
                 let averages = totals(state)?.into_iter().map(average).collect::<Result<Decimal128Array, _>>()?;
                 Ok(Arc::new(averages.with_data_type(result.to_arrow())))

@@ -1,32 +1,58 @@
-//! DataFusion's aggregates under their own names, with exact results and with moving frames that forget.
+//! DataFusion's aggregates under their own names, with exact results that do not depend on the order of the rows.
 
+mod accumulators;
+mod bins;
 mod finish;
 mod moments;
 mod recompute;
+mod wide;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use accumulators::{Accumulators, STATE};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{Result, ScalarValue};
+use datafusion_expr::expr::{AggregateFunctionParams, WindowFunctionParams};
 use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::utils::AggregateOrderSensitivity;
 use datafusion_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature};
 use datafusion_functions_aggregate::min_max::{max_udaf, min_udaf};
 use finish::{Finish, Finished};
-use moments::MovingMoments;
 use recompute::Recompute;
 
-/// Leaves the collecting of rows to the inner function, and so keeps its speed and its partial states.
+use super::decimal::Rounding;
+
+/// Statistics of floats are our own. For the others, the inner function collects the rows, which keeps its speed and its
+/// partial states.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Exact(Arc<AggregateUDF>);
+pub(crate) struct Exact(Arc<AggregateUDF>, Rounding);
 
 impl Exact {
     pub(crate) fn wrap(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
-        Arc::new(AggregateUDF::new_from_impl(Exact(Arc::clone(function))))
+        Arc::new(AggregateUDF::new_from_impl(Exact(Arc::clone(function), Rounding::Nearest)))
+    }
+
+    /// If this is a wrapped `avg`, the form of it whose result will be rounded to fewer places.
+    pub(crate) fn average_for_rounding(function: &AggregateUDF) -> Option<Arc<AggregateUDF>> {
+        let Exact(inner, _) = function.inner().downcast_ref::<Exact>().filter(|own| own.name() == "avg")?;
+        Some(Arc::new(AggregateUDF::new_from_impl(Exact(Arc::clone(inner), Rounding::Sticky))))
+    }
+
+    pub(crate) fn is_float_statistic(function: &str, result: &DataType) -> bool {
+        *result == DataType::Float64 && moments::statistic(function).is_some()
+    }
+
+    fn statistic(&self, result: &DataType) -> Option<Box<dyn Accumulators>> {
+        moments::statistic(self.name()).filter(|_| *result == DataType::Float64)
+    }
+
+    /// DataFusion tells the aggregates of a select apart by their names.
+    fn distinguished(&self, name: String) -> String {
+        if self.1 == Rounding::Sticky { name + " to be rounded" } else { name }
     }
 
     fn finished(&self, inner: Box<dyn Accumulator>, call: &AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(match Finish::of(self.name(), call)? {
+        Ok(match Finish::of(self.name(), self.1, call)? {
             Some(finish) => Box::new(Finished { inner, finish }),
             None => inner,
         })
@@ -57,6 +83,14 @@ impl AggregateUDFImpl for Exact {
         self.0.name()
     }
 
+    fn schema_name(&self, call: &AggregateFunctionParams) -> Result<String> {
+        Ok(self.distinguished(self.0.schema_name(call)?))
+    }
+
+    fn window_function_schema_name(&self, call: &WindowFunctionParams) -> Result<String> {
+        Ok(self.distinguished(self.0.window_function_schema_name(call)?))
+    }
+
     fn signature(&self) -> &Signature {
         self.0.signature()
     }
@@ -78,7 +112,10 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn state_fields(&self, call: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        self.0.state_fields(call)
+        match self.statistic(call.return_type()) {
+            Some(_) => Ok(vec![Arc::new(Field::new(format!("{}[summary]", call.name), STATE, true))]),
+            None => self.0.state_fields(call),
+        }
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -102,16 +139,23 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.finished(self.0.accumulator(call.clone())?, &call)
+        match self.statistic(call.return_type()) {
+            Some(statistic) => Ok(statistic.single(call.is_distinct)),
+            None => self.finished(self.0.accumulator(call.clone())?, &call),
+        }
     }
 
+    /// DataFusion's grouped `bit_xor` would pass over `distinct`.
     fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {
-        self.0.groups_accumulator_supported(call)
+        !call.is_distinct && (self.statistic(call.return_type()).is_some() || self.0.groups_accumulator_supported(call))
     }
 
     fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        if let Some(statistic) = self.statistic(call.return_type()) {
+            return Ok(statistic.grouped());
+        }
         let inner = self.0.create_groups_accumulator(call.clone())?;
-        Ok(match Finish::of(self.name(), &call)? {
+        Ok(match Finish::of(self.name(), self.1, &call)? {
             Some(finish) => Box::new(Finished { inner, finish }),
             None => inner,
         })
@@ -119,10 +163,9 @@ impl AggregateUDFImpl for Exact {
 
     /// DataFusion subtracts the rows that leave a frame, which is exact only for some aggregates and types.
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let result = call.return_type();
-        match (self.name(), moments::statistic(self.name())) {
+        match (self.name(), self.statistic(call.return_type())) {
             _ if call.is_distinct => Ok(Box::new(self.recomputed(&call))),
-            (_, Some(statistic)) if *result == DataType::Float64 => Ok(Box::new(MovingMoments::new(statistic))),
+            (_, Some(statistic)) => Ok(statistic.moving()),
             ("bool_and", _) => min_udaf().create_sliding_accumulator(call),
             ("bool_or", _) => max_udaf().create_sliding_accumulator(call),
             ("sum" | "avg" | "regr_count", _) => self.finished(self.0.create_sliding_accumulator(call.clone())?, &call),

@@ -1,158 +1,220 @@
-//! Sums, averages, variances and regressions of floats over a moving frame. Nothing is ever subtracted, so a NaN, an
-//! infinity or a rounding error leaves with its row.
+//! Sums, averages, variances and regressions of floats, with PostgreSQL's results for NaNs and constants. Each is
+//! computed from a summary of the rows that is the same in whatever order they are added or merged.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::Float64Type;
-use datafusion_common::{Result, ScalarValue, internal_err};
-use datafusion_expr::Accumulator;
+use std::fmt::Debug;
 
-/// Gives `None` for null. It is asked only about one row or more.
-pub(super) type Statistic = fn(&Moments) -> Option<f64>;
+use super::accumulators::{Accumulators, Statistic};
+use super::bins::{Products, Term, Terms, take};
+use super::wide::{Scaled, Wide};
 
-pub(super) fn statistic(function: &str) -> Option<Statistic> {
-    Some(match function {
-        "sum" => |all| Some(all.y.sum),
-        "avg" | "regr_avgy" => |all| Some(all.y.sum / all.count),
-        "regr_avgx" => |all| Some(all.x.sum / all.count),
-        "var" => |all| all.of_sample(all.y.squares),
-        "var_pop" => |all| Some(all.y.squares / all.count),
-        "stddev" => |all| all.of_sample(all.y.squares).map(f64::sqrt),
-        "stddev_pop" => |all| Some((all.y.squares / all.count).sqrt()),
-        "covar_samp" => |all| all.of_sample(all.products),
-        "covar_pop" => |all| Some(all.products / all.count),
-        "corr" => |all| all.both_vary().then(|| all.products / all.x.squares.sqrt() / all.y.squares.sqrt()),
-        "regr_r2" => |all| all.both_vary().then(|| all.products * all.products / (all.x.squares * all.y.squares)),
-        "regr_slope" => Moments::slope,
-        "regr_intercept" => |all| Some(all.y.mean - all.slope()? * all.x.mean),
-        "regr_sxx" => |all| Some(all.x.squares),
-        "regr_syy" => |all| Some(all.y.squares),
-        "regr_sxy" => |all| Some(all.products),
-        _ => return None,
-    })
+pub(super) fn statistic(function: &str) -> Option<Box<dyn Accumulators>> {
+    fn of<S: Summary>(result: fn(&S) -> Option<f64>) -> Option<Box<dyn Accumulators>> {
+        Some(Box::new(Statistic(result)))
+    }
+    match function {
+        "sum" => of::<Sum>(|all| Some(all.total().to_float())),
+        "avg" => of::<Sum>(|all| Some(all.mean())),
+        "var" => of::<Spread>(|all| Some(all.sum.of_sample(all.scatter())?.to_float())),
+        "var_pop" => of::<Spread>(|all| Some(all.sum.of_population(all.scatter()).to_float())),
+        "stddev" => of::<Spread>(|all| Some(all.sum.of_sample(all.scatter())?.sqrt().to_float())),
+        "stddev_pop" => of::<Spread>(|all| Some(all.sum.of_population(all.scatter()).sqrt().to_float())),
+        "covar_samp" => of::<Pairs>(|all| Some(all.y.sum.of_sample(all.scatter())?.to_float())),
+        "covar_pop" => of::<Pairs>(|all| Some(all.y.sum.of_population(all.scatter()).to_float())),
+        "corr" => of(Pairs::correlation),
+        "regr_r2" => of(Pairs::determination),
+        "regr_slope" => of(Pairs::slope),
+        "regr_intercept" => of::<Pairs>(|all| Some(all.y.sum.mean() - all.slope()? * all.x.sum.mean())),
+        "regr_avgx" => of::<Pairs>(|all| Some(all.x.sum.mean())),
+        "regr_avgy" => of::<Pairs>(|all| Some(all.y.sum.mean())),
+        "regr_sxx" => of::<Pairs>(|all| Some(all.x.sum.per_row(all.x.scatter()).to_float())),
+        "regr_syy" => of::<Pairs>(|all| Some(all.y.sum.per_row(all.y.scatter()).to_float())),
+        "regr_sxy" => of::<Pairs>(|all| Some(all.y.sum.per_row(all.scatter()).to_float())),
+        _ => None,
+    }
 }
 
-/// A summary of some rows. `y` is the first argument, and `x` the last.
+pub(super) trait Summary: Copy + Debug + Default + Send + Sync + 'static {
+    /// `y` is the first argument, and `x` the last.
+    fn add(&mut self, y: f64, x: f64);
+    fn merge(&mut self, other: &Self);
+    fn is_empty(&self) -> bool;
+    /// The partial state, which `read` takes off the front of its bytes.
+    fn write(&self, bytes: &mut Vec<u8>);
+    fn read(bytes: &mut &[u8]) -> Option<Self>;
+}
+
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Moments {
-    count: f64,
-    y: Variable,
-    x: Variable,
-    /// The sum of the products of the two deviations.
-    products: f64,
+struct Sum {
+    count: u64,
+    finite: Terms,
+    /// The sum of the NaNs and infinities, or zero.
+    other: f32,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Variable {
-    sum: f64,
-    mean: f64,
-    /// The sum of the squared deviations from the mean.
-    squares: f64,
-}
-
-impl Moments {
-    fn of_row(y: f64, x: f64) -> Moments {
-        let deviation = |value: f64| if value.is_finite() { 0.0 } else { f64::NAN };
-        let variable = |value| Variable { sum: value, mean: value, squares: deviation(value) };
-        Moments { count: 1.0, y: variable(y), x: variable(x), products: deviation(y) * deviation(x) }
+impl Sum {
+    fn total(&self) -> Scaled {
+        if self.other == 0.0 { self.finite.total().rounded() } else { f64::from(self.other).into() }
     }
 
-    /// Works from the gap between the means, so that equal values have a variance of exactly zero.
-    fn merge(self, later: Moments) -> Moments {
-        if self.count == 0.0 || later.count == 0.0 {
-            return if self.count == 0.0 { later } else { self };
+    fn mean(&self) -> f64 {
+        self.per_row(self.total()).to_float()
+    }
+
+    fn per_row(&self, total: Scaled) -> Scaled {
+        total / Scaled::from(self.count as f64)
+    }
+
+    fn of_population(&self, scatter: Scaled) -> Scaled {
+        scatter / Scaled::from(self.count as f64 * self.count as f64)
+    }
+
+    fn of_sample(&self, scatter: Scaled) -> Option<Scaled> {
+        (self.count > 1).then(|| scatter / Scaled::from(self.count as f64 * (self.count - 1) as f64))
+    }
+}
+
+impl Summary for Sum {
+    #[inline]
+    fn add(&mut self, value: f64, _: f64) {
+        self.count += 1;
+        match Term::of(value) {
+            Some(term) => self.finite.add(term),
+            None => self.other += value as f32,
         }
-        let count = self.count + later.count;
-        let (share, weight) = (later.count / count, self.count * later.count / count);
-        let (y_gap, x_gap) = (later.y.mean - self.y.mean, later.x.mean - self.x.mean);
-        let merge = |first: Variable, second: Variable, gap: f64| Variable {
-            sum: first.sum + second.sum,
-            mean: first.mean + gap * share,
-            squares: first.squares + second.squares + gap * gap * weight,
-        };
-        let products = self.products + later.products + y_gap * x_gap * weight;
-        Moments { count, y: merge(self.y, later.y, y_gap), x: merge(self.x, later.x, x_gap), products }
     }
 
-    fn of_sample(&self, total: f64) -> Option<f64> {
-        (self.count > 1.0).then(|| total / (self.count - 1.0))
+    fn merge(&mut self, other: &Sum) {
+        self.count += other.count;
+        self.finite.merge(&other.finite);
+        self.other += other.other;
     }
 
-    fn both_vary(&self) -> bool {
-        self.x.squares != 0.0 && self.y.squares != 0.0
+    fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(&self.count.to_le_bytes());
+        self.finite.write(bytes);
+        bytes.extend_from_slice(&self.other.to_le_bytes());
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Sum> {
+        let count = u64::from_le_bytes(take(bytes)?);
+        Some(Sum { count, finite: Terms::read(bytes)?, other: f32::from_le_bytes(take(bytes)?) })
+    }
+}
+
+/// `n * sum(y * x) - sum(y) * sum(x)`, which is `n` times the sum of the products of the deviations from the means.
+fn scatter(y: &Sum, x: &Sum, products: &Products) -> Scaled {
+    if y.other != 0.0 || x.other != 0.0 {
+        return f64::NAN.into();
+    }
+    let count = Wide::from_bins(&[y.count.into()], 0);
+    Wide::difference_of_products([[count, products.total()], [y.finite.total(), x.finite.total()]]).rounded()
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Spread {
+    sum: Sum,
+    squares: Products,
+}
+
+impl Spread {
+    fn scatter(&self) -> Scaled {
+        scatter(&self.sum, &self.sum, &self.squares)
+    }
+}
+
+impl Summary for Spread {
+    #[inline]
+    fn add(&mut self, value: f64, _: f64) {
+        self.sum.add(value, value);
+        if let Some(term) = Term::of(value) {
+            self.squares.add(term, term);
+        }
+    }
+
+    fn merge(&mut self, other: &Spread) {
+        self.sum.merge(&other.sum);
+        self.squares.merge(&other.squares);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.sum.is_empty()
+    }
+
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.sum.write(bytes);
+        self.squares.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Spread> {
+        Some(Spread { sum: Sum::read(bytes)?, squares: Products::read(bytes)? })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Pairs {
+    y: Spread,
+    x: Spread,
+    products: Products,
+}
+
+impl Pairs {
+    fn scatter(&self) -> Scaled {
+        let (y, x) = (&self.y.sum, &self.x.sum);
+        // Beside a constant the result is exactly zero, even if the other values lie too far apart for the bins.
+        if y.other == 0.0 && x.other == 0.0 && (self.y.scatter().is_zero() || self.x.scatter().is_zero()) {
+            return 0.0.into();
+        }
+        scatter(y, x, &self.products)
     }
 
     fn slope(&self) -> Option<f64> {
-        (self.x.squares != 0.0).then(|| self.products / self.x.squares)
+        let x = self.x.scatter();
+        (!x.is_zero()).then(|| (self.scatter() / x).to_float())
+    }
+
+    fn correlation(&self) -> Option<f64> {
+        let (y, x) = (self.y.scatter(), self.x.scatter());
+        (!y.is_zero() && !x.is_zero()).then(|| (self.scatter() / (y * x).sqrt()).to_float().clamp(-1.0, 1.0))
+    }
+
+    fn determination(&self) -> Option<f64> {
+        let (y, x, both) = (self.y.scatter(), self.x.scatter(), self.scatter());
+        // A level line fits a constant perfectly.
+        (!x.is_zero()).then(|| if y.is_zero() { 1.0 } else { (both * both / (y * x)).to_float().clamp(0.0, 1.0) })
     }
 }
 
-/// A queue made of two stacks, in which a row costs the same however long the frame is.
-#[derive(Debug)]
-pub(super) struct MovingMoments {
-    statistic: Statistic,
-    /// The frame's older rows, with the oldest last. Each entry sums up its row and the newer ones of this stack.
-    older: Vec<Moments>,
-    /// The rows that came since `older` was filled. `None` is a row with a null.
-    newer: Vec<Option<(f64, f64)>>,
-    newer_total: Moments,
-}
-
-impl MovingMoments {
-    pub(super) fn new(statistic: Statistic) -> MovingMoments {
-        MovingMoments { statistic, older: Vec::new(), newer: Vec::new(), newer_total: Moments::default() }
-    }
-}
-
-fn summary(row: Option<(f64, f64)>) -> Moments {
-    row.map(|(y, x)| Moments::of_row(y, x)).unwrap_or_default()
-}
-
-impl Accumulator for MovingMoments {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let [y, x] = [values.first(), values.last()].map(|column| column?.as_primitive_opt::<Float64Type>());
-        let (Some(y), Some(x)) = (y, x) else { return internal_err!("a moving statistic takes floats") };
-        for row in y.iter().zip(x).map(|(y, x)| y.zip(x)) {
-            self.newer.push(row);
-            self.newer_total = self.newer_total.merge(summary(row));
+impl Summary for Pairs {
+    #[inline]
+    fn add(&mut self, y: f64, x: f64) {
+        self.y.add(y, y);
+        self.x.add(x, x);
+        if let (Some(y), Some(x)) = (Term::of(y), Term::of(x)) {
+            self.products.add(y, x);
         }
-        Ok(())
     }
 
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for _ in 0..values.first().map_or(0, |first| first.len()) {
-            if self.older.is_empty() {
-                let mut total = Moments::default();
-                for row in self.newer.drain(..).rev() {
-                    total = summary(row).merge(total);
-                    self.older.push(total);
-                }
-                self.newer_total = Moments::default();
-            }
-            self.older.pop();
-        }
-        Ok(())
+    fn merge(&mut self, other: &Pairs) {
+        self.y.merge(&other.y);
+        self.x.merge(&other.x);
+        self.products.merge(&other.products);
     }
 
-    fn supports_retract_batch(&self) -> bool {
-        true
+    fn is_empty(&self) -> bool {
+        self.y.is_empty()
     }
 
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let all = self.older.last().copied().unwrap_or_default().merge(self.newer_total);
-        let result = if all.count > 0.0 { (self.statistic)(&all) } else { None };
-        // A NaN may come out with its sign set, and would then sort before all numbers.
-        Ok(ScalarValue::Float64(result.map(|result| if result.is_nan() { f64::NAN } else { result })))
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.y.write(bytes);
+        self.x.write(bytes);
+        self.products.write(bytes);
     }
 
-    fn size(&self) -> usize {
-        size_of_val(self) + size_of_val(self.older.as_slice()) + size_of_val(self.newer.as_slice())
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        internal_err!("a moving frame has no partial state")
-    }
-
-    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
-        internal_err!("a moving frame has no partial state")
+    fn read(bytes: &mut &[u8]) -> Option<Pairs> {
+        Some(Pairs { y: Spread::read(bytes)?, x: Spread::read(bytes)?, products: Products::read(bytes)? })
     }
 }

@@ -1,0 +1,37 @@
+//! The rewrites that wait until DataFusion has matched a select's expressions with its group keys. They change neither
+//! the name nor the type of an expression.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_common::{DFSchema, Result};
+use datafusion_expr::{Expr, LogicalPlan};
+
+use super::places::{Places, text_operand};
+use super::rounding::prepare_quotients;
+use crate::kernels::Adapter;
+
+pub(super) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let finish = |node: LogicalPlan| {
+        let places = LazyCell::new(|| Places::of_inputs(&node));
+        node.clone().map_expressions(|own| rewrite(own, &|operand| places.shorten(operand)))
+    };
+    Ok(plan.transform_up_with_subqueries(finish)?.data)
+}
+
+pub(super) fn expression(expression: Expr, schema: &DFSchema) -> Result<Expr> {
+    let places = LazyCell::new(|| Places::of_schema(schema));
+    Ok(rewrite(expression, &|operand| places.shorten(operand))?.data)
+}
+
+fn rewrite(expression: Expr, shorten: &dyn Fn(&mut Expr)) -> Result<Transformed<Expr>> {
+    expression.transform_up(|mut part| {
+        prepare_quotients(&mut part);
+        text_operand(&mut part).into_iter().for_each(shorten);
+        if let Expr::ScalarFunction(call) = &mut part {
+            call.func = Adapter::wrap(Arc::clone(&call.func));
+        }
+        Ok(Transformed::yes(part))
+    })
+}

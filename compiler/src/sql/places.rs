@@ -1,0 +1,136 @@
+//! Writes `round(1.26, 1)` as 1.3 in text and in the result of a query. Its type keeps the places of the argument,
+//! because stored tables have that type, so the zeros are dropped just before the value is shown.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_expr::{BinaryExpr, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, cast};
+
+use super::relation::cast_columns;
+use crate::kernels::{Decimal, Kernel};
+
+/// For each column of a schema, the number of places after which all digits are zero.
+pub(super) struct Places {
+    schema: DFSchema,
+    columns: Vec<u8>,
+}
+
+impl Places {
+    /// All that the types say.
+    pub(super) fn of_schema(schema: &DFSchema) -> Places {
+        Places { schema: schema.clone(), columns: schema.fields().iter().map(|own| scale(own.data_type())).collect() }
+    }
+
+    /// For the columns that a node's expressions read.
+    pub(super) fn of_inputs(plan: &LogicalPlan) -> Places {
+        let inputs = plan.inputs();
+        let mut schema = DFSchema::empty();
+        inputs.iter().for_each(|input| schema.merge(input.schema()));
+        let columns: Vec<u8> = inputs.into_iter().flat_map(of_results).collect();
+        if columns.len() == schema.fields().len() { Places { schema, columns } } else { Places::of_schema(&schema) }
+    }
+
+    fn of(&self, value: &Expr) -> u8 {
+        let most = |values: &mut dyn Iterator<Item = &Expr>| values.map(|own| self.of(own)).max().unwrap_or(0);
+        let by_type = || value.get_type(&self.schema).map_or(u8::MAX, |own| scale(&own));
+        match value {
+            Expr::Column(column) => self.schema.maybe_index_of_column(column).map_or(u8::MAX, |own| self.columns[own]),
+            Expr::Alias(alias) => self.of(&alias.expr),
+            Expr::Negative(inner) => self.of(inner),
+            Expr::Cast(widening) if widening.field.data_type().is_decimal() => self.of(&widening.expr),
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
+                self.of(left).max(self.of(right))
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
+                self.of(left).saturating_add(self.of(right))
+            }
+            Expr::Case(case) => {
+                most(&mut case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()))
+            }
+            Expr::AggregateFunction(call) if matches!(call.func.name(), "sum" | "min" | "max") => {
+                most(&mut call.params.args.iter())
+            }
+            Expr::ScalarFunction(call) => match (Kernel::of(&call.func), call.args.as_slice()) {
+                (Some(Kernel::Round(Some(result))), [value, Expr::Literal(ScalarValue::Int64(Some(kept)), _)]) => {
+                    self.of(value).min((*kept).clamp(0, result.scale.into()) as u8)
+                }
+                (Some(Kernel::Present | Kernel::CheckDigits), [value]) => self.of(value),
+                (None, values) if matches!(call.name(), "abs" | "coalesce") => most(&mut values.iter()),
+                _ => by_type(),
+            },
+            _ => by_type(),
+        }
+    }
+
+    /// A cast has the name of its operand, so the expression keeps its own.
+    pub(super) fn shorten(&self, operand: &mut Expr) {
+        let Ok(own) = operand.get_type(&self.schema) else { return };
+        if let Some(shorter) = own.is_decimal().then(|| shortened(&own, self.of(operand))).flatten() {
+            *operand = cast(std::mem::take(operand), shorter);
+        }
+    }
+}
+
+/// The value that this expression turns into text.
+pub(super) fn text_operand(expression: &mut Expr) -> Option<&mut Expr> {
+    match expression {
+        Expr::Cast(cast) if cast.field.data_type().is_string() => Some(&mut cast.expr),
+        Expr::ScalarFunction(call) => match Kernel::of(&call.func) {
+            Some(Kernel::Convert(convert)) if convert.to.to_arrow().is_string() => call.args.first_mut(),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// For a query whose result is shown, and not stored.
+pub(super) fn shorten_results(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let results = plan.schema().fields().iter().map(|field| field.data_type()).zip(of_results(&plan));
+    let types: Vec<_> = results.map(|(own, places)| shortened(own, places).unwrap_or(own.clone())).collect();
+    Ok(Arc::unwrap_or_clone(cast_columns(Arc::new(plan), &types)?))
+}
+
+fn of_results(plan: &LogicalPlan) -> Vec<u8> {
+    let by_type = Places::of_schema(plan.schema()).columns;
+    if !plan.schema().fields().iter().any(|field| field.data_type().is_decimal()) {
+        return by_type;
+    }
+    let computed = |values: &mut dyn Iterator<Item = &Expr>| {
+        let input = Places::of_inputs(plan);
+        values.map(|value| input.of(value)).collect::<Vec<_>>()
+    };
+    let mut found = match plan {
+        LogicalPlan::Projection(node) => computed(&mut node.expr.iter()),
+        LogicalPlan::Distinct(Distinct::On(node)) => computed(&mut node.select_expr.iter()),
+        LogicalPlan::Aggregate(node) if !matches!(node.group_expr.as_slice(), [Expr::GroupingSet(_)]) => {
+            computed(&mut node.group_expr.iter().chain(&node.aggr_expr))
+        }
+        LogicalPlan::Join(join)
+            if matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full) =>
+        {
+            [of_results(&join.left), of_results(&join.right)].concat()
+        }
+        LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Window(_)
+        | LogicalPlan::Distinct(_)
+        | LogicalPlan::Union(_) => {
+            let most = |left: Vec<u8>, right: Vec<u8>| left.into_iter().zip(right).map(|(a, b)| a.max(b)).collect();
+            plan.inputs().into_iter().map(of_results).reduce(most).unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
+    found.resize(by_type.len(), u8::MAX);
+    found.into_iter().zip(by_type).map(|(found, most)| found.min(most)).collect()
+}
+
+fn scale(data_type: &DataType) -> u8 {
+    if data_type.is_null() { 0 } else { Decimal::of(data_type).map_or(u8::MAX, |own| own.scale) }
+}
+
+fn shortened(data_type: &DataType, places: u8) -> Option<DataType> {
+    Decimal::of(data_type).filter(|own| places < own.scale).map(|own| Decimal { scale: places, ..own }.to_arrow())
+}
