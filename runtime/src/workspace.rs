@@ -270,7 +270,7 @@ impl Workspace {
             let thread = std::thread::Builder::new()
                 .stack_size(elt_compiler::STACK_SIZE)
                 .spawn_scoped(scope, || runtime.block_on(work));
-            thread.context("cannot start a thread")?.join().unwrap_or_else(|_| Err(Error::new("internal error")))
+            thread.context("cannot start a thread")?.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         });
         // Waiting lets cancelled writers remove their unfinished files.
         runtime.shutdown_timeout(std::time::Duration::from_secs(5));

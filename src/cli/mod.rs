@@ -127,6 +127,14 @@ fn perform(arguments: Arguments) -> Outcome {
     }
 }
 
+/// The runtime reports a panic in a library as an error. Rust's own report is shown only to those who ask for it.
+#[cfg(feature = "runtime")]
+fn hide_panics() {
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+}
+
 /// A result, in the file that `-o` names or else on standard output.
 fn deliver(project: &Project, output: Option<PathBuf>, text: &str) -> Outcome {
     let Some(file) = output else { return print(text) };

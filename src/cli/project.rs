@@ -62,6 +62,19 @@ impl Project {
         self.bind(compilation.plan.ok_or(Failure::Reported)?)
     }
 
+    /// As in `marts/sales.elt:12`.
+    #[cfg(feature = "runtime")]
+    pub(super) fn place_of_rule(&self, rule: &str) -> Option<String> {
+        use elt_compiler::internal::syntax::{DeclarationKind, parse};
+        self.files().ok()?.iter().filter(|file| file.text().contains(rule)).find_map(|file| {
+            let start = parse(file.text(), 0).declarations.iter().find_map(|declaration| match &declaration.kind {
+                DeclarationKind::Rule { name, .. } if name.full() == rule => Some(name.parent.span.start),
+                _ => None,
+            })?;
+            Some(format!("{}:{}", file.path(), file.text()[..start].matches('\n').count() + 1))
+        })
+    }
+
     pub(super) fn bind(&self, plan: Plan) -> Outcome<Plan> {
         plan.with_parameters(&self.parameters).map_err(|error| Failure::Usage(error.to_string()))
     }

@@ -8,7 +8,7 @@ use elt::{QueryOutput, Value};
 use super::arguments::QueryFormat;
 use super::grid::Grid;
 use super::project::Project;
-use super::{Outcome, printable, tell, written};
+use super::{Outcome, hide_panics, printable, tell, written};
 
 /// A table's columns are as wide as this many rows need. Later rows stream.
 const MEASURED_ROWS: usize = 1_000;
@@ -16,7 +16,9 @@ const MEASURED_ROWS: usize = 1_000;
 pub(super) fn query(project: &Project, sql: &str, format: QueryFormat) -> Outcome {
     let out = BufWriter::new(io::stdout());
     let mut printer = Printer { format, out, result: Ok(()), names: Vec::new(), rows: 0, held: Vec::new(), grid: None };
-    elt::query(&project.compile(false)?, &project.environment(), sql, &mut printer)?;
+    let plan = project.compile(false)?;
+    hide_panics();
+    elt::query(&plan, &project.environment(), sql, &mut printer)?;
     let ending = match format {
         QueryFormat::Table => printer.release(),
         QueryFormat::Csv => String::new(),

@@ -11,7 +11,7 @@ use super::grid::Grid;
 use super::progress::Progress;
 use super::project::Project;
 use super::signals::Signals;
-use super::{Failure, Outcome, git, print, print_json, printable, tell};
+use super::{Failure, Outcome, git, hide_panics, print, print_json, printable, tell};
 
 pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> Outcome {
     let start = Instant::now();
@@ -27,6 +27,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> O
     (options.from, options.to, options.cluster) = (arguments.from, arguments.to, arguments.cluster);
     options.git_commit = git::commit(&project.directory, "HEAD").ok();
 
+    hide_panics();
     let signals = Signals::stop(&environment);
     let progress = Progress::default();
     let report = elt::run(&plan, &environment, &options, move |event| progress.observe(event))?;
@@ -38,6 +39,10 @@ pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> O
     report.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
     for node in report.nodes.iter().filter(|node| node.state == State::Failed) {
         tell(&format!("\nerror: {} failed: {}", node.name, node.reason));
+        // A stored plan may have been compiled from other text.
+        if let Some(place) = arguments.plan.is_none().then(|| project.place_of_rule(&node.name)).flatten() {
+            tell(&format!("  the rule is at {place}"));
+        }
     }
     if report.succeeded() { Ok(()) } else { signals.check().and(Err(Failure::Reported)) }
 }

@@ -135,14 +135,19 @@ def test_the_rejects_belong_to_their_instances(stored: Project) -> None:
 
 @either_way
 @pytest.mark.parametrize("modified", [10**9, 2 * 10**9], ids=["2001", "2033"])
-def test_nothing_is_stale(stored: Project, source: tuple[str, ...], modified: int) -> None:
+def test_its_tables_are_rebuilt_once_with_the_same_rows(stored: Project, source: tuple[str, ...], modified: int) -> None:
     # A checkout gives its files any times, in any order.
     for index, path in enumerate(sorted(stored.folder.rglob("*"), reverse=True)):
         os.utime(path, (modified + index, modified + index))
     status = json.loads(stored.succeed("status", NOW, "--format=json"))["nodes"]
-    assert [node["state"] for node in status] == ["fresh"] * 13
+    # That release gave wrong rows for some SQL, so none of its tables is trusted. Raw stays as it is.
+    stale = {node["name"] for node in status if node["state"] != "fresh"}
+    assert stale - {"silver.orders->mart"} == set(STORED)
+    report = stored.run(NOW, *source)
+    assert {report[name]["reason"] for name in STORED} == {"another release of elt built it"}
+    assert tables(stored) == STORED
+    assert files(stored.folder / "lake/raw") == files(FIXTURE / "lake/raw")
     assert [node["state"] for node in stored.run(NOW, *source).values()] == ["fresh"] * 13
-    assert files(stored.folder / "lake") == files(FIXTURE / "lake")
 
 
 def test_the_plan_and_raw_alone_give_the_same_tables(stored: Project) -> None:
@@ -156,7 +161,8 @@ def test_the_plan_and_raw_alone_give_the_same_tables(stored: Project) -> None:
 
 
 @either_way
-def test_it_is_extended_and_not_rebuilt(stored: Project, source: tuple[str, ...]) -> None:
+def test_it_is_extended_after_that_rebuild(stored: Project, source: tuple[str, ...]) -> None:
+    stored.run(NOW, *source)
     stored.write("in/sales/e.csv", "id,region,day,amount\n9,east,2025-01-05,90.50\n")
     stored.write("in/ticks/102.csv", "n\n102\n")
     stored.write("in/customers.csv", "id,tier,email\n1,gold,one@example.com\n2,gold,two@example.com\n")
@@ -209,7 +215,7 @@ def test_it_is_extended_and_not_rebuilt(stored: Project, source: tuple[str, ...]
     assert published == [(1, 10), (3, 30), (4, 44), (5, 50)]
     landed = "select node, batch from elt.instances where kind = 'ingest' order by id desc limit 4"
     assert dict(stored.rows(landed)) == {"app.orders": 4, "drop.customers": 3, "drop.sales": 6, "drop.ticks": 102}
-    assert stored.column("select count(*) from elt.instances") == [135 + 12]
+    assert stored.column("select count(*) from elt.instances") == [135 + 10 + 12]
 
 
 def test_maintain_keeps_what_is_needed(stored: Project) -> None:
@@ -217,4 +223,5 @@ def test_maintain_keeps_what_is_needed(stored: Project) -> None:
         os.utime(path, (10**9, 10**9))
     stored.succeed("maintain", "--retain=0s")
     assert tables(stored) == STORED
-    assert {node["state"] for node in stored.run(NOW).values()} == {"fresh"}
+    stored.run(NOW)
+    assert tables(stored) == STORED

@@ -312,6 +312,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn project(&mut self, columns: Vec<Expr>) -> Lowered {
+        let columns = sql::shorten_texts(columns, &self.plan)?;
         self.plan = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(self.plan.clone()))?);
         Ok(())
     }

@@ -1,24 +1,31 @@
 //! Works out the parts of an expression that read no column. Many functions need a literal, such as `lag`'s offset.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
-use datafusion_common::Result;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{Result, resources_err};
 use datafusion_expr::expr::InList;
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::utils::disjunction;
-use datafusion_expr::{Case, Expr, ExprSchemable, cast};
+use datafusion_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 
-use super::columns::Columns;
+use super::columns::{Columns, Id, size};
 use super::floats::with_comparable_operands;
+use super::relation::Relation;
 use crate::kernels::{Convert, Kernel};
 use crate::types::Type;
+
+/// Twice as many operators and operands as one piece of SQL may have tokens.
+const MAX_SIZE: usize = 400_000;
 
 pub(super) struct Folder(ExprSimplifier);
 
 impl Folder {
-    pub(super) fn new(options: std::sync::Arc<ConfigOptions>) -> Folder {
+    pub(super) fn new(options: Arc<ConfigOptions>) -> Folder {
         let context = SimplifyContext::builder().with_config_options(options).build();
         Folder(ExprSimplifier::new(context).with_max_cycles(1))
     }
@@ -37,7 +44,14 @@ impl Folder {
         let mut expression = expression.map_children(|part| self.fold(part, columns).map(Transformed::yes))?.data;
         let stop_unless = |is| Ok(if is { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop });
         let is_constant = expression.apply_children(|part| stop_unless(is_literal(part)))? != TreeNodeRecursion::Stop;
+        let repeats_operands = match &expression {
+            Expr::ScalarFunction(call) => call.name() == "coalesce",
+            other => matches!(other, Expr::InList(_)),
+        };
         expression = executable_form(expression, columns)?;
+        if repeats_operands && size(&expression) > MAX_SIZE {
+            return resources_err!("with its `in` lists and `coalesce` calls written out, an expression is too long");
+        }
         if is_constant {
             // DataFusion's rewrites are not trusted, so only a value is taken from it. A constant that fails, such as
             // `1 % 0`, stays as it is, since no row may reach it.
@@ -50,6 +64,31 @@ impl Folder {
             Some(planned) if expression.get_type(columns)? != planned => Ok(cast(expression, planned)),
             _ => Ok(expression),
         }
+    }
+
+    /// Refuses an invalid regular expression that an inner `select` gives as a constant.
+    pub(super) fn check_patterns(&self, relation: &Relation, columns: &Columns) -> Result<()> {
+        use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
+        let (mut constants, mut patterns) = (HashMap::new(), Vec::new());
+        relation.walk(&mut |part| {
+            if let Relation::Compute { values, .. } = part {
+                constants.extend(values.iter().filter_map(|(id, value)| Some((*id, value.as_literal()?.clone()))));
+            }
+            for expression in part.expressions() {
+                let _ = expression.apply(|operation| {
+                    if let Expr::BinaryExpr(BinaryExpr { op, right, .. }) = operation
+                        && matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
+                    {
+                        patterns.extend(Id::of(right));
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                });
+            }
+        });
+        let mut known = patterns.iter().filter_map(|id| constants.get(id));
+        known.try_for_each(|pattern| {
+            self.fold(binary_expr(lit(""), RegexMatch, lit(pattern.clone())), columns).map(drop)
+        })
     }
 }
 
@@ -71,7 +110,11 @@ fn executable_form(expression: Expr, columns: &Columns) -> Result<Expr> {
         }
         // DataFusion takes some members that are no constants for constants (apache/datafusion#26083).
         (_, Expr::InList(InList { expr, list, negated })) if list.iter().any(|own| own.as_literal().is_none()) => {
-            let any = disjunction(list.iter().map(|member| (**expr).clone().eq(member.clone()))).unwrap_or_default();
+            let (literals, others): (Vec<Expr>, Vec<Expr>) =
+                list.iter().cloned().partition(|own| own.as_literal().is_some());
+            let is_listed = (!literals.is_empty()).then(|| (**expr).clone().in_list(literals, false));
+            let any = disjunction(others.into_iter().map(|member| (**expr).clone().eq(member)).chain(is_listed));
+            let any = any.unwrap_or_default();
             if *negated { !any } else { any }
         }
         _ => as_case(expression),

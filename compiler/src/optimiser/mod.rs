@@ -52,5 +52,7 @@ pub(crate) fn executable(plan: &LogicalPlan, planning: &Planning) -> Result<Logi
 /// Refuses a plan that cannot be made executable.
 pub(crate) fn check(plan: &LogicalPlan, options: &Arc<ConfigOptions>) -> Result<()> {
     let planning = Planning { options, optimise: false, is_shown: false, is_unique: &|_, _| true };
-    convert::convert(plan, &mut columns::Columns::default(), &planning).map(drop)
+    let mut columns = columns::Columns::default();
+    let (relation, _) = convert::convert(plan, &mut columns, &planning)?;
+    constants::Folder::new(Arc::clone(options)).check_patterns(&relation, &columns)
 }

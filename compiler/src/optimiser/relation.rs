@@ -228,7 +228,15 @@ impl Relation {
         Ok(self)
     }
 
-    /// Changes the values of a `Compute`, or the conditions of a `Filter` or a `Join`.
+    /// The values of a `Compute`, or the conditions of a `Filter` or a `Join`.
+    pub(super) fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Relation::Compute { values, .. } => values.iter().map(|(_, value)| value).collect(),
+            Relation::Filter { conditions, .. } | Relation::Join { conditions, .. } => conditions.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub(super) fn map_expressions(mut self, mut change: impl FnMut(Expr) -> Result<Expr>) -> Result<Relation> {
         let expressions: Vec<&mut Expr> = match &mut self {
             Relation::Compute { values, .. } => values.iter_mut().map(|(_, value)| value).collect(),
@@ -250,13 +258,7 @@ impl Relation {
     /// Those of an outer query's columns that are read here or below.
     pub(super) fn reads(&self, outer: &Ids) -> Ids {
         let mut read = Ids::new();
-        self.walk(&mut |relation| match relation {
-            Relation::Compute { values, .. } => read.extend(values.iter().flat_map(|(_, value)| ids_in(value))),
-            Relation::Filter { conditions, .. } | Relation::Join { conditions, .. } => {
-                read.extend(conditions.iter().flat_map(ids_in));
-            }
-            _ => {}
-        });
+        self.walk(&mut |relation| read.extend(relation.expressions().into_iter().flat_map(ids_in)));
         &read & outer
     }
 

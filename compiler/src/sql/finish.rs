@@ -8,7 +8,7 @@ use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::{Expr, LogicalPlan};
 
-use super::places::{Places, text_operand};
+use super::places::{Places, text_operands};
 use super::rounding::prepare_quotients;
 use crate::kernels::Adapter;
 
@@ -28,7 +28,7 @@ pub(super) fn expression(expression: Expr, schema: &DFSchema) -> Result<Expr> {
 fn rewrite(expression: Expr, shorten: &dyn Fn(&mut Expr)) -> Result<Transformed<Expr>> {
     expression.transform_up(|mut part| {
         prepare_quotients(&mut part);
-        text_operand(&mut part).into_iter().for_each(shorten);
+        text_operands(&mut part).iter_mut().for_each(shorten);
         if let Expr::ScalarFunction(call) = &mut part {
             call.func = Adapter::wrap(Arc::clone(&call.func));
         }

@@ -58,8 +58,8 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
         // DataFusion would go by way of a float.
         ("floor" | "ceil" | "trunc" | "round", [whole]) if first.is_integer() => std::mem::take(whole),
-        (name @ ("floor" | "ceil"), [operand]) => {
-            numbers::make_room_for_carry(operand, name == "ceil");
+        ("floor" | "ceil", [operand]) => {
+            numbers::make_room_for_carry(operand, &first);
             return Ok(None);
         }
         ("round", [value, places]) if (first.is_decimal() || first.is_floating()) && last.is_integer() => {

@@ -41,6 +41,7 @@ pub use dialect::dialect;
 pub use errors::{internal_failure, plain_message};
 pub(crate) use expansion::{Expansion, Function};
 pub(crate) use functions::NULL_ONLY_FOR_NULL;
+pub(crate) use places::shorten_texts;
 use planner::{Context, Found, Hooks};
 use relation::Place;
 pub(crate) use survey::tables;

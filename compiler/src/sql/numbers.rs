@@ -81,14 +81,13 @@ pub(super) fn round(value: Expr, value_type: &DataType, places: Expr) -> Expr {
     Kernel::Round(result).call(vec![value, places])
 }
 
-/// `floor` and `ceil` keep a decimal's type, as it is in stored tables. Only a literal that would overflow it, as in
-/// `ceil(9.5)`, gets one more digit.
-pub(super) fn make_room_for_carry(operand: &mut Expr, rounds_up: bool) {
-    if let Expr::Literal(ScalarValue::Decimal128(Some(digits), precision, scale @ 1..), _) = *operand
-        && let Some((limit, unit)) = 10_i128.checked_pow(precision.into()).zip(10_i128.checked_pow(scale as u32))
-        && (if rounds_up { digits } else { -digits }) > limit - unit
-    {
-        widen(operand, Decimal { precision, scale: scale.unsigned_abs() }, 1, 0);
+/// `floor` and `ceil` keep a decimal's type, unless ordinary values would overflow it, as 9.5 does `decimal(2, 1)`.
+pub(super) fn make_room_for_carry(operand: &mut Expr, data_type: &DataType) {
+    const MAX_NARROW_WHOLE_DIGITS: u8 = 3;
+    let is_literal = operand.as_literal().is_some();
+    let needs_room = |own: &Decimal| is_literal || own.precision - own.scale <= MAX_NARROW_WHOLE_DIGITS;
+    if let Some(decimal) = Decimal::of(data_type).filter(|own| own.scale > 0 && needs_room(own)) {
+        widen(operand, decimal, 1, 0);
     }
 }
 

@@ -1,9 +1,11 @@
 //! Writes `round(1.26, 1)` as 1.3 in text and in the result of a query. Its type keeps the places of the argument,
 //! because stored tables have that type, so the zeros are dropped just before the value is shown.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::{BinaryExpr, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, cast};
 
@@ -72,16 +74,31 @@ impl Places {
     }
 }
 
-/// The value that this expression turns into text.
-pub(super) fn text_operand(expression: &mut Expr) -> Option<&mut Expr> {
+/// The values that this expression turns into text.
+pub(super) fn text_operands(expression: &mut Expr) -> &mut [Expr] {
     match expression {
-        Expr::Cast(cast) if cast.field.data_type().is_string() => Some(&mut cast.expr),
+        Expr::Cast(cast) if cast.field.data_type().is_string() => std::slice::from_mut(&mut cast.expr),
         Expr::ScalarFunction(call) => match Kernel::of(&call.func) {
-            Some(Kernel::Convert(convert)) if convert.to.to_arrow().is_string() => call.args.first_mut(),
-            _ => None,
+            Some(Kernel::Convert(convert)) if convert.to.to_arrow().is_string() => &mut call.args,
+            Some(Kernel::Surrogate | Kernel::Hash(_) | Kernel::Mask(_)) => &mut call.args,
+            _ => &mut [],
         },
-        _ => None,
+        _ => &mut [],
     }
+}
+
+/// For the values that a step computes from the columns of `input`, which earlier steps may have rounded.
+pub(crate) fn shorten_texts(values: Vec<Expr>, input: &LogicalPlan) -> Result<Vec<Expr>> {
+    let places = LazyCell::new(|| Places { schema: input.schema().as_ref().clone(), columns: of_results(input) });
+    let shorten = |mut part: Expr| {
+        for operand in text_operands(&mut part) {
+            if operand.get_type(input.schema())?.is_decimal() {
+                places.shorten(operand);
+            }
+        }
+        Ok(Transformed::yes(part))
+    };
+    values.into_iter().map(|value| Ok(value.transform_up(shorten)?.data)).collect()
 }
 
 /// For a query whose result is shown, and not stored.
@@ -120,6 +137,10 @@ fn of_results(plan: &LogicalPlan) -> Vec<u8> {
         | LogicalPlan::Union(_) => {
             let most = |left: Vec<u8>, right: Vec<u8>| left.into_iter().zip(right).map(|(a, b)| a.max(b)).collect();
             plan.inputs().into_iter().map(of_results).reduce(most).unwrap_or_default()
+        }
+        // A step that tests rows passes them on. A keyed step, which has no expressions, also gives stored rows.
+        LogicalPlan::Extension(_) if !plan.expressions().is_empty() => {
+            plan.inputs().into_iter().flat_map(of_results).collect()
         }
         _ => Vec::new(),
     };

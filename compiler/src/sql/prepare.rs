@@ -188,6 +188,7 @@ impl VisitorMut for Pass<'_> {
         }
         restore_operator(expression);
         restore_shape(expression);
+        list_as_call(expression);
         widen_exponent(expression);
         if needs_mark(expression) {
             mark(expression, self.prepared.sites.len().to_string());
@@ -195,6 +196,23 @@ impl VisitorMut for Pass<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// Inside `[…]`, DataFusion does not find the columns of an outer query. Inside `make_array(…)` it does.
+fn list_as_call(expression: &mut Expr) {
+    let Expr::Array(list) = expression else { return };
+    let members = list.elem.drain(..).map(|member| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(member)));
+    let members = ast::FunctionArgumentList { duplicate_treatment: None, args: members.collect(), clauses: Vec::new() };
+    *expression = Expr::Function(ast::Function {
+        name: ObjectName::from(vec![Ident::new("make_array")]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(members),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    });
 }
 
 /// Makes the expression the left operand of an operator, for which DataFusion will call `Hooks`.

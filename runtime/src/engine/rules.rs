@@ -49,9 +49,9 @@ pub(super) fn physical_rules(optimise: bool) -> Vec<Rule> {
         (Arc::new(EnsureCooperative::new()), true),
         // Changes nothing, and refuses a plan in which an operator does not get what it asks for.
         (Arc::new(SanityCheckPlan::new()), true),
-        // Tested by `tests/suite/limits.rs`.
+        // Tested by `tests/suite/faults.rs`.
         (Arc::new(EachNode("KeepOuterLoopsInMemory", keep_outer_loop_in_memory)), true),
-        // It comes last, since its nodes ask for no order of their input. Tested by `tests/suite/limits.rs`.
+        // It comes last, since its nodes ask for no order of their input. Tested by `tests/suite/faults.rs`.
         (Arc::new(EachNode("StreamWindows", stream_window)), true),
     ];
     rules.into_iter().filter(|(_, is_needed)| optimise || *is_needed).map(|(rule, _)| rule).collect()

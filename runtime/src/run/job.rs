@@ -1,6 +1,7 @@
 //! One node's turn in a run: its report, its rows in the ledger and its lineage events.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
@@ -83,15 +84,9 @@ impl Job {
         let start = Instant::now();
         let node = Arc::clone(&self.node);
         loop {
-            let result = match &node.kind {
-                NodeKind::Stream(stream) if matches!(stream.dataset.selection, Selection::Files { .. }) => {
-                    self.ingest(stream).await
-                }
-                NodeKind::Stream(stream) => self.extract(stream).await,
-                NodeKind::Publish(publish) => self.publish(publish).await,
-                NodeKind::L1(rule) | NodeKind::L2(rule) => self.build(rule).await,
-                NodeKind::External(_) => Ok(()),
-            };
+            // A panic in a library fails this node alone.
+            let attempt = AssertUnwindSafe(self.work_on(&node)).catch_unwind().await;
+            let result = attempt.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
             let Err(error) = result else { break };
             if let Err(error) = self.recover(error).await {
                 self.report.state = State::Failed;
@@ -106,6 +101,18 @@ impl Job {
         }
         notes.iter_mut().for_each(|note| *note = self.run.workspace.scrub(note));
         NodeReport { duration_ms: start.elapsed().as_millis() as u64, ..self.report }
+    }
+
+    async fn work_on(&mut self, node: &Node) -> Result<()> {
+        match &node.kind {
+            NodeKind::Stream(stream) if matches!(stream.dataset.selection, Selection::Files { .. }) => {
+                self.ingest(stream).await
+            }
+            NodeKind::Stream(stream) => self.extract(stream).await,
+            NodeKind::Publish(publish) => self.publish(publish).await,
+            NodeKind::L1(rule) | NodeKind::L2(rule) => self.build(rule).await,
+            NodeKind::External(_) => Ok(()),
+        }
     }
 
     pub(super) fn is_dry(&self) -> bool {

@@ -14,10 +14,14 @@ use crate::optimiser::relation::{JoinKind, Relation};
 impl Converter<'_> {
     pub(super) fn join(&mut self, join: &logical::Join) -> Result<Rows> {
         let mut left = self.convert(&join.left)?;
-        let is_lateral = is_lateral(&join.right);
-        self.outer.extend(is_lateral.then(|| left.scope.clone()));
-        let mut right = self.convert(&join.right)?;
-        self.outer.truncate(self.outer.len() - usize::from(is_lateral));
+        // DataFusion does not mark a lateral whose only outer columns are in a subquery of its own. So the left side is
+        // always in scope, but without the mark a column of the same name further out comes first.
+        let depth = if is_marked_lateral(&join.right) { self.outer.len() } else { 0 };
+        self.outer.insert(depth, left.scope.clone());
+        let right = self.convert(&join.right);
+        self.outer.remove(depth);
+        let mut right = right?;
+        let is_lateral = !right.relation.reads(&left.scope.ids.iter().copied().collect()).is_empty();
 
         let equals = match join.null_equality {
             NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
@@ -86,12 +90,11 @@ impl Converter<'_> {
     }
 }
 
-/// Whether a join's right side may read the columns of its left.
-fn is_lateral(plan: &LogicalPlan) -> bool {
+fn is_marked_lateral(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Subquery(_) => true,
-        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
-        LogicalPlan::Join(join) => is_lateral(&join.left) || is_lateral(&join.right),
+        LogicalPlan::SubqueryAlias(alias) => is_marked_lateral(&alias.input),
+        LogicalPlan::Join(join) => is_marked_lateral(&join.left) || is_marked_lateral(&join.right),
         _ => false,
     }
 }

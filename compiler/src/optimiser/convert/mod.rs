@@ -275,7 +275,11 @@ impl Converter<'_> {
 
     fn union(&mut self, inputs: Vec<Rows>, schema: &DFSchemaRef) -> Rows {
         let columns = self.new_ids(schema);
-        let inputs = inputs.into_iter().map(|rows| (rows.relation, rows.scope.ids)).collect();
+        let branches = |rows: Rows| match rows.relation {
+            Relation::Union { inputs, columns } if columns == rows.scope.ids => inputs,
+            other => vec![(other, rows.scope.ids)],
+        };
+        let inputs = inputs.into_iter().flat_map(branches).collect();
         Rows::new(Relation::Union { inputs, columns: columns.clone() }, schema, columns)
     }
 
@@ -314,7 +318,8 @@ impl Converter<'_> {
             let id = match self.columns.type_of(source).clone() {
                 DataType::Struct(members) if unnest.struct_type_columns.contains(&index) => {
                     let earlier = unnest.dependency_indices[..position].iter().filter(|own| **own == index).count();
-                    self.add_value(get_field().call(vec![source.expr(), lit(members[earlier].name())]), &mut fields)?
+                    let member = vec![source.expr(), lit(members[earlier].name())];
+                    self.add_value(crate::kernels::Adapter::wrap(get_field()).call(member), &mut fields)?
                 }
                 _ if unnest.list_type_columns.iter().any(|(own, _)| *own == index) => {
                     let element = self.columns.add(field.data_type());
