@@ -135,7 +135,9 @@ def test_the_rejects_belong_to_their_instances(stored: Project) -> None:
 
 @either_way
 @pytest.mark.parametrize("modified", [10**9, 2 * 10**9], ids=["2001", "2033"])
-def test_its_tables_are_rebuilt_once_with_the_same_rows(stored: Project, source: tuple[str, ...], modified: int) -> None:
+def test_its_tables_are_rebuilt_once_with_the_same_rows(
+    stored: Project, source: tuple[str, ...], modified: int
+) -> None:
     # A checkout gives its files any times, in any order.
     for index, path in enumerate(sorted(stored.folder.rglob("*"), reverse=True)):
         os.utime(path, (modified + index, modified + index))

@@ -12,7 +12,7 @@ pub(super) fn of_expression(expression: &Expr, operands: &[Value], schema: &DFSc
     match (expression, Kernel::called_by(expression)) {
         (Expr::Literal(value, _), _) => !value.is_null(),
         (_, Some(Kernel::Bound | Kernel::Surrogate)) => true,
-        (_, Some(Kernel::Julian(_) | Kernel::Misfit(_))) => false,
+        (_, Some(Kernel::Julian(_) | Kernel::Misfit(_) | Kernel::Quantified(_))) => false,
         (_, Some(Kernel::Convert(convert))) => all && !convert.lenient,
         (_, Some(_)) => all,
         (Expr::ScalarFunction(call), _) => match call.name() {

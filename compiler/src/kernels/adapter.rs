@@ -7,12 +7,13 @@ use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt64Array, new_empty_array};
-use arrow::compute::{concat, is_null, nullif, take};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::compute::{cast, concat, is_null, nullif, take};
+use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion_common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::{ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use datafusion_functions_nested::all_default_nested_functions;
 
+use super::captures::captures;
 use crate::types::describe;
 
 static NESTED_FUNCTIONS: LazyLock<HashSet<String>> =
@@ -24,8 +25,9 @@ pub(crate) struct Adapter(Arc<ScalarUDF>);
 impl Adapter {
     /// Gives the function itself if it needs no adapter.
     pub(crate) fn wrap(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
-        let is_needed = matches!(function.name(), "ceil" | "floor" | "get_field" | "to_char")
-            || NESTED_FUNCTIONS.contains(function.name());
+        let is_needed =
+            matches!(function.name(), "ceil" | "floor" | "get_field" | "lpad" | "regexp_match" | "rpad" | "to_char")
+                || NESTED_FUNCTIONS.contains(function.name());
         match is_needed && !function.inner().is::<Adapter>() {
             true => Arc::new(ScalarUDF::new_from_impl(Adapter(function))),
             false => function,
@@ -106,6 +108,20 @@ impl ScalarUDFImpl for Adapter {
                         "overflow: a result of `{name}` does not fit {own}; cast its argument to a wider type"
                     )
                 })
+            }
+            ("regexp_match", _) => {
+                let operands = call.args.iter().map(|operand| operand.to_array(call.number_rows));
+                let groups = captures(&operands.collect::<Result<Vec<_>>>()?)?;
+                Ok(ColumnarValue::Array(cast(&groups, call.return_type())?))
+            }
+            // DataFusion would reserve memory for a negative length.
+            ("lpad" | "rpad", _) => {
+                if let Some(ColumnarValue::Array(lengths)) = call.args.get_mut(1)
+                    && let Some(signed) = lengths.as_primitive_opt::<Int64Type>()
+                {
+                    *lengths = Arc::new(signed.unary::<_, Int64Type>(|length| length.max(0)));
+                }
+                self.0.invoke_with_args(call)
             }
             ("get_field", _) => self.invoke_strictly(call, 1),
             ("array_has_all" | "array_has_any", _) => self.invoke_strictly(call, 2),

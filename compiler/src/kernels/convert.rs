@@ -1,9 +1,11 @@
 //! `cast`. Text must fit exactly, by the same code that reads files.
 
-use arrow::array::{ArrayRef, AsArray, Int8Array, Scalar};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int8Array, ListArray, Scalar, UInt64Array};
 use arrow::compute::kernels::{cmp, numeric};
-use arrow::compute::{CastOptions, cast, cast_with_options, nullif};
-use arrow::datatypes::DataType;
+use arrow::compute::{CastOptions, cast, cast_with_options, nullif, take};
+use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
 
@@ -26,6 +28,14 @@ impl Convert {
     }
 
     pub(super) fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        if let (Type::List(item), Some(lists)) = (&self.to, array.as_list_opt::<i32>()) {
+            // Only the items of these lists are read, and no others that the buffer holds.
+            let rows = UInt64Array::new((0..lists.len() as u64).collect(), lists.nulls().cloned());
+            let (_, offsets, items, nulls) = take(lists, &rows, None)?.as_list::<i32>().clone().into_parts();
+            let items = Convert { to: item.data_type.clone(), ..self.clone() }.apply(&items)?;
+            let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+            return self.cast(&(Arc::new(ListArray::try_new(field, offsets, items, nulls)?) as ArrayRef));
+        }
         // Arrow would not notice that these do not fit.
         let narrows =
             matches!((array.data_type(), &self.to), (_, Type::String(Some(_))) | (DataType::Float64, Type::Float32));

@@ -3,14 +3,17 @@
 mod adapter;
 mod aggregates;
 mod arithmetic;
+mod captures;
 mod convert;
 mod decimal;
 mod interval;
 mod julian;
 mod length;
+mod quantified;
 mod redact;
 mod replacement;
 mod round;
+mod series;
 mod surrogate;
 mod trim;
 mod truncate;
@@ -30,6 +33,7 @@ use datafusion_expr::{
 };
 pub(crate) use decimal::{Decimal, MAX_DIGITS};
 pub(crate) use interval::IntervalField;
+pub(crate) use quantified::Quantified;
 pub(crate) use redact::HashKey;
 pub(crate) use trim::Side;
 pub(crate) use truncate::Period;
@@ -59,6 +63,12 @@ pub(crate) enum Kernel {
     WithDays,
     IntervalField(IntervalField),
     Replacement,
+    /// A value compared with the items of a list, which have its type.
+    Quantified(Quantified),
+    /// A list of dates or times.
+    Series {
+        includes_end: bool,
+    },
     Trim(Side),
     Truncate(Period),
     ToLocal(TimeZone),
@@ -95,7 +105,8 @@ impl Kernel {
         match self {
             Kernel::Convert(convert) => !convert.lenient,
             Kernel::Round(decimal) => decimal.is_some_and(|result| result.precision == MAX_DIGITS),
-            kernel => matches!(kernel, Kernel::Arithmetic(_) | Kernel::Quotient(_) | Kernel::CheckDigits),
+            Kernel::Arithmetic(_) | Kernel::Quotient(_) | Kernel::CheckDigits | Kernel::Series { .. } => true,
+            _ => false,
         }
     }
 
@@ -140,6 +151,8 @@ impl ScalarUDFImpl for Function {
             Kernel::IntervalField(field) => field.data_type(),
             Kernel::Quotient(result) | Kernel::Round(Some(result)) => result.to_arrow(),
             Kernel::Julian(_) => DataType::Date32,
+            Kernel::Quantified(_) => DataType::Boolean,
+            Kernel::Series { .. } => DataType::new_list(first, true),
             Kernel::Trim(_)
             | Kernel::Misfit(_)
             | Kernel::Mask(_)
@@ -165,6 +178,7 @@ impl ScalarUDFImpl for Function {
             Kernel::Nullable
             | Kernel::Julian(_)
             | Kernel::Misfit(_)
+            | Kernel::Quantified(_)
             | Kernel::Convert(Convert { lenient: true, .. }) => true,
             _ => call.arg_fields.iter().any(|field| field.is_nullable()),
         };
@@ -201,6 +215,8 @@ impl ScalarUDFImpl for Function {
             Kernel::WithDays => interval::with_days(first)?,
             Kernel::IntervalField(field) => field.apply(first)?,
             Kernel::Replacement => replacement::translate(first)?,
+            Kernel::Quantified(quantified) => quantified.apply(&arrays)?,
+            Kernel::Series { includes_end } => series::series(&arrays, *includes_end)?,
             Kernel::Trim(side) => side.apply(first)?,
             Kernel::Truncate(period) => period.apply(first)?,
             Kernel::ToLocal(zone) => zone.to_local(first)?,

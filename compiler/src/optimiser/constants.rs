@@ -10,9 +10,10 @@ use datafusion_common::{Result, resources_err};
 use datafusion_expr::expr::InList;
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::utils::disjunction;
-use datafusion_expr::{BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 
+use super::coalesce;
 use super::columns::{Columns, Id, size};
 use super::floats::with_comparable_operands;
 use super::relation::Relation;
@@ -117,19 +118,9 @@ fn executable_form(expression: Expr, columns: &Columns) -> Result<Expr> {
             let any = any.unwrap_or_default();
             if *negated { !any } else { any }
         }
-        _ => as_case(expression),
+        (_, Expr::ScalarFunction(call)) if call.name() == "coalesce" => {
+            coalesce::executable(call.args.clone(), columns)?
+        }
+        _ => expression,
     })
-}
-
-/// DataFusion cannot execute these functions, which must leave some arguments unevaluated.
-fn as_case(expression: Expr) -> Expr {
-    let Expr::ScalarFunction(call) = &expression else { return expression };
-    let when_present = |test: &Expr, value: &Expr| (Box::new(test.clone().is_not_null()), Box::new(value.clone()));
-    let (branches, otherwise) = match (call.name(), call.args.as_slice()) {
-        ("coalesce", [only]) => return only.clone(),
-        ("coalesce" | "nvl", [values @ .., last]) => (values.iter().map(|own| when_present(own, own)).collect(), last),
-        ("nvl2", [test, value, otherwise]) => (vec![when_present(test, value)], otherwise),
-        _ => return expression,
-    };
-    Expr::Case(Case::new(None, branches, Some(Box::new(otherwise.clone()))))
 }

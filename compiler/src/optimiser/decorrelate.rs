@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion_common::{Result, ScalarValue, not_impl_err, resources_err};
+use datafusion_common::{Result, ScalarValue, not_impl_err};
 use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion_functions_window::row_number::row_number_udwf;
@@ -15,9 +15,6 @@ use datafusion_functions_window::row_number::row_number_udwf;
 use super::columns::{Columns, Id, Ids, ids_in, renaming, substitute};
 use super::guard::case;
 use super::relation::{Aggregate, JoinKind, Relation, SortKey};
-
-/// Each domain is a copy of the outer query, so nested subqueries can multiply the plan's size.
-const MAX_COPIED_NODES: usize = 100_000;
 
 /// A relation that reads no outer column, and the conditions that pick its rows for an outer row.
 type Detached = (Relation, Vec<Expr>);
@@ -27,12 +24,11 @@ pub(super) struct Decorrelator<'a> {
     /// The outer query's rows, or more than those.
     source: &'a Relation,
     outer: Ids,
-    copied_nodes: usize,
 }
 
 impl<'a> Decorrelator<'a> {
     pub(super) fn new(source: &'a Relation, columns: &'a mut Columns) -> Self {
-        Decorrelator { columns, source, outer: source.columns(), copied_nodes: 0 }
+        Decorrelator { columns, source, outer: source.columns() }
     }
 
     /// Joins each row of `left` with the rows that `right` has for it.
@@ -195,13 +191,9 @@ impl<'a> Decorrelator<'a> {
 
     /// The distinct combinations of the outer columns `read`, under new ids.
     fn domain(&mut self, read: &[Id]) -> Result<(Relation, Vec<Id>)> {
-        self.source.walk(&mut |_| self.copied_nodes += 1);
-        if self.copied_nodes > MAX_COPIED_NODES {
-            return resources_err!("with its correlated subqueries as joins, this has more than 100,000 parts");
-        }
         let copies: Vec<Id> = read.iter().map(|&id| self.columns.add_like(id)).collect();
         let keys = copies.iter().copied().zip(read.iter().copied()).collect();
-        Ok((self.source.clone().aggregate(keys, Vec::new()), copies))
+        Ok((self.source.copy()?.aggregate(keys, Vec::new()), copies))
     }
 
     /// The relation's rows for every row of the domain, and the columns that hold that row.

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion_common::{Column, DFSchema, NullEquality, RecursionUnnestOption, Result, UnnestOptions};
+use datafusion_common::{Column, DFSchema, NullEquality, RecursionUnnestOption, Result, ScalarValue, UnnestOptions};
 use datafusion_expr::utils::{can_hash, conjunction};
 use datafusion_expr::{
     self as logical, BinaryExpr, Expr, ExprSchemable, Extension, JoinConstraint, JoinType, LogicalPlan,
-    LogicalPlanBuilder, Operator, TableScanBuilder, binary_expr,
+    LogicalPlanBuilder, Operator, TableScanBuilder, binary_expr, lit,
 };
 
 use super::barrier::Barrier;
 use super::columns::{Columns, Id, Ids, ids_in};
-use super::guard::{guarded, guarded_value, stages};
+use super::guard::{Risk, case, guarded, guarded_value, risk, stages};
 use super::relation::{Aggregate, JoinKind, Relation, SortKey, UnnestedList, distinct_keys};
 
 /// A sort that keeps only its first rows cannot spill them to disk.
@@ -78,7 +78,10 @@ impl Emitter<'_> {
                 });
                 logical::Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?).map(LogicalPlan::Union)
             }
-            Relation::Unnest { input, lists, options } => self.unnest(*input, &lists, options, needed),
+            Relation::Unnest { input, mut lists, options } => {
+                lists.retain(|list| !list.is_positions || needed.contains(&list.element));
+                self.unnest(*input, &lists, options, needed)
+            }
             Relation::Step { input, node, expressions } => {
                 let input = self.exactly(*input, &with_read(needed, &expressions))?;
                 let node = node.node.with_exprs_and_inputs(expressions, vec![input])?;
@@ -127,6 +130,8 @@ impl Emitter<'_> {
         }
         let read = with_read(needed, &conditions);
         let (left_keys, right_keys) = keys.into_iter().unzip();
+        let left_keys = self.guard_keys(left_keys, &conditions, &sides[0])?;
+        let right_keys = self.guard_keys(right_keys, &conditions, &sides[1])?;
         let (left, left_keys) = self.join_input(left, &read & &sides[0], left_keys)?;
         let (right, right_keys) = self.join_input(right, &read & &sides[1], right_keys)?;
         let on: Vec<(Expr, Expr)> = left_keys.into_iter().zip(right_keys).collect();
@@ -157,6 +162,17 @@ impl Emitter<'_> {
             key.is_none()
         });
         keys
+    }
+
+    /// A key that can fail is computed only for the rows that meet the join's other conditions on its side.
+    fn guard_keys(&self, keys: Vec<Expr>, conditions: &[Expr], side: &Ids) -> Result<Vec<Expr>> {
+        let own = conditions.iter().filter(|part| ids_in(part).is_subset(side) && !part.is_volatile());
+        let Some(guard) = conjunction(own.cloned()) else { return Ok(keys) };
+        let guard_key = |key: Expr| {
+            let null = lit(ScalarValue::try_new_null(&key.get_type(self.columns)?)?);
+            Ok(if risk(&key) == Risk::None { key } else { case(vec![(guard.clone(), key)], null) })
+        };
+        keys.into_iter().map(guard_key).collect()
     }
 
     /// One side of a join, with a column of its own for each key.

@@ -1,5 +1,6 @@
 //! Lets one condition protect another, as in `n <> 0 and 10.0 / n > 1`. DataFusion tries both on every row.
 
+use arrow::datatypes::DataType;
 use datafusion_common::Result;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr::utils::{conjunction, split_binary_owned};
@@ -30,6 +31,9 @@ const PARTIAL_FUNCTIONS: &[&str] = &[
     "sqrt",
     "substr",
     "to_time",
+    "to_timestamp_millis",
+    "to_timestamp_nanos",
+    "to_timestamp_seconds",
     "to_unixtime",
     only_row::NAME,
 ];
@@ -54,8 +58,16 @@ pub(super) fn risk(expression: &Expr) -> Risk {
 }
 
 fn own_risk(expression: &Expr) -> Risk {
+    use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
     match expression {
         Expr::BinaryExpr(BinaryExpr { op: Operator::Divide | Operator::Modulo, .. }) => Risk::Value,
+        Expr::BinaryExpr(BinaryExpr {
+            op: RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch, right, ..
+        }) if right.as_literal().is_none() => Risk::Value,
+        // Casts to the language's own types are kernels.
+        Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Time64(_) | DataType::Interval(_)) => {
+            Risk::Value
+        }
         Expr::ScalarFunction(call) => match Kernel::of(&call.func) {
             Some(Kernel::Arithmetic(operations)) if !operations.contains(&Arithmetic::Divide) => Risk::Overflow,
             Some(kernel @ (Kernel::CheckDigits | Kernel::Round(_))) if kernel.can_fail() => Risk::Overflow,
@@ -66,6 +78,11 @@ fn own_risk(expression: &Expr) -> Risk {
                 && call.args.iter().skip(1).all(|part| part.as_literal().is_some()) =>
             {
                 Risk::None
+            }
+            None if call.name().starts_with("regexp_")
+                && call.args.get(1).is_some_and(|pattern| pattern.as_literal().is_none()) =>
+            {
+                Risk::Value
             }
             None if PARTIAL_FUNCTIONS.contains(&call.name()) => Risk::Value,
             _ => Risk::None,

@@ -8,6 +8,7 @@
 //! | `emit` | A `Relation` | A `LogicalPlan` without the columns that nothing reads |
 
 mod barrier;
+mod coalesce;
 mod columns;
 mod constants;
 mod convert;
@@ -18,6 +19,7 @@ mod guard;
 mod only_row;
 mod relation;
 mod rules;
+mod sortable;
 
 use std::sync::Arc;
 
@@ -46,11 +48,13 @@ pub(crate) fn executable(plan: &LogicalPlan, planning: &Planning) -> Result<Logi
     if planning.optimise {
         relation = rules::RULES.iter().try_fold(relation, |relation, rule| rule(relation, &mut columns))?;
     }
+    let relation = sortable::with_stand_ins(relation, &mut columns)?;
     emit::Emitter { columns: &mut columns, joins_by_key: planning.optimise }.named(relation, &results, plan.schema())
 }
 
 /// Refuses a plan that cannot be made executable.
 pub(crate) fn check(plan: &LogicalPlan, options: &Arc<ConfigOptions>) -> Result<()> {
+    // Breaking ties refuses nothing, so the search for keys is spared.
     let planning = Planning { options, optimise: false, is_shown: false, is_unique: &|_, _| true };
     let mut columns = columns::Columns::default();
     let (relation, _) = convert::convert(plan, &mut columns, &planning)?;

@@ -3,7 +3,7 @@
 //! A relation passes on all columns of its input unless it says otherwise, and `emit` drops those that nothing reads.
 //! Only `Compute`, `Filter` and `Join` hold arbitrary expressions, so only they can read a column of an outer query.
 
-use datafusion_common::{Result, UnnestOptions};
+use datafusion_common::{Result, UnnestOptions, resources_err};
 use datafusion_expr::{Expr, Extension, LogicalPlan, SortExpr, TableScan};
 
 use super::columns::{Id, Ids, ids_in};
@@ -110,6 +110,8 @@ pub(super) struct UnnestedList {
     pub(super) list: Id,
     pub(super) element: Id,
     pub(super) depth: usize,
+    /// It numbers the items of another list, so it adds no row and can be left out.
+    pub(super) is_positions: bool,
 }
 
 impl SortKey {
@@ -253,6 +255,17 @@ impl Relation {
     pub(super) fn walk(&self, visit: &mut dyn FnMut(&Relation)) {
         visit(self);
         self.inputs().into_iter().for_each(|input| input.walk(visit));
+    }
+
+    /// Subqueries are joined by way of copies, so nested ones can multiply a plan's size.
+    pub(super) fn copy(&self) -> Result<Relation> {
+        const MAX_COPIED_NODES: usize = 20_000;
+        let mut nodes = 0;
+        self.walk(&mut |_| nodes += 1);
+        if nodes > MAX_COPIED_NODES {
+            return resources_err!("with its subqueries as joins, this has more than 20,000 parts");
+        }
+        Ok(self.clone())
     }
 
     /// Those of an outer query's columns that are read here or below.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, WindowFunctionDefinition, cast, lit};
+use datafusion_functions_aggregate::percentile_cont::percentile_cont_udaf;
 
 use super::errors::Fault;
 use super::numbers::widen;
+use super::unify::is_interval;
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Convert, Decimal, Exact, Kernel};
 use crate::types::Type;
@@ -15,7 +17,7 @@ use crate::types::Type;
 /// The parts that a call has both in a group and over a window.
 struct Call<'a> {
     function: &'a mut Arc<AggregateUDF>,
-    arguments: &'a mut [Expr],
+    arguments: &'a mut Vec<Expr>,
     is_distinct: bool,
     is_window: bool,
 }
@@ -42,9 +44,12 @@ impl Call<'_> {
             let problem = Problem::unsupported(Default::default(), format_args!("`{name}(distinct …)`"));
             return Err(Fault(problem.help("take the rows from a `select distinct`")));
         }
-        let (what, constants) = match (name, &*self.arguments) {
-            ("percentile_cont" | "approx_percentile_cont", [_, constants @ ..])
-            | ("approx_percentile_cont_with_weight", [_, _, constants @ ..]) => ("percentile", constants),
+        if name == "approx_percentile_cont_with_weight" {
+            return Err(Fault::new(Code::NotRepeatable, format!("`{name}` would give another value on each run"))
+                .help("compare a running `sum` of the weights with their total"));
+        }
+        let (what, constants) = match (name, self.arguments.as_slice()) {
+            ("percentile_cont" | "approx_percentile_cont", [_, constants @ ..]) => ("percentile", constants),
             ("string_agg", [_, constants @ ..]) => ("separator", constants),
             ("nth_value", [_, constants @ ..]) => ("position", constants),
             _ => return Ok(()),
@@ -72,8 +77,7 @@ fn uncast(expression: &Expr) -> &Expr {
 fn drop_percentile_order(expression: &mut Expr, schema: &DFSchema) -> Result<(), Fault> {
     let Expr::AggregateFunction(call) = expression else { return Ok(()) };
     let fraction = match (call.func.name(), call.params.args.as_mut_slice()) {
-        ("percentile_cont" | "approx_percentile_cont", [_, fraction, ..])
-        | ("approx_percentile_cont_with_weight", [_, _, fraction, ..]) => fraction,
+        ("percentile_cont" | "approx_percentile_cont", [_, fraction, ..]) => fraction,
         _ => return Ok(()),
     };
     if std::mem::take(&mut call.params.order_by).first().is_some_and(|key| !key.asc) {
@@ -100,13 +104,28 @@ pub(super) fn rewrite(mut expression: Expr, schema: &DFSchema) -> Result<Expr, F
     };
     let Some(first) = arguments.first_mut() else { return Ok(expression) };
     let (name, input) = (function.name().to_owned(), first.get_type(schema)?);
+    // The estimates depend on how the rows are divided, so the exact value takes their place.
+    if matches!(name.as_str(), "approx_median" | "approx_percentile_cont") {
+        let value = cast(std::mem::take(first), DataType::Float64);
+        *arguments = vec![value, arguments.get(1).cloned().unwrap_or(lit(0.5))];
+        *function = Exact::wrap(&percentile_cont_udaf());
+        return Ok(cast(expression, result));
+    }
+    if input.is_null() && name.starts_with("bit_") {
+        *first = cast(std::mem::take(first), DataType::Int64);
+    }
+    if is_distinct && name == "avg" && is_interval(&input) {
+        let problem = Problem::unsupported(Default::default(), "`avg(distinct …)` of intervals");
+        return Err(Fault(problem.help("average their seconds, from `extract(epoch from …)`")));
+    }
     if name == "approx_distinct" && input.is_floating() {
         return Err(
             Fault::new(Code::TypeMismatch, "`approx_distinct` does not take a float").help("write `count(distinct …)`")
         );
     }
     let needs_wrapper = match name.as_str() {
-        "count" | "min" | "max" => false,
+        "count" => false,
+        "min" | "max" => !is_window && input.is_floating(),
         "percentile_cont" => true,
         _ if Exact::is_float_statistic(&name, &result) => true,
         "bit_xor" => is_window || is_distinct,

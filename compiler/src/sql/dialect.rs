@@ -13,7 +13,8 @@ use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use crate::kernels::{Arithmetic, Kernel};
 use crate::types::Type;
 
-/// Functions whose results depend on the engine's version or on how the data lies in files.
+/// Functions whose results depend on the engine's version or on how the data lies in files, and those of a type that
+/// the language lacks.
 const LEFT_OUT: &[&str] = &[
     "arrow_cast",
     "arrow_field",
@@ -25,6 +26,8 @@ const LEFT_OUT: &[&str] = &[
     "file_row_index",
     "input_file_name",
     "try_cast_to_type",
+    "union_extract",
+    "union_tag",
     "version",
     "with_metadata",
 ];

@@ -114,6 +114,12 @@ pub(super) fn problems(error: &DataFusionError, sql: &SqlText) -> Vec<Problem> {
 
 /// An error's cause, without DataFusion's prefixes and its advice to report a bug.
 pub fn plain_message(error: &DataFusionError) -> String {
+    // These messages draw the pattern over several lines, of which one has the cause.
+    let whole = error.to_string();
+    if let Some((_, drawing)) = whole.split_once("regex parse error:") {
+        let cause = drawing.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or("it does not parse");
+        return format!("a regular expression is not valid: {cause}");
+    }
     let message = match error.find_root() {
         DataFusionError::ArrowError(error, _) => match &**error {
             ArrowError::DivideByZero => "division by zero; `nullif(divisor, 0)` gives null instead".to_owned(),

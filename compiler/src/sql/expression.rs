@@ -44,14 +44,15 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
             return at_time_zone(std::mem::take(expr), field.data_type(), schema);
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-            if is_interval(field.data_type()) && is_interval(&expr.get_type(schema)?) {
+            let from = expr.get_type(schema)?;
+            if is_interval(field.data_type()) && is_interval(&from) {
                 return Ok(Kernel::WithDays.call(vec![std::mem::take(expr)]));
             }
             let length = field.metadata().get(LENGTH).and_then(|length| length.parse().ok());
             if let Some(to) = length
                 .map(|length| Type::String(Some(length)))
                 .or_else(|| Type::from_arrow(field.data_type()))
-                .filter(|to| !to.is_nested())
+                .filter(|to| !to.is_nested() || is_plain_list(to) && matches!(from, DataType::List(_)))
             {
                 let operand = std::mem::take(&mut **expr);
                 return convert(
@@ -59,6 +60,10 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
                     Convert { lenient: matches!(expression, Expr::TryCast(_)), ..Convert::strict(to) },
                     schema,
                 );
+            }
+            if !arrow::compute::can_cast_types(&from, field.data_type()) {
+                let message = format!("cannot cast {} to {}", describe(&from), describe(field.data_type()));
+                return Err(Fault::new(Code::TypeMismatch, message));
             }
         }
         Expr::BinaryExpr(binary) => {
@@ -70,6 +75,9 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
         Expr::Negative(operand) if operand.get_type(schema)?.is_integer() => {
             let zero = ScalarValue::new_zero(&operand.get_type(schema)?)?;
             return Ok(Arithmetic::Subtract.call(lit(zero), std::mem::take(operand)));
+        }
+        Expr::Negative(operand) if is_time(&operand.get_type(schema)?) => {
+            return Err(Fault::new(Code::TypeMismatch, "a date or a time cannot be negative"));
         }
         Expr::Between(Between { expr, low, high, .. }) => drop(unify([&mut **expr, low, high], schema, COMPARE)?),
         Expr::InList(list) => drop(unify(std::iter::once(&mut *list.expr).chain(&mut list.list), schema, COMPARE)?),
@@ -113,6 +121,10 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
     let typed = if in_step { functions::mark_present(typed, schema)? } else { typed };
     let typed = functions::guard_offset(aggregates::rewrite(typed, schema)?, schema)?;
     numbers::check_digits(storable(typed, schema)?, schema)
+}
+
+fn is_plain_list(data_type: &Type) -> bool {
+    matches!(data_type, Type::List(item) if !item.data_type.is_nested())
 }
 
 /// DataFusion's own typing, applied now so that a fault belongs to this very expression.
@@ -261,9 +273,9 @@ fn binary_operator(binary: &mut BinaryExpr, schema: &DFSchema) -> Result<Option<
         unify([&mut **left, right], schema, COMBINE)?;
     } else if let (Divide, Some(result)) = (*op, numbers::quotient_type(&left_type, right, &right_type)) {
         return Ok(Some(Kernel::Quotient(result).call(vec![std::mem::take(left), std::mem::take(right)])));
-    } else if left_type == DataType::Date32 && has_time_of_day(right, &right_type) {
+    } else if left_type == DataType::Date32 && is_interval(&right_type) && has_time_of_day(right) {
         **left = cast(std::mem::take(left), Type::Timestamp.to_arrow());
-    } else if right_type == DataType::Date32 && has_time_of_day(left, &left_type) {
+    } else if right_type == DataType::Date32 && is_interval(&left_type) && has_time_of_day(left) {
         **right = cast(std::mem::take(right), Type::Timestamp.to_arrow());
     }
     Ok(None)
@@ -288,11 +300,9 @@ fn check_other_operator(BinaryExpr { left, op, right }: &BinaryExpr, schema: &DF
     Err(Fault(Problem::unsupported(Default::default(), what).help(help)))
 }
 
-/// Whether this is an interval that a date might not take without losing a part of it.
-fn has_time_of_day(operand: &Expr, data_type: &DataType) -> bool {
-    let is_whole_days = functions::interval_literal(operand)
-        .is_some_and(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) == 0);
-    is_interval(data_type) && !is_whole_days
+/// Whether a date might not take this interval without losing a part of it.
+pub(super) fn has_time_of_day(interval: &Expr) -> bool {
+    functions::interval_literal(interval).is_none_or(|parts| parts.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0)
 }
 
 fn match_subquery(operand: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<(), Fault> {

@@ -2,13 +2,13 @@
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::expr::{ScalarFunction, WindowFunction, WindowFunctionParams};
-use datafusion_expr::{Case, Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, lit};
+use datafusion_expr::expr::{ScalarFunction, WindowFunction};
+use datafusion_expr::{Case, Expr, ExprSchemable, cast, lit};
 
 use super::errors::Fault;
 use super::expression::{convert, mend};
 use super::unify::{COMBINE, COMPARE, is_interval, is_time, text_literal, unify};
-use super::{literals, numbers};
+use super::{frames, lists, literals, numbers};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Convert, Kernel, Period, Side};
 use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
@@ -42,6 +42,26 @@ pub(crate) const NULL_ONLY_FOR_NULL: &[&str] = &[
     "upper",
 ];
 
+const NEED_TYPED_LIST: &[&str] = &[
+    "array_dims",
+    "array_has_all",
+    "array_length",
+    "array_pop_back",
+    "array_pop_front",
+    "array_position",
+    "array_positions",
+    "array_resize",
+    "array_to_string",
+    "empty",
+];
+
+/// How the names start of the functions that fail for a list of structs.
+const NEED_PLAIN_ITEMS: &[&str] = &["array_position", "array_remove", "array_replace", "array_sum", "array_to_string"];
+
+fn has_struct_items(list: &DataType) -> bool {
+    matches!(list, DataType::List(item) if matches!(item.data_type(), DataType::Struct(_)))
+}
+
 /// Gives the call's replacement, or `None` where DataFusion's own function will do.
 pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>, Fault> {
     let ScalarFunction { func: function, args: arguments } = call;
@@ -52,7 +72,43 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         let to_instant = Convert { format: Some(format.to_owned()), ..Convert::strict(Type::Timestamptz) };
         convert(std::mem::take(operand), to_instant, schema)
     };
+    if let (Some(Kernel::Quantified(_)), [value, list]) = (Kernel::of(function), arguments.as_mut_slice()) {
+        return lists::unify_with_items(value, list, schema).map(|()| None);
+    }
     Ok(Some(match (function.name(), arguments.as_mut_slice()) {
+        // DataFusion plans these for an untyped null, and cannot run them.
+        ("date_part", [_, time]) if last.is_null() => {
+            *time = cast(std::mem::take(time), Type::Timestamp.to_arrow());
+            return scalar(call, schema);
+        }
+        (name, [list, ..]) if first.is_null() && NEED_TYPED_LIST.contains(&name) => {
+            *list = cast(std::mem::take(list), DataType::new_list(DataType::Null, true));
+            return Ok(None);
+        }
+        (name, _) if has_struct_items(&first) && NEED_PLAIN_ITEMS.iter().any(|start| name.starts_with(start)) => {
+            let what = format_args!("`{name}` of {}", describe(&first));
+            return Err(Fault(Problem::unsupported(Default::default(), what).help("`unnest` the list first")));
+        }
+        ("digest" | "encode" | "array_sort" | "to_time" | "to_timestamp_nanos", _) => {
+            return literals::check_options(function, arguments, schema).map(|()| None);
+        }
+        ("to_unixtime", [time]) if text_literal(time).is_some() => {
+            function.call(vec![convert(std::mem::take(time), Convert::strict(Type::Timestamptz), schema)?])
+        }
+        ("to_unixtime", _) => return literals::check_options(function, arguments, schema).map(|()| None),
+        ("to_timestamp_seconds" | "to_timestamp_millis", [day]) if first == DataType::Date32 => {
+            convert(std::mem::take(day), Convert::strict(Type::Timestamptz), schema)?
+        }
+        (name @ ("generate_series" | "range"), [start, end, _]) if is_interval(&last) => {
+            let kernel = Kernel::Series { includes_end: name == "generate_series" };
+            if !is_time(&unify([start, end], schema, COMBINE)?) {
+                return Ok(None);
+            }
+            kernel.call(std::mem::take(arguments))
+        }
+        ("trunc", [whole, Expr::Literal(ScalarValue::Int64(Some(0..)), _)]) if first.is_integer() => {
+            std::mem::take(whole)
+        }
         ("btrim", [_]) if first.is_string() => trim(Side::Both, arguments),
         ("ltrim", [_]) if first.is_string() => trim(Side::Start, arguments),
         ("rtrim", [_]) if first.is_string() => trim(Side::End, arguments),
@@ -90,7 +146,8 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
             return Err(Fault(problem.help("find the match first, and pass its position as the start")));
         }
         ("regexp_count" | "regexp_instr", [_, pattern, ..]) => {
-            return literals::check_pattern(pattern).map(|()| None);
+            literals::check_pattern(pattern)?;
+            return literals::check_options(function, arguments, schema).map(|()| None);
         }
         ("to_char", [_, pattern]) => return literals::check_time_pattern(function, &first, pattern).map(|()| None),
         ("date_trunc", [unit, time]) => {
@@ -137,11 +194,11 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
 }
 
 pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(), Fault> {
-    let WindowFunctionParams { args: arguments, order_by, window_frame: frame, .. } = &mut call.params;
+    let arguments = &mut call.params.args;
     if let ("lag" | "lead", [value, others @ ..]) = (call.fun.name(), arguments.as_mut_slice()) {
         if others.iter().any(Expr::any_column_refs) {
             return Err(Fault::new(Code::Unsupported, "the offset and the default here must be constants")
-                .help("put `coalesce` round the call"));
+                .help("for a default from the row, put `coalesce` round the call"));
         }
         unify(std::iter::once(value).chain(others.get_mut(1)), schema, COMBINE)?;
     }
@@ -152,22 +209,7 @@ pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(),
             return Err(Fault::new(Code::InvalidValue, format!("`{}` takes a constant above 0", call.fun.name())));
         }
     }
-    // DataFusion would take a bare number for months.
-    let is_number = |bound: &WindowFrameBound| match bound {
-        WindowFrameBound::Preceding(size) | WindowFrameBound::Following(size) => {
-            size.to_string().parse::<f64>().is_ok()
-        }
-        WindowFrameBound::CurrentRow => false,
-    };
-    let by_time = order_by.first().is_some_and(|key| key.expr.get_type(schema).is_ok_and(|found| is_time(&found)));
-    if frame.units == WindowFrameUnits::Range
-        && by_time
-        && (is_number(&frame.start_bound) || is_number(&frame.end_bound))
-    {
-        return Err(Fault::new(Code::TypeMismatch, "a range of dates or times needs a unit")
-            .help("write `interval '7 days' preceding`"));
-    }
-    Ok(())
+    frames::rewrite_range(&mut call.params, schema)
 }
 
 /// `lag` and `lead` give null for a null offset, which DataFusion would take for 0.

@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion_common::ScalarValue;
-use datafusion_expr::{ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
+use datafusion_common::tree_node::{Transformed, TreeNodeRewriter};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::{ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, lit};
+use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::dialect::dialect;
-use super::errors::Fault;
+use super::errors::{Fault, plain_message};
 use super::unify::{is_time, text_literal};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::IntervalField;
@@ -96,6 +98,36 @@ pub(super) fn check_replacement(pattern: &Expr, replacement: &Expr) -> Result<()
             .help("write '\\1' for the first group, or '$' || '1' for the text"));
     }
     Ok(())
+}
+
+/// Tries a call with its literal options, and with a harmless value for the first argument. A call with options that
+/// are computed is left to fail when it runs.
+pub(super) fn check_options(function: &ScalarUDF, arguments: &[Expr], schema: &DFSchema) -> Result<(), Fault> {
+    let Some((subject, options)) = arguments.split_first() else { return Ok(()) };
+    let subject_type = subject.get_type(schema)?;
+    let parses_text = function.name().starts_with("to_") && subject_type.is_string();
+    if parses_text || subject_type.is_null() || options.iter().any(|option| option.as_literal().is_none()) {
+        return Ok(());
+    }
+    let trial = std::iter::once(lit(ScalarValue::new_default(&subject_type)?)).chain(options.iter().cloned());
+    // Wrong types get a better message later.
+    let Ok(Transformed { data: Expr::ScalarFunction(typed), .. }) =
+        TypeCoercionRewriter::new(schema).f_up(function.call(trial.collect()))
+    else {
+        return Ok(());
+    };
+    let value = |argument: &Expr| match argument {
+        Expr::Cast(cast) => cast.expr.as_literal()?.cast_to(cast.field.data_type()).ok(),
+        other => other.as_literal().cloned(),
+    };
+    match typed.args.iter().map(value).collect::<Option<_>>().map(|values| try_call(function, values)) {
+        Some(Err(_)) if options.is_empty() => {
+            let message = format!("`{}` does not take ({})", function.name(), describe(&subject_type));
+            Err(Fault::new(Code::TypeMismatch, message))
+        }
+        Some(Err(error)) => Err(Fault::new(Code::InvalidValue, plain_message(&error))),
+        _ => Ok(()),
+    }
 }
 
 fn try_call(function: &ScalarUDF, arguments: Vec<ScalarValue>) -> datafusion_common::Result<ColumnarValue> {

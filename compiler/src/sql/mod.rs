@@ -11,17 +11,21 @@ mod errors;
 mod expansion;
 mod expression;
 mod finish;
+mod frames;
 mod functions;
 mod joins;
+mod lists;
 mod literals;
 mod normal;
 mod numbers;
 mod places;
 mod planner;
 mod prepare;
+mod recursion;
 mod relation;
 mod results;
 mod rounding;
+mod rows;
 mod survey;
 mod syntax;
 mod text;
@@ -173,7 +177,7 @@ fn plan<Tree: Visit + VisitMut, Planned>(
 ) -> Result<Planned, Vec<Problem>> {
     let row_wise = matches!(purpose, Purpose::Step { .. });
     let mut tree = tree.map_err(|problem| vec![problem])?;
-    let prepared = prepare::prepare(&mut tree, sql, scope, row_wise).map_err(|problem| vec![problem])?;
+    let prepared = prepare::prepare(&mut tree, sql, scope, purpose).map_err(|problem| vec![problem])?;
     let mut problems = prepared.problems;
     let hooks = Arc::new(Hooks {
         sites: prepared.sites,

@@ -42,7 +42,7 @@ pub(super) fn check_digits(expression: Expr, schema: &DFSchema) -> Result<Expr, 
         Operator::Multiply => first.precision + second.precision,
         _ => whole_digits(first).max(whole_digits(second)) + first.scale.max(second.scale) + 1,
     };
-    if digits <= MAX_DIGITS {
+    if digits <= MAX_DIGITS || !expression.get_type(schema)?.is_decimal() {
         return Ok(expression);
     }
     Ok(Kernel::CheckDigits.call(vec![expression]))

@@ -28,7 +28,7 @@ use super::expression::{mend, operand_types, refuse_in_row_step};
 use super::prepare::Site;
 use super::relation::{Place, settle};
 use super::text::SqlText;
-use super::{Catalog, Scope, results};
+use super::{Catalog, Scope, lists, results};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::Kernel;
 use crate::plan::model::Param;
@@ -165,6 +165,10 @@ impl ExprPlanner for Hooks {
             BinaryOperator::Custom(mark) if results::is_mark(mark) => {
                 return Ok(PlannerResult::Planned(results::apply_mark(mark, marked.left)));
             }
+            BinaryOperator::Custom(operator) if let Some(quantified) = lists::quantified(operator) => {
+                let call = Kernel::Quantified(quantified).call(vec![marked.left, marked.right]);
+                return Ok(PlannerResult::Planned(call));
+            }
             BinaryOperator::Custom(number) => number.parse().ok().and_then(|number: usize| self.sites.get(number)),
             _ => None,
         };
@@ -221,7 +225,8 @@ fn series(
         FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => context.sql_to_expr(argument, &DFSchema::empty()),
         _ => plan_err!("`{name}` takes a start, an end and a step"),
     });
-    let list = function.call(arguments.collect::<Result<_>>()?).alias("value");
+    let list = mend(function.call(arguments.collect::<Result<_>>()?), &DFSchema::empty(), false);
+    let list = list.map_err(|fault| plan_datafusion_err!("{}", fault.0.message))?.alias("value");
     LogicalPlanBuilder::empty(true).project([list])?.unnest_column("value")?.alias(name)?.build()
 }
 

@@ -18,7 +18,7 @@ use super::survey::{check_size, dotted};
 use super::syntax::restore_operator;
 use super::text::SqlText;
 use super::windows::NamedWindows;
-use super::{Scope, results};
+use super::{Purpose, Scope, lists, recursion, results, rows};
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
 
@@ -43,7 +43,7 @@ pub(super) fn prepare(
     tree: &mut (impl Visit + VisitMut),
     sql: &SqlText,
     scope: &Scope,
-    row_wise: bool,
+    purpose: Purpose,
 ) -> Result<Prepared, Problem> {
     check_size(tree, sql)?;
     for (token, span) in sql.tokens.iter().zip(&sql.spans) {
@@ -54,7 +54,7 @@ pub(super) fn prepare(
     let mut pass = Pass {
         sql,
         scope,
-        row_wise,
+        purpose,
         open_aggregates: 0,
         shared: Vec::new(),
         windows: Vec::new(),
@@ -69,7 +69,7 @@ pub(super) fn prepare(
 struct Pass<'a> {
     sql: &'a SqlText<'a>,
     scope: &'a Scope<'a>,
-    row_wise: bool,
+    purpose: Purpose,
     open_aggregates: usize,
     /// For each query that the pass is inside, what its current select shares.
     shared: Vec<Arc<SharedColumns>>,
@@ -82,12 +82,14 @@ impl VisitorMut for Pass<'_> {
     type Break = Problem;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Problem> {
-        if self.row_wise {
+        if matches!(self.purpose, Purpose::Step { .. }) {
             return ControlFlow::Break(not_row_wise(self.sql.keyword(&["select"]), "a subquery"));
         }
         self.shared.push(Arc::default());
         self.windows.push(NamedWindows::default());
         query.with.iter().flat_map(|with| &with.cte_tables).try_for_each(|table| self.check_alias(&table.alias))?;
+        let mut recursive = query.with.iter().filter(|with| with.recursive).flat_map(|with| &with.cte_tables);
+        proceed(recursive.try_for_each(|table| recursion::check(table, self.sql, self.purpose != Purpose::AdHoc)))?;
         results::select_shadowed_keys(query);
         let Query { locks, for_clause, settings, format_clause, .. } = query;
         self.refuse_clauses([
@@ -146,6 +148,7 @@ impl VisitorMut for Pass<'_> {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Problem> {
         use TableFactor::{Derived, Pivot, Table, UNNEST, Unpivot};
+        lists::lateral_as_unnest(factor);
         if let Table { alias: Some(alias), .. }
         | Derived { alias: Some(alias), .. }
         | UNNEST { alias: Some(alias), .. } = factor
@@ -160,11 +163,15 @@ impl VisitorMut for Pass<'_> {
                 &["tablesample", "sample"],
             ),
             (matches!(factor, Table { version: Some(_), .. }), &["for"]),
-            (matches!(factor, Table { with_ordinality: true, .. }), &["ordinality"]),
+            (
+                matches!(factor, Table { with_ordinality: true, .. } | UNNEST { with_ordinality: true, .. }),
+                &["ordinality"],
+            ),
         ])
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
+        proceed(rows::compare_by_field(expression, self.sql))?;
         self.open_aggregates += usize::from(is_aggregate(expression));
         if let (Expr::Function(ast::Function { over: Some(over), .. }), Some(windows)) =
             (expression, self.windows.last())
@@ -188,7 +195,8 @@ impl VisitorMut for Pass<'_> {
         }
         restore_operator(expression);
         restore_shape(expression);
-        list_as_call(expression);
+        lists::literal_as_call(expression);
+        lists::quantifier_as_operator(expression);
         widen_exponent(expression);
         if needs_mark(expression) {
             mark(expression, self.prepared.sites.len().to_string());
@@ -196,23 +204,6 @@ impl VisitorMut for Pass<'_> {
         }
         ControlFlow::Continue(())
     }
-}
-
-/// Inside `[…]`, DataFusion does not find the columns of an outer query. Inside `make_array(…)` it does.
-fn list_as_call(expression: &mut Expr) {
-    let Expr::Array(list) = expression else { return };
-    let members = list.elem.drain(..).map(|member| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(member)));
-    let members = ast::FunctionArgumentList { duplicate_treatment: None, args: members.collect(), clauses: Vec::new() };
-    *expression = Expr::Function(ast::Function {
-        name: ObjectName::from(vec![Ident::new("make_array")]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(members),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    });
 }
 
 /// Makes the expression the left operand of an operator, for which DataFusion will call `Hooks`.

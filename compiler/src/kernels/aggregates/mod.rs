@@ -2,6 +2,7 @@
 
 mod accumulators;
 mod bins;
+mod extremes;
 mod finish;
 mod moments;
 mod recompute;
@@ -58,23 +59,33 @@ impl Exact {
         })
     }
 
+    /// Over a window, DataFusion would list the distinct values in no order.
+    fn collects_distinct(&self, call: &AccumulatorArgs) -> bool {
+        call.is_distinct && matches!(self.name(), "array_agg" | "string_agg")
+    }
+
     fn recomputed(&self, call: &AccumulatorArgs) -> Recompute {
         let AccumulatorArgs { ignore_nulls, is_reversed, is_distinct, .. } = *call;
         let (function, name, schema) = (self.clone(), call.name.to_owned(), call.schema.clone());
         let (result, exprs, fields) = (Arc::clone(&call.return_field), call.exprs.to_vec(), call.expr_fields.to_vec());
-        Recompute::new(Box::new(move || {
-            function.accumulator(AccumulatorArgs {
-                return_field: Arc::clone(&result),
-                schema: &schema,
-                ignore_nulls,
-                order_bys: &[],
-                is_reversed,
-                name: &name,
-                is_distinct,
-                exprs: &exprs,
-                expr_fields: &fields,
-            })
-        }))
+        let sorts_values = self.collects_distinct(call);
+        let is_distinct = is_distinct && !sorts_values;
+        Recompute::new(
+            sorts_values,
+            Box::new(move || {
+                function.accumulator(AccumulatorArgs {
+                    return_field: Arc::clone(&result),
+                    schema: &schema,
+                    ignore_nulls,
+                    order_bys: &[],
+                    is_reversed,
+                    name: &name,
+                    is_distinct,
+                    exprs: &exprs,
+                    expr_fields: &fields,
+                })
+            }),
+        )
     }
 }
 
@@ -141,6 +152,7 @@ impl AggregateUDFImpl for Exact {
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.statistic(call.return_type()) {
             Some(statistic) => Ok(statistic.single(call.is_distinct)),
+            None if self.collects_distinct(&call) => Ok(Box::new(self.recomputed(&call))),
             None => self.finished(self.0.accumulator(call.clone())?, &call),
         }
     }
@@ -153,6 +165,9 @@ impl AggregateUDFImpl for Exact {
     fn create_groups_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
         if let Some(statistic) = self.statistic(call.return_type()) {
             return Ok(statistic.grouped());
+        }
+        if let Some(extreme) = extremes::grouped(self.name(), call.return_type()) {
+            return Ok(extreme);
         }
         let inner = self.0.create_groups_accumulator(call.clone())?;
         Ok(match Finish::of(self.name(), self.1, &call)? {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef, UInt64Array, make_comparator};
+use arrow::compute::{SortOptions, concat, take_arrays};
 use datafusion_common::{Result, ScalarValue, internal_err};
 use datafusion_expr::Accumulator;
 
@@ -12,13 +12,15 @@ type Start = Box<dyn Fn() -> Result<Box<dyn Accumulator>> + Send + Sync>;
 pub(super) struct Recompute {
     /// Makes an accumulator that has seen no row.
     start: Start,
+    /// Whether the accumulator gets each value of the first argument once, in ascending order.
+    sorts_distinct: bool,
     /// The frame's values, for each argument.
     columns: Vec<ArrayRef>,
 }
 
 impl Recompute {
-    pub(super) fn new(start: Start) -> Recompute {
-        Recompute { start, columns: Vec::new() }
+    pub(super) fn new(sorts_distinct: bool, start: Start) -> Recompute {
+        Recompute { start, sorts_distinct, columns: Vec::new() }
     }
 }
 
@@ -54,8 +56,17 @@ impl Accumulator for Recompute {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let mut accumulator = (self.start)()?;
-        if self.columns.first().is_some_and(|first| !first.is_empty()) {
-            accumulator.update_batch(&self.columns)?;
+        match self.columns.first().filter(|first| !first.is_empty()) {
+            Some(first) if self.sorts_distinct => {
+                let compare = make_comparator(first, first, SortOptions { descending: false, nulls_first: false })?;
+                let mut rows = Vec::from_iter(0..first.len());
+                rows.sort_unstable_by(|one, other| compare(*one, *other));
+                rows.dedup_by(|one, other| compare(*one, *other).is_eq());
+                let rows = UInt64Array::from_iter_values(rows.into_iter().map(|row| row as u64));
+                accumulator.update_batch(&take_arrays(&self.columns, &rows, None)?)?;
+            }
+            Some(_) => accumulator.update_batch(&self.columns)?,
+            None => {}
         }
         accumulator.evaluate()
     }

@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_common::{Result, ScalarValue, internal_err, not_impl_err};
+use datafusion_common::{Result, ScalarValue, internal_err, not_impl_err, plan_err};
 use datafusion_expr::expr::AggregateFunction;
 use datafusion_expr::utils::grouping_set_to_exprlist;
-use datafusion_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, cast, lit};
+use datafusion_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, SortExpr, cast, lit};
 use datafusion_functions_aggregate::array_agg::array_agg_udaf;
 use datafusion_functions_aggregate::first_last::first_value_udaf;
-use datafusion_functions_nested::expr_fn::{array_element, array_to_string};
+use datafusion_functions_nested::expr_fn::{array_distinct, array_element, array_to_string};
 
 use super::{Converter, Rows, Values, unaliased};
 use crate::optimiser::columns::{Id, ids_in};
 use crate::optimiser::floats::comparable;
 use crate::optimiser::guard::{Risk, case, risk};
 use crate::optimiser::relation::{Aggregate, Relation, SortKey, distinct_keys};
+use crate::optimiser::sortable::needs_stand_in;
 
 /// The aggregates whose result depends on the order of their rows.
 pub(super) const ORDER_SENSITIVE: &[&str] =
@@ -42,7 +43,7 @@ impl Converter<'_> {
         };
         let calls = aggregate.aggr_expr.iter().map(|function| self.call(function, &mut rows, &mut values));
         let mut calls = calls.collect::<Result<Vec<_>>>()?;
-        self.order_rows(&mut calls, &rows.order);
+        self.order_rows(&mut calls, &rows);
 
         let (mut functions, mut results) = (Values::new(), Values::new());
         let first = ids.len() - calls.len();
@@ -82,6 +83,19 @@ impl Converter<'_> {
             rows,
             values,
         )?;
+        // Only `first_value` takes the order of a stand-in.
+        if let (name @ ("min" | "max"), Some(id)) = (call.func.name(), params.args.first().and_then(Id::of))
+            && needs_stand_in(self.columns.type_of(id))
+        {
+            params.order_by = vec![id.expr().sort(name == "min", false)];
+            (call.func, params.distinct) = (first_value_udaf(), false);
+            return Ok(call);
+        }
+        if let ("percentile_cont", [_, fraction]) = (call.func.name(), params.args.as_slice())
+            && !matches!(fraction.as_literal(), Some(ScalarValue::Float64(Some(0.0..=1.0))))
+        {
+            return plan_err!("a percentile must be a constant from 0 to 1");
+        }
         let uses_order = ORDER_SENSITIVE.contains(&call.func.name()) || call.func.supports_within_group_clause();
         let order = if uses_order { self.sort_keys(&params.order_by, rows, values)? } else { Vec::new() };
         params.order_by = order.iter().map(SortKey::expr).collect();
@@ -117,14 +131,15 @@ impl Converter<'_> {
     }
 
     /// Breaks ties by the values that are collected. All calls use the same, so that their lists line up.
-    fn order_rows(&self, calls: &mut [AggregateFunction], input_order: &[SortKey]) {
+    fn order_rows(&self, calls: &mut [AggregateFunction], input: &Rows) {
         let is_sensitive = |call: &AggregateFunction| ORDER_SENSITIVE.contains(&call.func.name());
         let collected =
             |call: &AggregateFunction| call.params.args.first().and_then(Id::of).filter(|id| self.can_sort(*id));
         let all = calls.iter().filter(|call| is_sensitive(call)).filter_map(collected).map(SortKey::ascending);
-        let ties = distinct_keys(input_order.iter().copied().chain(all));
+        let positions = input.positions.iter().copied().map(SortKey::ascending);
+        let ties = distinct_keys(input.order.iter().copied().chain(positions).chain(all));
         for call in calls.iter_mut().filter(|call| is_sensitive(call)) {
-            // With `distinct`, the order can only be by the argument.
+            // Distinct values are listed in their own order.
             let own = Vec::from_iter(collected(call).map(SortKey::ascending));
             let stated: HashMap<_, _> =
                 call.params.order_by.iter().flat_map(|key| ids_in(&key.expr)).zip(0..).collect();
@@ -147,7 +162,16 @@ impl Converter<'_> {
             "any_value" => call.func = first_value_udaf(),
             _ => {}
         }
+        // With `distinct`, DataFusion sorts only by the value itself.
+        let is_own_order = |key: &SortExpr| {
+            Some(&key.expr) == params.args.first()
+                && Id::of(&key.expr).is_some_and(|id| !needs_stand_in(self.columns.type_of(id)))
+        };
+        let drops_repeats = params.distinct && !params.order_by.iter().all(is_own_order);
+        params.distinct &= !drops_repeats;
+        let is_list = call.func.name() == "array_agg";
         let total = self.add_value(Expr::AggregateFunction(call), functions)?.expr();
+        let total = if drops_repeats && is_list { array_distinct(total) } else { total };
         Ok(match (name.as_str(), second) {
             ("nth_value", Some(position)) => array_element(total, position),
             (_, Some(Expr::Literal(delimiter, _))) => {

@@ -50,6 +50,8 @@ impl Converter<'_> {
             JoinType::LeftAnti | JoinType::RightAnti => JoinKind::Anti,
             JoinType::LeftMark | JoinType::RightMark => return not_impl_err!("a mark join"),
         };
+        let mut positions = left.positions;
+        positions.extend(right.positions.iter().filter(|_| !matches!(kind, JoinKind::Semi | JoinKind::Anti)));
         let mut ids = [left.scope.ids, right.scope.ids].concat();
         ids.truncate(join.schema.fields().len());
         let relation = if is_lateral {
@@ -58,7 +60,7 @@ impl Converter<'_> {
         } else {
             left.relation.join(kind, right.relation, conditions)
         };
-        let rows = Rows::new(relation, &join.schema, ids);
+        let rows = Rows { positions, ..Rows::new(relation, &join.schema, ids) };
         match &join.filter {
             Some(filter) if kind == JoinKind::Inner => self.filter(rows, filter),
             _ => Ok(rows),

@@ -9,19 +9,22 @@ mod windows;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{
     Column, DFSchema, DFSchemaRef, Result, ScalarValue, not_impl_err, plan_datafusion_err, plan_err,
 };
 use datafusion_expr::{self as logical, Distinct, Expr, ExprSchemable, LogicalPlan, SortExpr, cast, lit};
 use datafusion_functions::core::get_field;
+use datafusion_functions_nested::length::array_length_udf;
+use datafusion_functions_nested::range::range;
 
 use super::Planning;
 use super::columns::{Columns, Id};
 use super::constants::Folder;
 use super::floats::comparable;
 use super::relation::{Relation, SortKey, UnnestedList, distinct_keys};
+use crate::kernels::Adapter;
 
 /// The relation, and the id of each of the plan's columns.
 pub(super) fn convert(plan: &LogicalPlan, columns: &mut Columns, planning: &Planning) -> Result<(Relation, Vec<Id>)> {
@@ -57,18 +60,21 @@ struct Rows {
     scope: Scope,
     /// From an `order by`. The rows are sorted only where that has an effect, such as for a `limit`.
     order: Vec<SortKey>,
+    /// The position of each row in the lists or the `values` that it comes from. It breaks the ties that `order` leaves.
+    positions: Vec<Id>,
     /// The relation before any subquery was joined to it, so that the copies which subqueries take do not nest.
     before_subqueries: Option<Relation>,
 }
 
 impl Rows {
     fn new(relation: Relation, schema: &DFSchemaRef, ids: Vec<Id>) -> Rows {
-        Rows { relation, scope: Scope { schema: Arc::clone(schema), ids }, order: Vec::new(), before_subqueries: None }
+        let scope = Scope { schema: Arc::clone(schema), ids };
+        Rows { relation, scope, order: Vec::new(), positions: Vec::new(), before_subqueries: None }
     }
 
     /// The same rows in the same order, with other columns.
     fn with_columns(self, schema: &DFSchemaRef, ids: Vec<Id>) -> Rows {
-        Rows { order: self.order, ..Rows::new(self.relation, schema, ids) }
+        Rows { order: self.order, positions: self.positions, ..Rows::new(self.relation, schema, ids) }
     }
 
     fn change(&mut self, change: impl FnOnce(Relation) -> Relation) {
@@ -141,7 +147,7 @@ impl Converter<'_> {
                 let rows = self.opaque(plan.clone())?;
                 let mut readings = 0;
                 rows.relation.walk(&mut |part| {
-                    let is_own = |scan: &logical::TableScan| scan.table_name.to_string() == query.name;
+                    let is_own = |scan: &logical::TableScan| scan.table_name == query.name.as_str().into();
                     readings += usize::from(matches!(part, Relation::Scan { scan, .. } if is_own(scan)));
                 });
                 if readings > 1 {
@@ -297,16 +303,22 @@ impl Converter<'_> {
             literals.push(cells);
             each.push(rows);
         }
-        if literals.iter().flatten().all(|cell| cell.as_literal().is_some()) {
-            let schema = Arc::clone(&values.schema);
-            return self.opaque(LogicalPlan::Values(logical::Values { schema, values: literals }));
-        }
-        for (rows, cells) in each.iter_mut().zip(literals) {
-            rows.scope = Scope { schema: Arc::clone(&values.schema), ids: self.new_ids(&values.schema) };
-            let cells = rows.scope.ids.iter().copied().zip(cells).collect();
-            rows.change(|relation| relation.compute(cells));
-        }
-        Ok(if each.len() == 1 { each.remove(0) } else { self.union(each, &values.schema) })
+        literals.iter_mut().zip(0_i64..).for_each(|(cells, position)| cells.push(lit(position)));
+        let position = Schema::new(vec![Field::new("elt position", DataType::Int64, false)]);
+        let schema = Arc::new(values.schema.join(&position.try_into()?)?);
+        let Rows { relation, scope: Scope { mut ids, .. }, .. } =
+            if literals.iter().flatten().all(|cell| cell.as_literal().is_some()) {
+                self.opaque(LogicalPlan::Values(logical::Values { schema, values: literals }))?
+            } else {
+                for (rows, cells) in each.iter_mut().zip(literals) {
+                    rows.scope = Scope { schema: Arc::clone(&schema), ids: self.new_ids(&schema) };
+                    let cells = rows.scope.ids.iter().copied().zip(cells).collect();
+                    rows.change(|relation| relation.compute(cells));
+                }
+                if each.len() == 1 { each.remove(0) } else { self.union(each, &schema) }
+            };
+        let positions = Vec::from_iter(ids.pop());
+        Ok(Rows { positions, ..Rows::new(relation, &values.schema, ids) })
     }
 
     fn unnest(&mut self, unnest: &logical::Unnest) -> Result<Rows> {
@@ -319,11 +331,20 @@ impl Converter<'_> {
                 DataType::Struct(members) if unnest.struct_type_columns.contains(&index) => {
                     let earlier = unnest.dependency_indices[..position].iter().filter(|own| **own == index).count();
                     let member = vec![source.expr(), lit(members[earlier].name())];
-                    self.add_value(crate::kernels::Adapter::wrap(get_field()).call(member), &mut fields)?
+                    self.add_value(Adapter::wrap(get_field()).call(member), &mut fields)?
                 }
                 _ if unnest.list_type_columns.iter().any(|(own, _)| *own == index) => {
                     let element = self.columns.add(field.data_type());
-                    lists.push(UnnestedList { list: source, element, depth: depths.next().unwrap_or(1) });
+                    let depth = depths.next().unwrap_or(1);
+                    lists.push(UnnestedList { list: source, element, depth, is_positions: false });
+                    if depth == 1 {
+                        let length = Adapter::wrap(array_length_udf()).call(vec![source.expr()]);
+                        let numbers = range(lit(0_i64), cast(length, DataType::Int64), lit(1_i64));
+                        let (list, element) =
+                            (self.add_value(numbers, &mut fields)?, self.columns.add(&DataType::Int64));
+                        lists.push(UnnestedList { list, element, depth, is_positions: true });
+                        rows.positions.push(element);
+                    }
                     element
                 }
                 _ => source,

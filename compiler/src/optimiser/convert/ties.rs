@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
-use arrow::row::{RowConverter, SortField};
 use datafusion_common::Column;
 use datafusion_expr::{Expr, LogicalPlan};
 
 use super::{Converter, Rows};
 use crate::optimiser::columns::Id;
 use crate::optimiser::relation::{SortKey, distinct_keys};
+use crate::optimiser::sortable::can_sort;
 
 impl Converter<'_> {
-    /// Extends `order` by the order that the rows have, and then by their columns from left to right, up to the first
-    /// column at which a key proves that no tie is left. `rows` is the converted `plan`. Only the columns in
+    /// Extends `order` by the order that the rows have, their positions, and their columns from left to right, up to the
+    /// first column at which a key proves that no tie is left. `rows` is the converted `plan`. Only the columns in
     /// `mentioned` are used, since rows that agree on all of those cannot be told apart afterwards.
     pub(super) fn break_ties(
         &self,
@@ -26,6 +26,7 @@ impl Converter<'_> {
             plan.schema().columns().into_iter().zip(rows.scope.ids.iter().copied()).collect();
         let is_used = |(column, _): &&(Column, Id)| mentioned.is_none_or(|mentioned| mentioned.contains(column));
         let others = columns.iter().filter(is_used).map(|(_, id)| *id).filter(|id| self.can_sort(*id));
+        let others = rows.positions.iter().copied().chain(others);
         let stated = distinct_keys(order.into_iter().chain(rows.order.iter().copied()));
         let mut keys = distinct_keys(stated.iter().copied().chain(others.map(SortKey::ascending)));
         let has_ties = |length: &usize| {
@@ -39,6 +40,6 @@ impl Converter<'_> {
     }
 
     pub(super) fn can_sort(&self, id: Id) -> bool {
-        RowConverter::supports_fields(&[SortField::new(self.columns.type_of(id).clone())])
+        can_sort(self.columns.type_of(id))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use datafusion_common::{Column, Result, internal_err};
+use arrow::datatypes::DataType;
+use datafusion_common::{Column, Result, ScalarValue, internal_err, plan_err};
 use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::{self as logical, Expr, LogicalPlan, WindowFrameUnits};
 
@@ -34,6 +35,7 @@ impl Converter<'_> {
             params.order_by = order.iter().map(SortKey::expr).collect();
             let compares = compares_arguments(call.fun.name(), params.distinct);
             self.arguments(&mut params.args, compares, &mut params.filter, &mut rows, &mut values)?;
+            check_constants(&call)?;
             let index =
                 groups.iter().position(|own| own.partition == partition && own.order == order).unwrap_or(groups.len());
             if index == groups.len() {
@@ -72,6 +74,24 @@ impl Converter<'_> {
         let ids = distinct.select_expr.iter().map(|value| self.column(value, &mut rows, &mut values));
         let ids = ids.collect::<Result<_>>()?;
         Ok(Rows { order, ..Rows::new(rows.relation.compute(values), &distinct.schema, ids) })
+    }
+}
+
+/// Now that constants are worked out, refuses those that DataFusion would find wrong only when it runs.
+fn check_constants(call: &WindowFunction) -> Result<()> {
+    let (name, constants) = (call.fun.name(), Vec::from_iter(call.params.args.iter().map(Expr::as_literal)));
+    let is_whole = |value: &&ScalarValue| value.data_type().is_integer() || value.is_null();
+    let is_positive =
+        |value: &&ScalarValue| matches!(value.cast_to(&DataType::Int64), Ok(ScalarValue::Int64(Some(1..))));
+    match (name, constants.as_slice()) {
+        ("lag" | "lead", [_, offset, ..]) if offset.filter(is_whole).is_none() => {
+            plan_err!("the offset of `{name}` must be a constant whole number")
+        }
+        ("lag" | "lead", [_, _, None]) => {
+            plan_err!("the default of `{name}` must be a constant; put `coalesce` round the call instead")
+        }
+        ("ntile", [count]) if count.filter(is_positive).is_none() => plan_err!("`ntile` takes a constant above 0"),
+        _ => Ok(()),
     }
 }
 

@@ -65,9 +65,12 @@ fn push_into_join_or_filter(relation: Relation, later: Vec<Expr>, columns: &Colu
     }
 }
 
-/// The conditions that read no other columns, and the rest.
+/// The conditions that read no other columns and can move below, and the rest.
 fn reading_only(conditions: Vec<Expr>, columns: &Ids) -> (Vec<Expr>, Vec<Expr>) {
-    conditions.into_iter().partition(|part| ids_in(part).is_subset(columns))
+    let is_own = |part: &Expr| ids_in(part).is_subset(columns);
+    // A condition that stays may be what protects one that can fail.
+    let all_move = conditions.iter().all(is_own);
+    conditions.into_iter().partition(|part| is_own(part) && (all_move || is_movable(part)))
 }
 
 fn substitute_all(conditions: Vec<Expr>, values: &HashMap<Id, Expr>) -> Result<Vec<Expr>> {
@@ -75,18 +78,22 @@ fn substitute_all(conditions: Vec<Expr>, values: &HashMap<Id, Expr>) -> Result<V
 }
 
 fn below_compute(conditions: Vec<Expr>, values: &[(Id, Expr)]) -> Result<(Vec<Expr>, Vec<Expr>)> {
-    let (mut below, mut above) = (Vec::new(), Vec::new());
-    for condition in conditions {
-        let ids = ids_in(&condition);
+    let is_small = |part: &Expr| size(part) <= MAX_INLINED_SIZE && !part.is_volatile();
+    let inline = |condition: &Expr| {
+        let ids = ids_in(condition);
         let read: HashMap<Id, Expr> = values.iter().filter(|(id, _)| ids.contains(id)).cloned().collect();
-        let is_small = |part: &Expr| size(part) <= MAX_INLINED_SIZE && !part.is_volatile();
-        let inlined = match read.is_empty() {
+        Ok(match read.is_empty() {
             true => Some(condition.clone()),
             false if read.values().all(is_small) => Some(substitute(condition.clone(), &read)?).filter(is_small),
             false => None,
-        };
-        // A condition that stays may be what protects a later one.
-        match inlined.filter(|inlined| above.is_empty() || is_movable(inlined)) {
+        })
+    };
+    let inlined = conditions.iter().map(inline).collect::<Result<Vec<_>>>()?;
+    // A condition that stays may be what protects one that can fail.
+    let all_move = inlined.iter().all(Option::is_some);
+    let (mut below, mut above) = (Vec::new(), Vec::new());
+    for (condition, inlined) in conditions.into_iter().zip(inlined) {
+        match inlined.filter(|inlined| all_move || is_movable(inlined)) {
             Some(inlined) => below.push(inlined),
             None => above.push(condition),
         }

@@ -37,32 +37,32 @@ pub(super) fn push_into_join(
         JoinKind::Inner => return push_into_inner_joins(left.join(kind, right, on), after, columns),
         JoinKind::Full => (Vec::new(), Vec::new()),
         JoinKind::Right => {
-            let (kept, matched) = one_sided(&mut on, &mut after, &right_side, &left_side, columns)?;
+            let (kept, matched) = conditions_for_sides(&mut on, &mut after, &right_side, &left_side, columns)?;
             (matched, kept)
         }
         JoinKind::Scalar => {
             on.append(&mut after);
-            (take_for(&mut on, &left_side), Vec::new())
+            (take_conditions_for(&mut on, &left_side), Vec::new())
         }
         JoinKind::Left | JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => {
-            one_sided(&mut on, &mut after, &left_side, &right_side, columns)?
+            conditions_for_sides(&mut on, &mut after, &left_side, &right_side, columns)?
         }
     };
     Ok(push(left, for_left, columns)?.join(kind, push(right, for_right, columns)?, on).filter(after))
 }
 
 /// For a join that has only rows of the side `kept`: the conditions for that side, and those for the side it matches.
-fn one_sided(
+fn conditions_for_sides(
     on: &mut Vec<Expr>,
     after: &mut Vec<Expr>,
     kept: &Ids,
     matched: &Ids,
     columns: &Columns,
 ) -> Result<(Vec<Expr>, Vec<Expr>)> {
-    let for_kept = take_for(after, kept);
+    let for_kept = take_conditions_for(after, kept);
     let mut inferred = infer(&for_kept, on, columns)?;
-    let mut for_matched = take_for(on, matched);
-    for_matched.extend(take_for(&mut inferred, matched));
+    let mut for_matched = take_conditions_for(on, matched);
+    for_matched.extend(take_conditions_for(&mut inferred, matched));
     Ok((for_kept, for_matched))
 }
 
@@ -76,7 +76,7 @@ fn push_into_inner_joins(join: Relation, after: Vec<Expr>, columns: &Columns) ->
     let (mut waiting, mut last) = (Vec::new(), Vec::new());
     for input in inputs {
         let side = input.columns();
-        let own = take_for(&mut conditions, &side);
+        let own = take_conditions_for(&mut conditions, &side);
         last.extend(conditions.extract_if(.., |part| ids_in(part).is_subset(&side)));
         waiting.push((push(input, own, columns)?, side));
     }
@@ -114,7 +114,7 @@ fn flatten(relation: Relation, inputs: &mut Vec<Relation>, all: &mut Vec<Expr>) 
 }
 
 /// Removes and gives the conditions that can be tested on one side alone, with what the others imply for that side.
-fn take_for(conditions: &mut Vec<Expr>, side: &Ids) -> Vec<Expr> {
+fn take_conditions_for(conditions: &mut Vec<Expr>, side: &Ids) -> Vec<Expr> {
     let is_own = |part: &Expr| is_movable(part) && ids_in(part).is_subset(side);
     let mut taken: Vec<Expr> = conditions.extract_if(.., |part| is_own(part)).collect();
     // From `(a.x = 1 and b.y = 2) or (a.x = 3 and b.y = 4)` follows `a.x = 1 or a.x = 3`.

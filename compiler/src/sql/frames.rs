@@ -1,0 +1,49 @@
+//! Checks and rewrites a window's `range` frame.
+
+use arrow::datatypes::DataType;
+use datafusion_common::DFSchema;
+use datafusion_expr::expr::WindowFunctionParams;
+use datafusion_expr::{ExprSchemable, WindowFrameBound, WindowFrameUnits, cast, lit};
+
+use super::errors::Fault;
+use super::expression::has_time_of_day;
+use super::unify::is_time;
+use crate::diagnostic::Code;
+use crate::kernels::{Decimal, MAX_DIGITS};
+use crate::types::Type;
+
+pub(super) fn rewrite_range(call: &mut WindowFunctionParams, schema: &DFSchema) -> Result<(), Fault> {
+    let frame = &mut call.window_frame;
+    let Some(key) = call.order_by.first_mut().filter(|_| frame.units == WindowFrameUnits::Range) else { return Ok(()) };
+    let key_type = key.expr.get_type(schema)?;
+    let offsets = [&frame.start_bound, &frame.end_bound].into_iter().filter_map(|bound| match bound {
+        WindowFrameBound::Preceding(size) | WindowFrameBound::Following(size) if !size.is_null() => Some(size),
+        _ => None,
+    });
+    let offsets: Vec<String> = offsets.map(ToString::to_string).collect();
+    let wider = match Decimal::of(&key_type) {
+        // Without offsets the two units mean the same, and DataFusion takes `groups` for more types.
+        _ if offsets.is_empty() => {
+            if !(key_type.is_numeric() || key_type.is_string() || is_time(&key_type)) {
+                frame.units = WindowFrameUnits::Groups;
+            }
+            return Ok(());
+        }
+        // DataFusion would take a bare number for months.
+        _ if is_time(&key_type) && offsets.iter().any(|size| size.parse::<f64>().is_ok()) => {
+            return Err(Fault::new(Code::TypeMismatch, "a range of dates or times needs a unit")
+                .help("write `interval '7 days' preceding`"));
+        }
+        // DataFusion adds an offset in the key's type. It would round the offset, and take in nulls on an overflow.
+        Some(own) => {
+            let places = offsets.iter().filter_map(|size| Some(size.split_once('.')?.1.len())).max().unwrap_or(0);
+            Decimal::capped(MAX_DIGITS, own.scale.max(places.try_into().unwrap_or(u8::MAX))).to_arrow()
+        }
+        None if key_type == DataType::Date32 && offsets.iter().any(|size| has_time_of_day(&lit(size))) => {
+            Type::Timestamp.to_arrow()
+        }
+        None => return Ok(()),
+    };
+    key.expr = cast(std::mem::take(&mut key.expr), wider);
+    Ok(())
+}
