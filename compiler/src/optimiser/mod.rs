@@ -5,6 +5,7 @@
 //! |---|---|---|
 //! | `convert` | A typed `LogicalPlan` | A `Relation`: every column has an id of its own, subqueries are joins, and ties are broken |
 //! | `rules` | A `Relation` | A faster `Relation` with the same rows. This stage can be left out |
+//! | `sortable` | A `Relation` | A `Relation` that sorts only by plain values |
 //! | `emit` | A `Relation` | A `LogicalPlan` without the columns that nothing reads |
 
 mod barrier;

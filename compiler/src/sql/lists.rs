@@ -89,6 +89,12 @@ pub(super) fn quantified(operator: &str) -> Option<Quantified> {
 
 /// Brings a value and the items of a list to one type.
 pub(super) fn unify_with_items(value: &mut Expr, list: &mut Expr, schema: &DFSchema) -> Result<(), Fault> {
+    // Text literals among the items are read as the value's type.
+    if let Expr::ScalarFunction(literal) = list
+        && literal.name() == "make_array"
+    {
+        unify(std::iter::once(&mut *value).chain(&mut literal.args), schema, COMPARE)?;
+    }
     let list_type = list.get_type(schema)?;
     let item_type = match &list_type {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => item.data_type(),
