@@ -80,6 +80,10 @@ impl From<&DataFusionError> for Fault {
                 )
                 .help("add it to `group by`, or put it in an aggregate such as `max`")
             }
+            _ if message.starts_with("cannot automatically convert") && message.ends_with("to Null") => {
+                Fault::new(Code::TypeMismatch, "a column that starts as `null` has no type for its later values")
+                    .help("write `cast(null as …)`")
+            }
             _ if message.starts_with("projections require unique") => duplicate(&quoted(&message).unwrap_or_default()),
             _ if message.contains("non-boolean predicate") => {
                 Fault::new(Code::TypeMismatch, "a condition must be a bool")

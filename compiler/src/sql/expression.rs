@@ -11,7 +11,7 @@ use super::dialect::LENGTH;
 use super::errors::Fault;
 use super::prepare::not_row_wise;
 use super::unify::{COMBINE, COMPARE, common_type, is_interval, is_time, review_operands, text_literal, unify};
-use super::{aggregates, functions, literals, numbers, relation, rounding};
+use super::{aggregates, functions, literals, numbers, relation, rounding, window_calls};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Arithmetic, Convert, Kernel, TimeZone};
 use crate::text::{MICROSECONDS_PER_DAY, read_value};
@@ -109,7 +109,7 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
                     .help("write `count(distinct (a, b))`"),
             ));
         }
-        Expr::WindowFunction(call) => functions::window(call, schema)?,
+        Expr::WindowFunction(call) => window_calls::rewrite(call, schema)?,
         Expr::ScalarFunction(call) => {
             if let Some(mended) = functions::scalar(call, schema)? {
                 return Ok(mended);
@@ -119,7 +119,7 @@ fn mend_operation(mut expression: Expr, schema: &DFSchema, in_step: bool) -> Res
     }
     let typed = review_operands(coerce(expression, schema)?, schema)?;
     let typed = if in_step { functions::mark_present(typed, schema)? } else { typed };
-    let typed = functions::guard_offset(aggregates::rewrite(typed, schema)?, schema)?;
+    let typed = window_calls::guard_offset(aggregates::rewrite(typed, schema)?, schema)?;
     numbers::check_digits(storable(typed, schema)?, schema)
 }
 

@@ -1,14 +1,14 @@
-//! Mends calls of those DataFusion functions that would lose something.
+//! Rewrites calls of those scalar functions of DataFusion that would lose something.
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::expr::{ScalarFunction, WindowFunction};
+use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{Case, Expr, ExprSchemable, cast, lit};
 
 use super::errors::Fault;
 use super::expression::{convert, mend};
 use super::unify::{COMBINE, COMPARE, is_interval, is_time, text_literal, unify};
-use super::{frames, lists, literals, numbers};
+use super::{lists, literals, numbers};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::{Convert, Kernel, Period, Side};
 use crate::text::{MICROSECONDS_PER_DAY, check_time_format};
@@ -191,37 +191,6 @@ pub(super) fn scalar(call: &mut ScalarFunction, schema: &DFSchema) -> Result<Opt
         ("nullif" | "greatest" | "least", operands) => return unify(operands, schema, COMPARE).map(|_| None),
         _ => return Ok(None),
     }))
-}
-
-pub(super) fn window(call: &mut WindowFunction, schema: &DFSchema) -> Result<(), Fault> {
-    let arguments = &mut call.params.args;
-    if let ("lag" | "lead", [value, others @ ..]) = (call.fun.name(), arguments.as_mut_slice()) {
-        if others.iter().any(Expr::any_column_refs) {
-            return Err(Fault::new(Code::Unsupported, "the offset and the default here must be constants")
-                .help("for a default from the row, put `coalesce` round the call"));
-        }
-        unify(std::iter::once(value).chain(others.get_mut(1)), schema, COMBINE)?;
-    }
-    if let ("ntile", [count]) | ("nth_value", [_, count]) = (call.fun.name(), arguments.as_slice()) {
-        let is_too_low =
-            call.fun.name() == "ntile" && matches!(count, Expr::Literal(ScalarValue::Int64(Some(..=0)), _));
-        if is_too_low || count.any_column_refs() {
-            return Err(Fault::new(Code::InvalidValue, format!("`{}` takes a constant above 0", call.fun.name())));
-        }
-    }
-    frames::rewrite_range(&mut call.params, schema)
-}
-
-/// `lag` and `lead` give null for a null offset, which DataFusion would take for 0.
-pub(super) fn guard_offset(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
-    let Expr::WindowFunction(call) = &expression else { return Ok(expression) };
-    Ok(match (call.fun.name(), call.params.args.get(1)) {
-        ("lag" | "lead", Some(offset)) if offset.nullable(schema)? => {
-            let is_present = Box::new(offset.clone().is_not_null());
-            Expr::Case(Case::new(None, vec![(is_present, Box::new(expression))], None))
-        }
-        _ => expression,
-    })
 }
 
 pub(super) fn as_timestamp(operand: Expr, taker: &str, schema: &DFSchema) -> Result<Expr, Fault> {

@@ -11,7 +11,6 @@ mod errors;
 mod expansion;
 mod expression;
 mod finish;
-mod frames;
 mod functions;
 mod joins;
 mod lists;
@@ -30,6 +29,7 @@ mod survey;
 mod syntax;
 mod text;
 mod unify;
+mod window_calls;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,18 +1,49 @@
-//! Checks and rewrites a window's `range` frame.
+//! Checks and rewrites the arguments and the frame of a window function.
 
 use arrow::datatypes::DataType;
-use datafusion_common::DFSchema;
-use datafusion_expr::expr::WindowFunctionParams;
-use datafusion_expr::{ExprSchemable, WindowFrameBound, WindowFrameUnits, cast, lit};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion_expr::{Case, Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, cast, lit};
 
 use super::errors::Fault;
 use super::expression::has_time_of_day;
-use super::unify::is_time;
+use super::unify::{COMBINE, is_time, unify};
 use crate::diagnostic::Code;
 use crate::kernels::{Decimal, MAX_DIGITS};
 use crate::types::Type;
 
-pub(super) fn rewrite_range(call: &mut WindowFunctionParams, schema: &DFSchema) -> Result<(), Fault> {
+pub(super) fn rewrite(call: &mut WindowFunction, schema: &DFSchema) -> Result<(), Fault> {
+    let arguments = &mut call.params.args;
+    if let ("lag" | "lead", [value, others @ ..]) = (call.fun.name(), arguments.as_mut_slice()) {
+        if others.iter().any(Expr::any_column_refs) {
+            return Err(Fault::new(Code::Unsupported, "the offset and the default here must be constants")
+                .help("for a default from the row, put `coalesce` round the call"));
+        }
+        unify(std::iter::once(value).chain(others.get_mut(1)), schema, COMBINE)?;
+    }
+    if let ("ntile", [count]) | ("nth_value", [_, count]) = (call.fun.name(), arguments.as_slice()) {
+        let is_too_low =
+            call.fun.name() == "ntile" && matches!(count, Expr::Literal(ScalarValue::Int64(Some(..=0)), _));
+        if is_too_low || count.any_column_refs() {
+            return Err(Fault::new(Code::InvalidValue, format!("`{}` takes a constant above 0", call.fun.name())));
+        }
+    }
+    rewrite_range(&mut call.params, schema)
+}
+
+/// `lag` and `lead` give null for a null offset, which DataFusion would take for 0.
+pub(super) fn guard_offset(expression: Expr, schema: &DFSchema) -> Result<Expr, Fault> {
+    let Expr::WindowFunction(call) = &expression else { return Ok(expression) };
+    Ok(match (call.fun.name(), call.params.args.get(1)) {
+        ("lag" | "lead", Some(offset)) if offset.nullable(schema)? => {
+            let is_present = Box::new(offset.clone().is_not_null());
+            Expr::Case(Case::new(None, vec![(is_present, Box::new(expression))], None))
+        }
+        _ => expression,
+    })
+}
+
+fn rewrite_range(call: &mut WindowFunctionParams, schema: &DFSchema) -> Result<(), Fault> {
     let frame = &mut call.window_frame;
     let Some(key) = call.order_by.first_mut().filter(|_| frame.units == WindowFrameUnits::Range) else { return Ok(()) };
     let key_type = key.expr.get_type(schema)?;
