@@ -8,6 +8,16 @@ use super::joins::SharedColumns;
 use crate::diagnostic::{Code, Problem};
 use crate::suggest::nearest;
 
+/// For a name without a table. Where two tables of a subquery have it, DataFusion takes the outer query's column.
+pub(super) fn prefer_inner(planned: Expr, schema: &DFSchema) -> Expr {
+    match &planned {
+        Expr::OuterReferenceColumn(_, outer) if schema.has_column_with_unqualified_name(&outer.name) => {
+            Expr::Column(Column::new_unqualified(&outer.name))
+        }
+        _ => planned,
+    }
+}
+
 /// On a fault, it also gives the best stand-in to go on with.
 pub(super) fn resolve(
     column: Column,

@@ -5,6 +5,7 @@
 //! replaced by a null, so that one pass finds all faults.
 
 mod aggregates;
+mod calls;
 mod columns;
 mod dialect;
 mod errors;

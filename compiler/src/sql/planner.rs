@@ -21,7 +21,7 @@ use datafusion_expr::{
     logical_plan::builder::LogicalTableSource,
 };
 
-use super::columns::resolve;
+use super::columns::{prefer_inner, resolve};
 use super::dialect::{Types, dialect};
 use super::errors::Fault;
 use super::expression::{mend, operand_types, refuse_in_row_step};
@@ -163,7 +163,7 @@ impl ExprPlanner for Hooks {
     fn plan_binary_op(&self, marked: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let site = match &marked.op {
             BinaryOperator::Custom(mark) if results::is_mark(mark) => {
-                return Ok(PlannerResult::Planned(results::apply_mark(mark, marked.left)));
+                return Ok(PlannerResult::Planned(results::apply_mark(mark, marked.left, schema)));
             }
             BinaryOperator::Custom(operator) if let Some(quantified) = lists::quantified(operator) => {
                 let call = Kernel::Quantified(quantified).call(vec![marked.left, marked.right]);
@@ -173,7 +173,8 @@ impl ExprPlanner for Hooks {
             _ => None,
         };
         let Some(site) = site else { return Ok(PlannerResult::Original(marked)) };
-        let (expression, fault) = match marked.left.unalias() {
+        let planned = if site.is_bare_name { prefer_inner(marked.left, schema) } else { marked.left };
+        let (expression, fault) = match planned.unalias() {
             Expr::Column(column) => resolve(column, schema, &site.shared, site.in_aggregate),
             expression => {
                 let after_fault = self.has_stand_ins || !self.findings().faults.is_empty();

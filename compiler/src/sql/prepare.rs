@@ -18,7 +18,7 @@ use super::survey::{check_size, dotted};
 use super::syntax::restore_operator;
 use super::text::SqlText;
 use super::windows::NamedWindows;
-use super::{Purpose, Scope, lists, recursion, results, rows};
+use super::{Purpose, Scope, calls, lists, recursion, results, rows};
 use crate::diagnostic::{Code, Problem};
 use crate::types::Type;
 
@@ -31,6 +31,8 @@ pub(super) struct Site {
     pub(super) enclosed: bool,
     /// Inside an aggregate a name means the input's column, even where a result has that name too.
     pub(super) in_aggregate: bool,
+    /// A column's name, without a table's.
+    pub(super) is_bare_name: bool,
 }
 
 #[derive(Default)]
@@ -105,7 +107,12 @@ impl VisitorMut for Pass<'_> {
         self.windows.pop();
         // A bare name in `order by` is the result's column, which DataFusion finds by itself.
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
-            keys.iter_mut().for_each(|key| unmark_if(&mut key.expr, |key| matches!(key, Expr::Identifier(_))));
+            for key in keys.iter_mut().map(|key| &mut key.expr) {
+                unmark_if(key, |key| matches!(key, Expr::Identifier(_)));
+                if matches!(key, Expr::Identifier(_)) && !self.shared.is_empty() {
+                    mark(key, results::INNER_FIRST.to_owned());
+                }
+            }
         }
         ControlFlow::Continue(())
     }
@@ -173,10 +180,12 @@ impl VisitorMut for Pass<'_> {
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
         proceed(rows::compare_by_field(expression, self.sql))?;
         self.open_aggregates += usize::from(is_aggregate(expression));
-        if let (Expr::Function(ast::Function { over: Some(over), .. }), Some(windows)) =
-            (expression, self.windows.last())
-        {
-            proceed(windows.expand(over, self.sql))?;
+        if let Expr::Function(call) = expression {
+            calls::claim_null_treatment(call);
+            proceed(calls::check_clauses(call, self.sql))?;
+            if let (Some(over), Some(windows)) = (&mut call.over, self.windows.last()) {
+                proceed(windows.expand(over, self.sql))?;
+            }
         }
         ControlFlow::Continue(())
     }
@@ -188,6 +197,7 @@ impl VisitorMut for Pass<'_> {
             span: expression.span(),
             enclosed: is_enclosed(expression),
             in_aggregate: self.open_aggregates > 0,
+            is_bare_name: matches!(expression, Expr::Identifier(_)),
         };
         if let Some(problem) = self.unknown_name(expression, &site) {
             self.prepared.problems.push(problem);

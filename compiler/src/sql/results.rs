@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
-use datafusion_common::ScalarValue;
+use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::sqlparser::ast::{
     BinaryOperator, Distinct, ExcludeSelectItem, Expr, GroupByExpr, Ident, OrderByKind, PipeOperator, Query, Select,
     SelectItem, SetExpr, Spanned, Value, WildcardAdditionalOptions, visit_expressions,
@@ -12,6 +12,7 @@ use datafusion_expr::sqlparser::ast::{
 use datafusion_expr::{self as logical, cast};
 use elt_grammar::internal::Span;
 
+use super::columns::prefer_inner;
 use super::prepare::{is_aggregate, mark};
 use super::text::SqlText;
 use crate::diagnostic::{Code, Problem};
@@ -21,6 +22,8 @@ use crate::hidden::is_internal;
 const NO_POSITION: &str = "no position";
 /// Marks a result that is named by its column.
 const OWN_NAME: &str = "own name";
+/// Marks a name in a subquery's `order by`, which means an outer column only if the subquery has none of that name.
+pub(super) const INNER_FIRST: &str = "inner first";
 
 /// Names each unnamed result by its text. DataFusion's own names would show our rewrites.
 pub(super) fn name_results(select: &mut Select) {
@@ -184,17 +187,18 @@ pub(super) fn mark_columns(select: &mut Select) {
 }
 
 pub(super) fn is_mark(operator: &str) -> bool {
-    matches!(operator, NO_POSITION | OWN_NAME)
+    matches!(operator, NO_POSITION | OWN_NAME | INNER_FIRST)
 }
 
 /// Finishes the job of a mark, once its expression is planned.
-pub(super) fn apply_mark(operator: &str, planned: logical::Expr) -> logical::Expr {
+pub(super) fn apply_mark(operator: &str, planned: logical::Expr, schema: &DFSchema) -> logical::Expr {
     match (operator, &planned) {
         (NO_POSITION, logical::Expr::Literal(ScalarValue::Int64(Some(_)), _)) => cast(planned, DataType::Int64),
         (OWN_NAME, logical::Expr::OuterReferenceColumn(_, column)) => {
             let name = column.name.clone();
             planned.alias(name)
         }
+        (INNER_FIRST, _) => prefer_inner(planned, schema),
         _ => planned,
     }
 }

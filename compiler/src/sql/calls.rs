@@ -1,0 +1,57 @@
+//! The clauses of a call, such as `ignore nulls` and `filter`. DataFusion passes over those that do not apply.
+
+use datafusion_expr::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NullTreatment, Spanned,
+};
+
+use super::dialect::dialect;
+use super::survey::dotted;
+use super::text::SqlText;
+use crate::diagnostic::{Code, Problem};
+
+fn name(call: &Function) -> String {
+    dotted(&call.name).to_lowercase()
+}
+
+/// In `lag(abs(x) ignore nulls)`, the parser gives the clause to `abs`. This gives it back to `lag`.
+pub(super) fn claim_null_treatment(call: &mut Function) {
+    let is_scalar = dialect().scalars.contains_key(&name(call));
+    if let (FunctionArguments::List(list), false) = (&mut call.args, is_scalar)
+        && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(last))) = list.args.last_mut()
+        && let Some(treatment) = take_last_treatment(last)
+    {
+        list.clauses.insert(0, FunctionArgumentClause::IgnoreOrRespectNulls(treatment));
+    }
+}
+
+/// From the call with which this expression ends.
+fn take_last_treatment(expression: &mut Expr) -> Option<NullTreatment> {
+    match expression {
+        Expr::Function(inner) if inner.over.is_none() && inner.filter.is_none() => inner.null_treatment.take(),
+        Expr::BinaryOp { right: last, .. } | Expr::UnaryOp { expr: last, .. } => take_last_treatment(last),
+        _ => None,
+    }
+}
+
+pub(super) fn check_clauses(call: &Function, sql: &SqlText) -> Result<(), Problem> {
+    let (name, list) = (name(call), if let FunctionArguments::List(list) = &call.args { Some(list) } else { None });
+    let is_scalar = dialect().scalars.contains_key(&name);
+    let has_distinct = list.is_some_and(|list| list.duplicate_treatment.is_some());
+    let clauses = [
+        ("second list of arguments", call.parameters != FunctionArguments::None),
+        ("`distinct`", has_distinct && !dialect().aggregates.contains_key(&name)),
+        ("`filter`", is_scalar && call.filter.is_some()),
+        ("`over`", is_scalar && call.over.is_some()),
+        ("`within group`", is_scalar && !call.within_group.is_empty()),
+        ("`ignore nulls`", is_scalar && call.null_treatment.is_some()),
+        ("clause after its arguments", is_scalar && list.is_some_and(|list| !list.clauses.is_empty())),
+    ];
+    match clauses.iter().find(|(_, is_misplaced)| *is_misplaced) {
+        Some((clause, _)) if dialect().has_function(&name) => {
+            let span = sql.bytes(call.name.span(), false);
+            Err(Problem::new(Code::Misplaced, span, format!("`{name}` takes no {clause}"))
+                .help("move it to the aggregate or the window function that it is meant for"))
+        }
+        _ => Ok(()),
+    }
+}
