@@ -14,10 +14,13 @@ use datafusion_functions_window::row_number::row_number_udwf;
 
 use super::columns::{Columns, Id, Ids, ids_in, renaming, substitute};
 use super::guard::case;
-use super::relation::{Aggregate, JoinKind, Relation, SortKey};
+use super::relation::{Aggregate, GroupKeys, JoinKind, Relation, SortKey};
 
 /// A relation that reads no outer column, and the conditions that pick its rows for an outer row.
 type Detached = (Relation, Vec<Expr>);
+
+/// As `Detached`, with the columns by which those conditions pick rows.
+type Keyed = (Relation, Vec<Id>, Vec<Expr>);
 
 pub(super) struct Decorrelator<'a> {
     columns: &'a mut Columns,
@@ -132,7 +135,7 @@ impl<'a> Decorrelator<'a> {
     }
 
     /// As `lift`, if an outer row picks either all or none of the rows that agree on some columns. Gives those too.
-    fn lift_as_keys(&mut self, relation: Relation) -> Result<Option<(Relation, Vec<Id>, Vec<Expr>)>> {
+    fn lift_as_keys(&mut self, relation: Relation) -> Result<Option<Keyed>> {
         let Some((relation, lifted)) = self.lift(relation)? else { return Ok(None) };
         let own = relation.columns();
         let is_outer = |part: &Expr| ids_in(part).is_disjoint(&own);
@@ -160,8 +163,8 @@ impl<'a> Decorrelator<'a> {
     }
 
     /// Makes an aggregate's keys of these columns, and rewrites conditions on them for its result.
-    fn group_keys(&mut self, keys: &[Id], conditions: Vec<Expr>) -> Result<(Vec<(Id, Id)>, Vec<Expr>)> {
-        let keys: Vec<(Id, Id)> = keys.iter().map(|&key| (self.columns.add_like(key), key)).collect();
+    fn group_keys(&mut self, keys: &[Id], conditions: Vec<Expr>) -> Result<(GroupKeys, Vec<Expr>)> {
+        let keys: GroupKeys = keys.iter().map(|&key| (self.columns.add_like(key), key)).collect();
         let renamed = renaming(keys.iter().map(|&(result, input)| (input, result)));
         Ok((keys, conditions.into_iter().map(|part| substitute(part, &renamed)).collect::<Result<_>>()?))
     }

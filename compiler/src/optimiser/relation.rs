@@ -87,12 +87,14 @@ pub(super) enum JoinKind {
     Scalar,
 }
 
+/// Each key's column in an aggregate's result, and its column in the input.
+pub(super) type GroupKeys = Vec<(Id, Id)>;
+
 /// Has only its keys and its functions' columns.
 #[derive(Clone, Default)]
 pub(super) struct Aggregate {
     pub(super) input: Box<Relation>,
-    /// Each key's column in the result, and its column in the input.
-    pub(super) keys: Vec<(Id, Id)>,
+    pub(super) keys: GroupKeys,
     /// Grouping sets over the result's keys, and the column that tells the sets apart.
     pub(super) sets: Option<(Expr, Id)>,
     pub(super) functions: Vec<(Id, Expr)>,
@@ -150,7 +152,7 @@ impl Relation {
         Relation::Join { kind, left: Box::new(self), right: Box::new(right), conditions }
     }
 
-    pub(super) fn aggregate(self, keys: Vec<(Id, Id)>, functions: Vec<(Id, Expr)>) -> Relation {
+    pub(super) fn aggregate(self, keys: GroupKeys, functions: Vec<(Id, Expr)>) -> Relation {
         Relation::Aggregate(Aggregate { input: Box::new(self), keys, sets: None, functions })
     }
 

@@ -16,8 +16,6 @@ pub(super) fn compute_shared_values_once(relation: Relation, columns: &mut Colum
     }
 }
 
-// An expression holds functions that Clippy takes for mutable, and none is changed here.
-#[expect(clippy::mutable_key_type)]
 fn compute(input: Relation, values: Vec<(Id, Expr)>, columns: &mut Columns) -> Result<Relation> {
     let mut counts: HashMap<&Expr, usize> = HashMap::new();
     for (_, value) in &values {
