@@ -194,6 +194,18 @@ fn an_outer_join_without_a_key_is_right_or_asks_for_memory() {
 }
 
 #[test]
+fn ordered_lists_take_little_more_memory_than_their_values() {
+    let project = Project::new(
+        "l2 gold.listed { sql {
+          select value % 100 as part, string_agg(cast(value as varchar), ',' order by value desc) as text
+          from generate_series(1, 200000) group by 1
+        } }",
+    );
+    project.succeed(&["run", "--memory", "24MiB"]);
+    assert_eq!(project.rows("select left(text, 13) from gold.listed where part = 7"), ["\"199907,199807\""]);
+}
+
+#[test]
 fn a_window_larger_than_memory_keeps_its_partitions_whole() {
     let project = Project::new(&format!(
         "{SALES}l2 gold.sized {{ sql {{

@@ -21,6 +21,7 @@ mod only_row;
 mod relation;
 mod rules;
 mod sortable;
+mod sorted_lists;
 
 use std::sync::Arc;
 

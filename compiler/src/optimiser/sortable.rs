@@ -8,7 +8,7 @@ use arrow::compute::{SortOptions, is_null, nullif};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion_common::Result;
-use datafusion_expr::{ColumnarValue, Expr, SortExpr, Volatility, create_udf};
+use datafusion_expr::{ColumnarValue, Expr, ExprSchemable, SortExpr, Volatility, create_udf};
 
 use super::columns::{Columns, Id};
 use super::relation::Relation;
@@ -20,6 +20,16 @@ pub(super) fn can_sort(data_type: &DataType) -> bool {
 
 pub(super) fn needs_stand_in(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_)) || data_type.is_nested() && can_sort(data_type)
+}
+
+/// The value to sort by in place of `key`, if it needs one.
+pub(super) fn stand_in(key: &Expr, columns: &Columns) -> Result<Option<Expr>> {
+    let function = match key.get_type(columns)? {
+        own if !needs_stand_in(&own) => return Ok(None),
+        DataType::Interval(_) => Kernel::Length.into_function(),
+        own => create_udf("Sortable", vec![own], DataType::Binary, Volatility::Immutable, Arc::new(encode)),
+    };
+    Ok(Some(function.call(vec![key.clone()])))
 }
 
 /// The same relation, with no sort by such a value.
@@ -62,12 +72,7 @@ impl StandIns<'_> {
         if let Some(index) = self.sources.iter().position(|source| *source == id) {
             return Ok(self.values[index].0);
         }
-        let value = match self.columns.type_of(id) {
-            own if !needs_stand_in(own) => return Ok(id),
-            DataType::Interval(_) => Kernel::Length.call(vec![id.expr()]),
-            own => create_udf("Sortable", vec![own.clone()], DataType::Binary, Volatility::Immutable, Arc::new(encode))
-                .call(vec![id.expr()]),
-        };
+        let Some(value) = stand_in(&id.expr(), self.columns)? else { return Ok(id) };
         let stand_in = self.columns.add_for(&value)?;
         self.sources.push(id);
         self.values.push((stand_in, value));

@@ -17,6 +17,7 @@ use crate::optimiser::floats::comparable;
 use crate::optimiser::guard::{Risk, case, risk};
 use crate::optimiser::relation::{Aggregate, Relation, SortKey, distinct_keys};
 use crate::optimiser::sortable::needs_stand_in;
+use crate::optimiser::sorted_lists::collect_with_keys;
 
 /// The aggregates whose result depends on the order of their rows.
 pub(super) const ORDER_SENSITIVE: &[&str] =
@@ -170,7 +171,10 @@ impl Converter<'_> {
         let drops_repeats = params.distinct && !params.order_by.iter().all(is_own_order);
         params.distinct &= !drops_repeats;
         let is_list = call.func.name() == "array_agg";
+        let is_sorted_later = is_list && !params.distinct && !params.order_by.is_empty();
+        let sort = is_sorted_later.then(|| collect_with_keys(params, self.columns)).transpose()?;
         let total = self.add_value(Expr::AggregateFunction(call), functions)?.expr();
+        let total = if let Some(sort) = sort { sort.call(vec![total]) } else { total };
         let total = if drops_repeats && is_list { array_distinct(total) } else { total };
         Ok(match (name.as_str(), second) {
             ("nth_value", Some(position)) => array_element(total, position),

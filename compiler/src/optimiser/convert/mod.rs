@@ -10,10 +10,9 @@ mod windows;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{
-    Column, DFSchema, DFSchemaRef, Result, ScalarValue, not_impl_err, plan_datafusion_err, plan_err,
-};
+use datafusion_common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue, not_impl_err, plan_err};
 use datafusion_expr::{self as logical, Distinct, Expr, LogicalPlan, SortExpr};
 
 use super::Planning;
@@ -170,7 +169,7 @@ impl Converter<'_> {
         match expression {
             Expr::Alias(alias) => self.replace_names(*alias.expr, rows),
             Expr::Column(column) => Ok(rows.scope.ids[rows.scope.schema.index_of_column(&column)?].expr()),
-            Expr::OuterReferenceColumn(_, column) => self.outer_column(&column).map(Id::expr),
+            Expr::OuterReferenceColumn(field, column) => self.outer_column(&column, field.data_type()).map(Id::expr),
             Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) => {
                 self.subquery_value(&expression, rows)
             }
@@ -181,16 +180,21 @@ impl Converter<'_> {
         }
     }
 
-    fn outer_column(&self, column: &Column) -> Result<Id> {
+    fn outer_column(&self, column: &Column, planned_type: &DataType) -> Result<Id> {
         let found = self.outer.iter().rev().find_map(|scope| {
             let is_it = |(table, field): (Option<&_>, &arrow::datatypes::FieldRef)| {
                 table == column.relation.as_ref() && *field.name() == column.name
             };
             Some(scope.ids[scope.schema.iter().position(is_it)?])
         });
-        found.ok_or_else(|| {
-            plan_datafusion_err!("this subquery cannot read `{}`; group by it, or select it first", column.name)
-        })
+        match found {
+            None => plan_err!("this subquery cannot read `{}`; group by it, or select it first", column.name),
+            // For a lateral, DataFusion takes the type from a table of the same name in a `from` further out.
+            Some(id) if !self.columns.type_of(id).equals_datatype(planned_type) => {
+                plan_err!("two tables round this subquery have a column `{column}`; give one of them another alias")
+            }
+            Some(id) => Ok(id),
+        }
     }
 
     /// The column that holds an expression's value. Unless `rows` has one, it is added to `values`.
@@ -328,10 +332,26 @@ fn read_columns(expression: &Expr) -> Vec<Column> {
     let _ = expression.apply(|part| {
         match (part, subquery_of(part)) {
             (Expr::Column(column) | Expr::OuterReferenceColumn(_, column), _) => read.push(column.clone()),
-            (_, Some(subquery)) => read.extend(subquery.outer_ref_columns.iter().flat_map(read_columns)),
+            (_, Some(subquery)) => read.extend(outer_columns(&subquery.subquery)),
             _ => {}
         }
         Ok(TreeNodeRecursion::Continue)
+    });
+    read
+}
+
+/// DataFusion's own list leaves out those that only a subquery further in reads.
+fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
+    let mut read = Vec::new();
+    let _ = plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expression| {
+            expression.apply(|part| {
+                if let Expr::OuterReferenceColumn(_, column) = part {
+                    read.push(column.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
     });
     read
 }
