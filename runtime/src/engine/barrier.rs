@@ -1,6 +1,7 @@
 //! Executes the compiler's `Barrier`: passes rows on, and tells DataFusion only how they are divided and how many they are.
 
 use std::fmt;
+use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::common::Statistics;
@@ -8,10 +9,12 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
     PlanProperties, StatisticsArgs,
 };
+use futures::TryStreamExt;
 
 use super::spilling::{restore_disk, without_disk};
 
@@ -23,6 +26,8 @@ pub(super) enum Needs {
         key: Vec<Arc<dyn PhysicalExpr>>,
         order: LexOrdering,
     },
+    /// Only that empty batches are dropped, as every barrier does.
+    NoEmptyBatches,
     /// The operator below must fail rather than spill.
     NoDisk,
 }
@@ -40,7 +45,7 @@ impl BarrierExec {
             Needs::Nothing => EquivalenceProperties::new(input.schema()),
             Needs::Order { order, .. } => EquivalenceProperties::new_with_orderings(input.schema(), [order.clone()]),
             // It is added to a finished plan, whose order must still be seen.
-            Needs::NoDisk => input.equivalence_properties().clone(),
+            Needs::NoEmptyBatches | Needs::NoDisk => input.equivalence_properties().clone(),
         };
         let partitioning = input.output_partitioning().clone();
         let properties = PlanProperties::new(known, partitioning, input.pipeline_behavior(), input.boundedness());
@@ -71,7 +76,7 @@ impl ExecutionPlan for BarrierExec {
         InputDistributionRequirements::new(vec![match &self.needs {
             Needs::Order { key, .. } if key.is_empty() => Distribution::SinglePartition,
             Needs::Order { key, .. } => Distribution::KeyPartitioned(key.clone()),
-            Needs::Nothing | Needs::NoDisk => Distribution::UnspecifiedDistribution,
+            Needs::Nothing | Needs::NoEmptyBatches | Needs::NoDisk => Distribution::UnspecifiedDistribution,
         }])
     }
 
@@ -105,6 +110,8 @@ impl ExecutionPlan for BarrierExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let context = restore_disk(context);
-        self.input.execute(partition, if let Needs::NoDisk = self.needs { without_disk(context)? } else { context })
+        let context = if let Needs::NoDisk = self.needs { without_disk(context)? } else { context };
+        let batches = self.input.execute(partition, context)?.try_filter(|batch| ready(batch.num_rows() > 0));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

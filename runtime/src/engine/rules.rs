@@ -49,8 +49,8 @@ pub(super) fn physical_rules(optimise: bool) -> Vec<Rule> {
         (Arc::new(EnsureCooperative::new()), true),
         // Changes nothing, and refuses a plan in which an operator does not get what it asks for.
         (Arc::new(SanityCheckPlan::new()), true),
-        // Tested by `tests/suite/faults.rs`.
-        (Arc::new(EachNode("KeepOuterLoopsInMemory", keep_outer_loop_in_memory)), true),
+        // Tested by `tests/suite/faults.rs` and `tests/cases/sql/guards.case`.
+        (Arc::new(EachNode("GuardJoins", guard_join)), true),
         // It comes last, since its nodes ask for no order of their input. Tested by `tests/suite/faults.rs`.
         (Arc::new(EachNode("StreamWindows", stream_window)), true),
     ];
@@ -124,8 +124,10 @@ fn copy_only_needed_columns(node: &Plan, _: &ConfigOptions) -> Result<Option<Pla
     }
 }
 
-/// A nested loop join that spills loses or repeats its rows without a match (apache/datafusion#24745).
-fn keep_outer_loop_in_memory(node: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+/// A join may give an empty batch, for which some functions fail, and so does a constant such as `1 % 0`. An outer nested
+/// loop join that spills also loses or repeats its rows without a match (apache/datafusion#24745).
+fn guard_join(node: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let is_outer = node.downcast_ref::<NestedLoopJoinExec>().is_some_and(|join| *join.join_type() != JoinType::Inner);
-    Ok(is_outer.then(|| BarrierExec::over(Arc::clone(node), Needs::NoDisk)))
+    let needs = if is_outer { Needs::NoDisk } else { Needs::NoEmptyBatches };
+    Ok(node.name().ends_with("JoinExec").then(|| BarrierExec::over(Arc::clone(node), needs)))
 }
