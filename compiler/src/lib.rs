@@ -1,5 +1,6 @@
 //! Checks a project's text and compiles it to a plan. It does no I/O and reads no clock.
 
+mod alias;
 mod analysis;
 mod check;
 mod choices;

@@ -27,6 +27,7 @@ pub(crate) use grain::{Grain, is_unique};
 pub(crate) use periods::{Periods, Sign};
 pub(crate) use trace::Trace;
 
+use crate::alias::unaliased;
 use crate::plan::model::Node;
 use crate::types::Column;
 
@@ -97,11 +98,4 @@ fn operands(expression: &Expr) -> Vec<&Expr> {
         Ok(TreeNodeRecursion::Continue)
     });
     operands
-}
-
-fn unaliased(mut expression: &Expr) -> &Expr {
-    while let Expr::Alias(alias) = expression {
-        expression = &alias.expr;
-    }
-    expression
 }

@@ -16,14 +16,20 @@ use datafusion_functions::core::r#struct;
 use super::columns::Columns;
 use super::sortable::stand_in;
 
+/// Extends the call's filter, so that it leaves out the rows whose value is null.
+pub(super) fn skip_nulls(call: &mut AggregateFunctionParams) {
+    let Some(value) = call.args.first() else { return };
+    let is_present = value.clone().is_not_null();
+    call.filter = Some(Box::new(call.filter.take().map_or(is_present.clone(), |own| own.and(is_present))));
+}
+
 /// Makes the call collect each value together with its sort keys, in any order. Gives the function that turns such a
 /// list into the sorted values.
 pub(super) fn collect_with_keys(call: &mut AggregateFunctionParams, columns: &Columns) -> Result<ScalarUDF> {
-    let (mut fields, mut keys) = (std::mem::take(&mut call.args), Vec::new());
     if call.null_treatment.take() == Some(NullTreatment::IgnoreNulls) {
-        let is_present = fields[0].clone().is_not_null();
-        call.filter = Some(Box::new(call.filter.take().map_or(is_present.clone(), |own| own.and(is_present))));
+        skip_nulls(call);
     }
+    let (mut fields, mut keys) = (std::mem::take(&mut call.args), Vec::new());
     for key in std::mem::take(&mut call.order_by) {
         let value: Expr = stand_in(&key.expr, columns)?.unwrap_or(key.expr);
         let index = fields.iter().position(|field| *field == value).unwrap_or(fields.len());

@@ -1,7 +1,5 @@
 //! `group by`, aggregates and `distinct`.
 
-use std::collections::HashMap;
-
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{Result, ScalarValue, internal_err, not_impl_err, plan_err};
 use datafusion_expr::expr::AggregateFunction;
@@ -11,13 +9,14 @@ use datafusion_functions_aggregate::array_agg::array_agg_udaf;
 use datafusion_functions_aggregate::first_last::first_value_udaf;
 use datafusion_functions_nested::expr_fn::{array_distinct, array_element, array_to_string};
 
-use super::{Converter, Rows, Values, unaliased};
-use crate::optimiser::columns::{Id, ids_in};
+use super::{Converter, Rows, Values};
+use crate::alias::unaliased;
+use crate::optimiser::columns::{Id, Ids, ids_in};
 use crate::optimiser::floats::comparable;
 use crate::optimiser::guard::{Risk, case, risk};
 use crate::optimiser::relation::{Aggregate, Relation, SortKey, distinct_keys};
 use crate::optimiser::sortable::needs_stand_in;
-use crate::optimiser::sorted_lists::collect_with_keys;
+use crate::optimiser::sorted_lists::{collect_with_keys, skip_nulls};
 
 /// The aggregates whose result depends on the order of their rows.
 pub(super) const ORDER_SENSITIVE: &[&str] =
@@ -142,10 +141,9 @@ impl Converter<'_> {
         for call in calls.iter_mut().filter(|call| is_sensitive(call)) {
             // Distinct values are listed in their own order.
             let own = Vec::from_iter(collected(call).map(SortKey::ascending));
-            let stated: HashMap<_, _> =
-                call.params.order_by.iter().flat_map(|key| ids_in(&key.expr)).zip(0..).collect();
+            let stated: Ids = call.params.order_by.iter().flat_map(|key| ids_in(&key.expr)).collect();
             let added = if call.params.distinct { &own } else { &ties };
-            call.params.order_by.extend(added.iter().filter(|key| !stated.contains_key(&key.id)).map(SortKey::expr));
+            call.params.order_by.extend(added.iter().filter(|key| !stated.contains(&key.id)).map(SortKey::expr));
         }
     }
 
@@ -154,9 +152,8 @@ impl Converter<'_> {
     fn executable_call(&mut self, mut call: AggregateFunction, functions: &mut Values) -> Result<Expr> {
         let name = call.func.name().to_owned();
         let (params, mut second) = (&mut call.params, None);
-        if let ("string_agg" | "any_value", Some(value)) = (name.as_str(), params.args.first()) {
-            let is_present = value.clone().is_not_null();
-            params.filter = Some(Box::new(params.filter.take().map_or(is_present.clone(), |own| own.and(is_present))));
+        if matches!(name.as_str(), "string_agg" | "any_value") {
+            skip_nulls(params);
         }
         match name.as_str() {
             "string_agg" | "nth_value" => (call.func, second) = (array_agg_udaf(), params.args.drain(1..).next()),

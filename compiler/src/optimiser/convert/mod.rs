@@ -355,10 +355,3 @@ fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
     });
     read
 }
-
-fn unaliased(mut expression: &Expr) -> &Expr {
-    while let Expr::Alias(alias) = expression {
-        expression = &alias.expr;
-    }
-    expression
-}

@@ -8,7 +8,8 @@ use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::{self as logical, Expr, LogicalPlan, WindowFrameUnits};
 
 use super::aggregates::{ORDER_SENSITIVE, compares_arguments};
-use super::{Converter, Rows, Values, read_columns, unaliased};
+use super::{Converter, Rows, Values, read_columns};
+use crate::alias::unaliased;
 use crate::optimiser::columns::Id;
 use crate::optimiser::decorrelate::limit_each;
 use crate::optimiser::relation::{Relation, SortKey};
