@@ -32,6 +32,12 @@ def mariadb_server() -> Iterator[Callable[[], Database]]:
         yield create
 
 
+@pytest.fixture(scope="session")
+def mysql_server() -> Iterator[Callable[[], Database]]:
+    with servers.mysql() as create:
+        yield create
+
+
 @pytest.fixture
 def postgres(postgres_server: Callable[[], Database]) -> Database:
     return postgres_server()
@@ -40,6 +46,19 @@ def postgres(postgres_server: Callable[[], Database]) -> Database:
 @pytest.fixture
 def mysql(mariadb_server: Callable[[], Database]) -> Database:
     return mariadb_server()
+
+
+@pytest.fixture
+def real_mysql(mysql_server: Callable[[], Database]) -> Database:
+    """MySQL itself, where `mysql` is MariaDB."""
+    return mysql_server()
+
+
+@pytest.fixture
+def pgbouncer(postgres: Database) -> Iterator[Database]:
+    """The same database as `postgres`."""
+    with servers.pgbouncer(postgres) as pooled:
+        yield pooled
 
 
 @pytest.fixture

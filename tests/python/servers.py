@@ -14,7 +14,7 @@ import time
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ HOST = "127.0.0.1"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 NUMBERS = itertools.count(1)
 IS_ROOT = os.geteuid() == 0
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 
 def missing(what: str) -> None:
@@ -33,8 +34,9 @@ def missing(what: str) -> None:
     pytest.skip(f"{what} is not installed")
 
 
-def program(name: str, *folders: Path) -> str:
-    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"]))
+def program(name: str, *folders: Path, only_there: bool = False) -> str:
+    others = [] if only_there else [os.environ["PATH"], "/usr/sbin"]
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), *others]))
     if not found:
         missing(name)
     return str(found)
@@ -102,6 +104,19 @@ class Database:
 
     def column(self, script: str) -> list[str]:
         return [value for (value,) in self.sql(script)]
+
+    @contextmanager
+    def transaction(self, script: str) -> Iterator[None]:
+        """Runs the script on a server, in a transaction that stays open during the block and then commits."""
+        command = [*self.client, "--unbuffered"] if self.kind == "mysql" else self.client
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as session:
+            assert session.stdout
+            print(f"begin; {script}; select 'ready';", file=session.stdin, flush=True)
+            assert "ready\n" in iter(session.stdout.readline, "")
+            try:
+                yield
+            finally:
+                session.communicate("commit;")
 
 
 PASSWORD = "p@ss/w0rd;"
@@ -176,6 +191,64 @@ def mariadb() -> Iterator[Callable[[], Database]]:
 
         with serving(command, lambda: output_of(*client, text=prepare)):
             yield create
+
+
+@contextmanager
+def mysql() -> Iterator[Callable[[], Database]]:
+    """MySQL itself, set up as `mariadb` is. As at many hosting services, every table must have a primary key."""
+    server = os.environ.get("MYSQLD") or program("mysqld", TOOLS / "mysql/bin", only_there=True)
+    port = free_port()
+    address = ["-h", HOST, "-P", str(port), "-uroot"]
+    client = [program("mariadb"), "--no-defaults", "-NBr", "--default-character-set=utf8mb4", *address]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        certificates(folder)
+        shared = ["--no-defaults", f"--datadir={folder}/data", "--skip-log-bin", "--performance-schema=off"]
+        shared += ["--innodb-redo-log-capacity=16M", "--innodb-flush-method=nosync"] + ["--user=root"] * IS_ROOT
+        output_of(server, *shared, "--initialize-insecure")
+        settings = {"bind-address": HOST, "port": port, "socket": folder / "socket", "default-time-zone": "+09:30"}
+        settings |= {"sql-mode": "", "ssl-cert": folder / "server.pem", "ssl-key": folder / "server.key"}
+        settings |= {"mysqlx": "off", "sql-require-primary-key": "on"}
+        command = [server, *shared, *(f"--{name}={value}" for name, value in settings.items())]
+        prepare = f"create user app identified by '{PASSWORD}'"
+
+        def create() -> Database:
+            name = f"d{next(NUMBERS)}"
+            # With no global privilege, `app` cannot turn the requirement off.
+            output_of(*client, text=f"create database {name}; grant all on `{name}%`.* to app")
+            url = f"mysql://app:{QUOTED_PASSWORD}@{HOST}:{port}/{name}"
+            return Database("mysql", url, [*client, name], name, port, folder)
+
+        with serving(command, lambda: output_of(*client, text=prepare)):
+            yield create
+
+
+@contextmanager
+def pgbouncer(database: Database) -> Iterator[Database]:
+    """The database behind a pool in transaction mode, where each transaction gets another of three sessions."""
+    port = free_port()
+    client = [str(port) if word == str(database.port) else word for word in database.client]
+    pooled = Database("postgres", f"postgres://app@{HOST}:{port}/{database.name}", client, database.name, port)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = Path(scratch, "pgbouncer.ini")
+        settings.write_text(f"""[databases]
+{database.name} = host={HOST} port={database.port} user=app password='{PASSWORD}'
+[pgbouncer]
+listen_addr = {HOST}
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+server_round_robin = 1
+""")
+        Path(scratch).chmod(0o755)
+        command = [program("pgbouncer"), *["--user=postgres"] * IS_ROOT, str(settings)]
+        with serving(command, lambda: pooled.sql("select 1")), ExitStack() as sessions:
+            # The pool opens a session for each transaction that is open at the same time.
+            for _ in range(3):
+                sessions.enter_context(pooled.transaction("select 1"))
+            sessions.close()
+            yield pooled
 
 
 @dataclass
