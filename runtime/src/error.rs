@@ -32,6 +32,8 @@ enum Kind {
     /// Another attempt may succeed, with nothing mended.
     Passing,
     Interrupted,
+    /// A stored file is missing, or is not as it was written.
+    Damaged,
 }
 
 impl Kind {
@@ -55,6 +57,7 @@ impl Kind {
                 | Io::NetworkDown
                 | Io::StaleNetworkFileHandle,
             ) => Some(Kind::Passing),
+            _ if crate::store::is_transient(cause) => Some(Kind::Passing),
             _ => cause.downcast_ref::<Error>().map(|own| own.kind),
         };
         // An I/O error's `source` passes over the error that it wraps.
@@ -81,6 +84,14 @@ impl Error {
 
     pub(crate) fn passing_if(may_pass: bool, message: impl Into<String>) -> Error {
         if may_pass { Error::passing(message) } else { Error::new(message) }
+    }
+
+    pub(crate) fn damaged(message: impl Into<String>) -> Error {
+        Error { kind: Kind::Damaged, ..Error::new(message) }
+    }
+
+    pub(crate) fn is_damage(&self) -> bool {
+        self.kind == Kind::Damaged
     }
 
     pub(crate) fn interrupted() -> Error {

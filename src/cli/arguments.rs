@@ -122,7 +122,7 @@ pub(super) enum Command {
     },
     /// Read a stream's source again, and land what raw lacks
     #[cfg(feature = "runtime")]
-    #[command(after_help = examples!("reload erp.orders --from 2025-03-01 --to 2025-04-01"))]
+    #[command(after_help = examples!("reload erp.orders --from 2025-03-01 --to 2025-04-01", "reload drop.sales --discarded"))]
     Reload {
         stream: String,
         /// Read from this value of the watermark column on [default: its `start`]
@@ -131,6 +131,9 @@ pub(super) enum Command {
         /// Read only what is before this value
         #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
         to: Option<String>,
+        /// Land the content of discarded batches again too
+        #[arg(long)]
+        discarded: bool,
         /// The load time, such as 2025-03-09T10:00:00Z
         #[arg(long, value_name = "TIME")]
         now: Option<String>,

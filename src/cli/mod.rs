@@ -98,12 +98,12 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Lsp { .. } => lsp::serve(&project),
         Command::Compile { output } => deliver(&project, output, &project.plan()?.to_json()),
         #[cfg(feature = "runtime")]
-        Command::Run(arguments) => run::run(&project, arguments, false),
+        Command::Run(arguments) => run::run(&project, arguments, None),
         #[cfg(feature = "runtime")]
-        Command::Reload { stream, from, to, now, format } => run::run(
+        Command::Reload { stream, from, to, discarded, now, format } => run::run(
             &project,
             arguments::RunArguments { selectors: vec![stream], from, to, now, format, ..Default::default() },
-            true,
+            Some(run::Reload { discarded }),
         ),
         #[cfg(feature = "runtime")]
         Command::Status { selectors, now, format } => status::status(&project, &selectors, now, format),

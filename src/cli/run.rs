@@ -13,7 +13,12 @@ use super::project::Project;
 use super::signals::Signals;
 use super::{Failure, Outcome, git, hide_panics, print, print_json, printable, tell};
 
-pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> Outcome {
+/// The arguments that only `elt reload` has.
+pub(super) struct Reload {
+    pub(super) discarded: bool,
+}
+
+pub(super) fn run(project: &Project, arguments: RunArguments, reload: Option<Reload>) -> Outcome {
     let start = Instant::now();
     let plan = match &arguments.plan {
         Some(file) => project.bind(read_plan(&project.directory.join(file))?)?,
@@ -23,7 +28,8 @@ pub(super) fn run(project: &Project, arguments: RunArguments, reload: bool) -> O
     (environment.now, environment.memory) = (arguments.now, arguments.memory);
     let mut options = RunOptions::default();
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
-    (options.discard_history, options.reload) = (arguments.discard_history, reload);
+    (options.discard_history, options.reload) = (arguments.discard_history, reload.is_some());
+    options.reload_discarded = reload.is_some_and(|reload| reload.discarded);
     (options.from, options.to, options.cluster) = (arguments.from, arguments.to, arguments.cluster);
     options.git_commit = git::commit(&project.directory, "HEAD").ok();
 

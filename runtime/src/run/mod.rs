@@ -53,8 +53,10 @@ pub struct RunOptions {
     pub from: Option<String>,
     /// Redo the slices before this date or time.
     pub to: Option<String>,
-    /// Read the sources of the selected streams again, and land what raw lacks, discarded batches included.
+    /// Read the sources of the selected streams again, and land what raw lacks.
     pub reload: bool,
+    /// With `reload`, land the content of discarded batches again too.
+    pub reload_discarded: bool,
     /// The URL of a scheduler, whose executors then do the rules' work. A dry run does not ask it.
     pub cluster: Option<String>,
     /// For the ledger.

@@ -31,7 +31,12 @@ impl Blobs {
         AzureAuthorizer::new(&*self.inner.credentials().get_credential().await?, &self.account).authorize(&mut request);
         match self.client.execute(request).await.map_err(|error| failed(error.into()))?.status() {
             status if status.is_success() || status == 404 => Ok(path),
-            status => Err(failed(format!("the server answered {status}").into())),
+            status => {
+                let is_transient = super::cloud::is_transient_status(status.as_str());
+                Err(failed(
+                    crate::error::Error::passing_if(is_transient, format!("the server answered {status}")).into(),
+                ))
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, Bytes};
 pub(crate) use cache::OnePass;
-pub(crate) use cloud::{Access, is_credential};
+pub(crate) use cloud::{Access, is_credential, is_transient};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
