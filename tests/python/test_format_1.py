@@ -1,6 +1,5 @@
 """What format version 1 stored opens whole, and is extended. `tests/fixtures/README.md` tells the fixture's story."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -11,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from project import REPOSITORY, Project
+from project import Project
+from stored_formats import FIXTURES, Tables, assert_unchanged, copy_fixture, either_way, files, tables
 
-FIXTURE = REPOSITORY / "tests/fixtures/format-1"
+FIXTURE = FIXTURES / "format-1"
 DIGEST = "daec2d6d4084cf93ab0b41beefa0ad6f590f65ec0d65b5187f29a974f8cdb993"
 
 # In the month of the last snapshot, since a new month is work to do.
@@ -23,8 +23,6 @@ FIRST, SECOND, LATER = "2025-01-31T12:00:00Z", "2025-02-01T12:00:00Z", "2025-03-
 ONE = "75e6c1bd42f9add7caa297d6fd8c4dffaf0288d533cea43f08803d9622dbb0c6"
 TWO = "c4faeed3ae00b8b4335be872713ae72354abafdd5a10dcd6e52e8d242f1be5a1"
 THREE = "bc2fa5afa433aeeb195bab5e0661331e6742fe42264485d0339f1dde371f09c6"
-
-Tables = dict[str, list[tuple[Any, ...]]]
 
 STORED: Tables = {
     "silver.sales": [
@@ -52,23 +50,12 @@ STORED: Tables = {
     "gold.open_orders": [(1, "2025-02-01"), (3, "2025-01-01")],
 }
 
-either_way = pytest.mark.parametrize("source", [(), ("--plan=plan.json",)], ids=["text", "plan"])
-
 
 @pytest.fixture
 def stored(project: Project) -> Project:
-    (project.folder / "project.elt").unlink()
-    shutil.copytree(FIXTURE, project.folder, dirs_exist_ok=True)
+    copy_fixture(FIXTURE, project)
     project.variables["EMAIL_KEY"] = "format-1"
     return project
-
-
-def files(folder: Path) -> dict[str, bytes]:
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def tables(project: Project) -> Tables:
-    return {name: sorted(project.rows(f"select * from {name}"), key=lambda row: row[:2]) for name in STORED}
 
 
 def execute(database: Path, sql: str) -> list[tuple[Any, ...]]:
@@ -77,14 +64,11 @@ def execute(database: Path, sql: str) -> list[tuple[Any, ...]]:
 
 
 def test_the_fixture_is_as_it_was_written() -> None:
-    digest = hashlib.sha256()
-    for name, content in sorted(files(FIXTURE).items()):
-        digest.update(f"{name}\0{len(content)}\0".encode() + content)
-    assert digest.hexdigest() == DIGEST, "restore it from git: a new format version gets a fixture of its own"
+    assert_unchanged(FIXTURE, DIGEST)
 
 
 def test_the_tables_have_their_rows(stored: Project) -> None:
-    assert tables(stored) == STORED
+    assert tables(stored, STORED) == STORED
 
 
 def test_raw_has_its_rows(stored: Project) -> None:
@@ -147,7 +131,7 @@ def test_its_tables_are_rebuilt_once_with_the_same_rows(
     assert stale - {"silver.orders->mart"} == set(STORED)
     report = stored.run(NOW, *source)
     assert {report[name]["reason"] for name in STORED} == {"another release of elt built it"}
-    assert tables(stored) == STORED
+    assert tables(stored, STORED) == STORED
     assert files(stored.folder / "lake/raw") == files(FIXTURE / "lake/raw")
     assert [node["state"] for node in stored.run(NOW, *source).values()] == ["fresh"] * 13
 
@@ -159,7 +143,7 @@ def test_the_plan_and_raw_alone_give_the_same_tables(stored: Project) -> None:
     report = stored.run(NOW, "--plan=plan.json")
     assert {node["state"] for name, node in report.items() if name.startswith(("app.", "drop."))} == {"fresh"}
     (stored.folder / "aside").rename(stored.folder / "main.elt")
-    assert tables(stored) == STORED
+    assert tables(stored, STORED) == STORED
 
 
 @either_way
@@ -194,7 +178,7 @@ def test_it_is_extended_after_that_rebuild(stored: Project, source: tuple[str, .
         "gold.open_orders": ("append", 4),
     }
 
-    found = tables(stored)
+    found = tables(stored, STORED)
     customers = found.pop("silver.customers")
     assert customers[:3] == STORED["silver.customers"][:3]
     assert [row[:-1] for row in customers[3:]] == [
@@ -224,6 +208,6 @@ def test_maintain_keeps_what_is_needed(stored: Project) -> None:
     for path in stored.folder.rglob("*"):
         os.utime(path, (10**9, 10**9))
     stored.succeed("maintain", "--retain=0s")
-    assert tables(stored) == STORED
+    assert tables(stored, STORED) == STORED
     stored.run(NOW)
-    assert tables(stored) == STORED
+    assert tables(stored, STORED) == STORED
