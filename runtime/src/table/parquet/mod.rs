@@ -95,6 +95,10 @@ impl ParquetWriter {
         ParquetWriter { hasher: Some(blake3::Hasher::new()), ..self }
     }
 
+    pub(crate) fn with_attributes(self, attributes: object_store::Attributes) -> ParquetWriter {
+        ParquetWriter { upload: self.upload.with_attributes(attributes), ..self }
+    }
+
     pub(crate) fn schema(&self) -> &SchemaRef {
         &self.schema
     }
