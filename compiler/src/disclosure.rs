@@ -1,25 +1,24 @@
-//! What of a run may go into a lineage event or onto the page. Those reach people who may not read the lake, so
-//! no label is allowed there, whatever the zones deny.
+//! What of a run may be shown outside the lake: on the terminal, in the ledger, in a lineage event or on the page.
+//! Those reach people who may not read the lake, so no label is allowed there, whatever the zones deny.
 
-use crate::plan::connection::Selection;
+use crate::lower::Verdict;
 use crate::plan::model::{Load, Node, NodeKind, Pipeline};
+use crate::plan::rule::Step;
 use crate::types::Origin;
 
 const WITHHELD: &str = "withheld, since it may quote a labelled value";
 
-/// An error that starts so has its examples on later lines.
-const PLAIN_HEADINGS: [&str; 3] = ["the expectation `", "its steps reject ", "the key ("];
-
 /// Servers name the account in quotes after one of these when they refuse it.
 const BEFORE_ACCOUNT: [&str; 2] = ["user", "role"];
 
-fn handles_labels(pipeline: &Pipeline, node: &Node) -> bool {
+/// Whether a value that passes through the node may be labelled, or be one that it redacts.
+pub fn handles_labels(pipeline: &Pipeline, node: &Node) -> bool {
     let is_labelled = |node: &Node| {
         node.columns.iter().any(|column| !column.labels.is_empty())
             || node.for_each().is_some_and(|each| !each.labels.is_empty())
     };
     is_labelled(node)
-        || node.rule().is_some_and(|rule| !rule.withheld.is_empty())
+        || node.rule().is_some_and(|rule| !rule.withheld.is_empty() || !rule.labelled.is_empty())
         || node.inputs().iter().filter_map(|input| pipeline.node(input)).any(is_labelled)
 }
 
@@ -33,25 +32,29 @@ pub fn has_labelled_ranges(pipeline: &Pipeline, node: &Node) -> bool {
     sliced.any(|(input, column)| pipeline.node(input).is_some_and(|input| is_labelled(input, column)))
 }
 
-/// An attempt's error, from which secrets have been scrubbed already.
-pub fn shareable_error(pipeline: &Pipeline, node: &Node, error: &str) -> String {
-    // Files land unread.
-    let sees_rows = !matches!(node.dataset().map(|dataset| &dataset.selection), Some(Selection::Files { .. }));
-    match plain_heading(error) {
-        _ if !sees_rows || !handles_labels(pipeline, node) => pipeline.shareable_path(node, error),
-        Some(heading) => format!("{heading}\nthe rest is {WITHHELD}; `elt.instances` has it"),
-        None => format!("the error is {WITHHELD}; `elt.instances` has it"),
-    }
-}
-
-/// The reason of a reject of `node`.
+/// The stored reason of a reject of `node`. Only that of an expectation is sure to quote no value.
 pub fn shareable_reason(pipeline: &Pipeline, node: &Node, reason: &str) -> String {
-    if handles_labels(pipeline, node) { plain_heading(reason).unwrap_or(WITHHELD) } else { reason }.to_owned()
+    let mut steps = node.rule().into_iter().flat_map(|rule| &rule.steps);
+    let is_unmet = steps.any(|step| matches!(step, Step::Expect { name, .. } | Step::Reference { name, .. } if Verdict::unmet(name) == reason));
+    if is_unmet || !handles_labels(pipeline, node) { reason } else { WITHHELD }.to_owned()
 }
 
 impl Pipeline {
-    /// A file's path, or a text that holds one, without credentials or the value in a `column=value` that is labelled.
-    pub fn shareable_path(&self, node: &Node, text: &str) -> String {
+    /// A path, or an error from which labelled values are withheld already, as an event or the page may show it.
+    pub fn shareable(&self, node: &Node, text: &str) -> String {
+        self.without_labelled_folders(node, &without_credentials(text))
+    }
+
+    /// The names under which a labelled or redacted value may stand in a row of the node, at any of its steps.
+    pub fn private_columns(&self, node: &Node) -> Vec<String> {
+        let nodes = node.inputs().iter().filter_map(|input| self.node(input)).chain([node]);
+        let labelled = nodes.flat_map(|node| &node.columns).filter(|column| !column.labels.is_empty());
+        let between = node.rule().into_iter().flat_map(|rule| rule.labelled.iter().chain(&rule.withheld));
+        labelled.map(|column| &column.name).chain(between).cloned().collect()
+    }
+
+    /// A path, or a text that holds one, without the value in a `column=value` that is labelled.
+    pub fn without_labelled_folders(&self, node: &Node, text: &str) -> String {
         let nodes = node.inputs().iter().filter_map(|input| self.node(input)).chain([node]);
         let mut labelled = Vec::new();
         for column in nodes.flat_map(|node| &node.columns).filter(|column| !column.labels.is_empty()) {
@@ -65,14 +68,9 @@ impl Pipeline {
             let key = keys.find(|key| labelled.iter().any(|name| key.to_lowercase().ends_with(name)));
             key.map_or(segment.to_owned(), |key| format!("{key}=***"))
         };
-        without_credentials(text).split('/').map(blank).collect::<Vec<_>>().join("/")
+        let line = |line: &str| line.split('/').map(blank).collect::<Vec<_>>().join("/");
+        text.split('\n').map(line).collect::<Vec<_>>().join("\n")
     }
-}
-
-fn plain_heading(text: &str) -> Option<&str> {
-    let heading = text.lines().next().filter(|line| PLAIN_HEADINGS.iter().any(|start| line.starts_with(start)))?;
-    let heading = heading.strip_suffix(':').or(heading.ends_with("` does not hold").then_some(heading))?;
-    Some(heading.trim_end_matches(", for example for"))
 }
 
 /// Without the user, password and query of any URL in it, or the name of an account that a server refused.

@@ -14,6 +14,7 @@ mod lower;
 mod openlineage;
 mod optimiser;
 mod plan;
+mod row_error;
 mod sql;
 mod suggest;
 mod text;
@@ -36,7 +37,7 @@ pub mod internal {
     pub use crate::check::{L2_STEPS, MOST_STEPS};
     pub use crate::choices::{Choice, QUESTION, choices};
     pub use crate::diagnostic::CODES;
-    pub use crate::disclosure::{has_labelled_ranges, shareable_error, shareable_reason, without_credentials};
+    pub use crate::disclosure::{handles_labels, has_labelled_ranges, shareable_reason, without_credentials};
     pub use crate::executable::{Executable, Goal, executable};
     pub use crate::hidden::WHOLE;
     pub use crate::lower::{Fold, Keep, Verdict, lower_query, lower_rule, lower_rule_query, query_inputs};
@@ -52,6 +53,7 @@ pub mod internal {
     pub use crate::plan::slice::{SlicePeriod, Slicing};
     pub use crate::plan::test::Test;
     pub use crate::plan::text::{Bindings, Text};
+    pub use crate::row_error::RowError;
     pub use crate::sql::{Catalog, CatalogTable, Scope, dialect, internal_failure, plain_message};
     pub use crate::suggest::nearest;
     pub use crate::text::*;

@@ -1,7 +1,8 @@
 //! The one error type. Its message names the place, the cause and the way out.
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use elt_compiler::internal::{internal_failure, plain_message};
+use elt_compiler::internal::{RowError, internal_failure, plain_message};
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -9,8 +10,13 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    /// Quotes no value that may be labelled.
     message: String,
+    /// The same message with the values of rows. It takes the other's place only where no label can be on them.
+    with_values: Option<String>,
     kind: Kind,
+    /// The batch whose rows caused it, by its place in the order in which the rule takes its batches.
+    batch: Option<i64>,
 }
 
 /// An error as an executor sends it.
@@ -21,7 +27,9 @@ pub(crate) struct Sent(#[serde(with = "Fields")] pub(crate) Error);
 #[serde(remote = "Error")]
 struct Fields {
     message: String,
+    with_values: Option<String>,
     kind: Kind,
+    batch: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,15 +79,42 @@ impl Kind {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Error {
-        Error { message: message.into(), kind: Kind::Failure }
+        Error { message: message.into(), with_values: None, kind: Kind::Failure, batch: None }
+    }
+
+    /// Gives the error a second message, which quotes values from rows, or text of a library or a server that may.
+    pub(crate) fn or_with_values(self, with_values: impl Into<String>) -> Error {
+        Error { with_values: Some(with_values.into()).filter(|text| *text != self.message), ..self }
+    }
+
+    /// For a reader who may see the values.
+    pub(crate) fn showing_values(mut self) -> Error {
+        self.message = self.with_values.take().unwrap_or(self.message);
+        self
+    }
+
+    /// For a reader who may not see the values.
+    pub(crate) fn withholding_values(mut self) -> Error {
+        if self.with_values.take().is_some() {
+            self.message += "\nvalues are withheld from this message, since they may be labelled or redacted";
+        }
+        self
+    }
+
+    pub(crate) fn in_batch(self, place: i64) -> Error {
+        Error { batch: Some(place), ..self }
+    }
+
+    pub(crate) fn batch(&self) -> Option<i64> {
+        self.batch
     }
 
     pub(crate) fn usage(message: impl ToString) -> Error {
-        Error { message: message.to_string(), kind: Kind::Usage }
+        Error { kind: Kind::Usage, ..Error::new(message.to_string()) }
     }
 
     pub(crate) fn passing(message: impl Into<String>) -> Error {
-        Error { message: message.into(), kind: Kind::Passing }
+        Error { kind: Kind::Passing, ..Error::new(message) }
     }
 
     pub(crate) fn passing_if(may_pass: bool, message: impl Into<String>) -> Error {
@@ -95,12 +130,12 @@ impl Error {
     }
 
     pub(crate) fn interrupted() -> Error {
-        Error { message: "the run was interrupted".to_owned(), kind: Kind::Interrupted }
+        Error { kind: Kind::Interrupted, ..Error::new("the run was interrupted") }
     }
 
     pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Error {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Error::new(internal_failure(message.unwrap_or("a panic")))
+        Error::new(internal_failure("a panic")).or_with_values(internal_failure(message.unwrap_or("a panic")))
     }
 
     pub(crate) fn is_passing(&self) -> bool {
@@ -120,8 +155,13 @@ impl Error {
         self.kind == Kind::OutOfMemory
     }
 
-    pub(crate) fn map(self, change: impl FnOnce(&str) -> String) -> Error {
-        Error { message: change(&self.message), ..self }
+    /// Whether it is none of the special kinds, so that the pipeline or its data may be the cause.
+    pub(crate) fn is_plain_failure(&self) -> bool {
+        self.kind == Kind::Failure
+    }
+
+    pub(crate) fn map(self, change: impl Fn(&str) -> String) -> Error {
+        Error { message: change(&self.message), with_values: self.with_values.as_deref().map(change), ..self }
     }
 }
 
@@ -144,25 +184,53 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
                 }
                 _ => "",
             };
-            Error { message: format!("{doing}: {cause}{advice}"), kind: Kind::of(&error) }
+            let own = cause.downcast_ref::<Error>().cloned().unwrap_or_else(|| Error::new(cause.to_string()));
+            Error { kind: Kind::of(&error), ..own.map(|cause| format!("{doing}: {cause}{advice}")) }
         })
     }
 }
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Error {
-        match error.find_root() {
-            DataFusionError::ResourcesExhausted(_) => Error {
-                message: "the query needs more memory than it may use; raise `--memory`, or split the rule".to_owned(),
-                kind: Kind::OutOfMemory,
+        let text = plain_message(&error);
+        let plain = match error.find_root() {
+            DataFusionError::ResourcesExhausted(_) => {
+                let message = "the query needs more memory than it may use; raise `--memory`, or split the rule";
+                return Error { kind: Kind::OutOfMemory, ..Error::new(message) };
+            }
+            DataFusionError::External(cause) => match (cause.downcast_ref::<Error>(), cause.downcast_ref::<RowError>())
+            {
+                (Some(own), _) => return own.clone(),
+                (_, Some(cause)) => &cause.message,
+                _ if is_about_storage(&error) => &text,
+                _ => FUNCTION_FAILED,
             },
-            _ => Error { message: plain_message(&error), kind: Kind::of(&error) },
-        }
+            DataFusionError::ArrowError(cause, _)
+                if matches!(**cause, ArrowError::DivideByZero | ArrowError::ArithmeticOverflow(_)) =>
+            {
+                &text
+            }
+            _ if is_about_storage(&error) => &text,
+            _ => FUNCTION_FAILED,
+        };
+        Error { kind: Kind::of(&error), ..Error::new(plain).or_with_values(&text) }
     }
 }
 
-impl From<arrow::error::ArrowError> for Error {
-    fn from(error: arrow::error::ArrowError) -> Error {
+/// Stands in for a message of the engine's, any of which may quote a value.
+const FUNCTION_FAILED: &str = "a function cannot take one of its values; to see which, run the SQL with `elt query`";
+
+fn is_about_storage(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |&cause| cause.source()).any(|cause| {
+        cause.is::<std::io::Error>()
+            || cause.is::<object_store::Error>()
+            || cause.is::<parquet::errors::ParquetError>()
+            || matches!(cause.downcast_ref(), Some(ArrowError::ParquetError(_)))
+    })
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Error {
         DataFusionError::from(error).into()
     }
 }

@@ -31,7 +31,7 @@ pub trait QueryOutput: Send {
     fn note(&mut self, _note: &str) {}
 }
 
-/// Runs one `select`. It blocks, so an async caller needs a thread for it.
+/// Runs one `select`. It blocks until the last row has been taken.
 pub fn query(plan: &Plan, environment: &Environment, sql: &str, output: &mut dyn QueryOutput) -> Result<()> {
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
@@ -69,7 +69,7 @@ async fn answer(
                 let rows = all_instances(workspace)?;
                 tables.add(name, Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?), &[]);
             }
-            REJECTS => tables.add(name, Arc::new(all_rejects(workspace).await?), &[]),
+            REJECTS => tables.add(name, all_rejects(workspace).await?, &[]),
             _ => {
                 let input = Input::open(workspace, workspace.node(name)?, false).await?;
                 size += input.size(0);

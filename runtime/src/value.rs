@@ -75,11 +75,23 @@ impl Value {
     }
 }
 
-/// One row of a key's columns, as in `id = 7, code = 'a'`.
-pub(crate) fn describe_key(key: &RecordBatch, row: usize) -> String {
+/// A message with `***` from its first single quote to its last. Those are put round any text from a file.
+pub(crate) fn without_quotes(message: &str) -> String {
+    match message.find('\'').zip(message.rfind('\'')).filter(|(first, last)| first < last) {
+        Some((first, last)) => format!("{}***{}", &message[..first], &message[last + 1..]),
+        None => message.to_owned(),
+    }
+}
+
+/// One row of a key's columns, as in `id = 7, code = 'a'`. Those that are `private` show as `***`.
+pub(crate) fn describe_key(key: &RecordBatch, row: usize, private: &[String]) -> String {
     let part = |(column, field): (&ArrayRef, &FieldRef)| {
-        let value = array_value_to_string(column, row).unwrap_or_default();
-        format!("{} = {}", field.name(), if column.data_type().is_numeric() { value } else { excerpt(&value) })
+        let value = match array_value_to_string(column, row).unwrap_or_default() {
+            _ if private.contains(field.name()) => "***".to_owned(),
+            number if column.data_type().is_numeric() => number,
+            text => excerpt(&text),
+        };
+        format!("{} = {value}", field.name())
     };
     key.columns().iter().zip(key.schema_ref().fields()).map(part).collect::<Vec<_>>().join(", ")
 }

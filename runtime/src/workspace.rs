@@ -44,6 +44,8 @@ pub struct Environment {
 pub(crate) struct Scratch {
     pub(crate) folder: Folder,
     pub(crate) tables: BTreeSet<String>,
+    /// Rules whose errors are to quote no value, though this plan gives them no label.
+    pub(crate) private: BTreeSet<String>,
 }
 
 impl Environment {
@@ -265,16 +267,20 @@ impl Workspace {
 
     /// Runs `work` to its end on threads with room for deep plans.
     pub(crate) fn block_on<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        let runtime = threads()?;
+        // The caller may be async code, on whose thread no runtime may be entered or shut down.
+        let run = || {
+            let runtime = threads()?;
+            let result = runtime.block_on(work);
+            // Waiting lets cancelled writers remove their unfinished files.
+            runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+            result
+        };
         let result = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new()
-                .stack_size(elt_compiler::STACK_SIZE)
-                .spawn_scoped(scope, || runtime.block_on(work));
+            let thread = std::thread::Builder::new().stack_size(elt_compiler::STACK_SIZE).spawn_scoped(scope, run);
             thread.context("cannot start a thread")?.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
         });
-        // Waiting lets cancelled writers remove their unfinished files.
-        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
-        result.map_err(|error| error.map(|message| self.scrub(message)))
+        // A node's errors are in its report. These are of commands such as `query`, whose user may read the rows.
+        result.map_err(|error| error.showing_values().map(|message| self.scrub(message)))
     }
 }
 

@@ -228,6 +228,12 @@ pub(super) struct RunArguments {
     /// Let a snapshot, or a history over a table, lose its past where an edit or --rebuild needs that
     #[arg(long)]
     pub(super) discard_history: bool,
+    /// Let such a table lose the past values of this column, which its rule no longer has
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) discard_column: Vec<String>,
+    /// Let such a table lose what it recorded at later times than this run's, as after a run with a wrong clock
+    #[arg(long)]
+    pub(super) discard_future: bool,
     /// Redo the slices from this date or time on
     #[arg(long, value_name = "TIME")]
     pub(super) from: Option<String>,

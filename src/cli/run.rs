@@ -30,6 +30,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments, reload: Option<Rel
     (options.selectors, options.dry_run, options.rebuild) = (arguments.selectors, arguments.dry_run, arguments.rebuild);
     (options.discard_history, options.reload) = (arguments.discard_history, reload.is_some());
     options.reload_discarded = reload.is_some_and(|reload| reload.discarded);
+    (options.discard_columns, options.discard_future) = (arguments.discard_column, arguments.discard_future);
     (options.from, options.to, options.cluster) = (arguments.from, arguments.to, arguments.cluster);
     options.git_commit = git::commit(&project.directory, "HEAD").ok();
 

@@ -268,7 +268,7 @@ def test_no_source_or_sink_is_asked(project: Project) -> None:
               publish to dw 'copy'
             }}""",
         )
-        assert '"isFresh":true' in project.succeed("docs")
+        assert '"word":"Fresh"' in project.succeed("docs")
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()

@@ -1,6 +1,7 @@
 //! Tests of the product from outside. They share one binary, since each would link DataFusion.
 
 mod analysis;
+mod asynchronous;
 mod cases;
 #[cfg(feature = "cluster")]
 mod cluster;

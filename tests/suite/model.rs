@@ -156,9 +156,8 @@ fn alike(rule: Rule, one: Row, other: Row) -> bool {
 
 /// Adds what a key is from `day` on, which is not before any day so far.
 fn go_on(rule: Rule, versions: &mut Vec<Version>, day: u8, row: Option<Row>) {
-    versions.pop_if(|(_, from, _)| *from == day);
-    match (versions.last_mut().filter(|(_, _, to)| to.is_none_or(|to| to == day)), row) {
-        (Some(open), Some(row)) if alike(rule, open.0, row) => (open.0, open.2) = (row, None),
+    match (versions.last_mut().filter(|(_, _, to)| to.is_none()), row) {
+        (Some(open), Some(row)) if alike(rule, open.0, row) => open.0 = row,
         (open, row) => {
             open.into_iter().for_each(|open| open.2 = Some(day));
             versions.extend(row.map(|row| (row, day, None)));

@@ -8,6 +8,7 @@ mod flow;
 mod grain;
 mod groups;
 mod joins;
+mod lookback;
 mod periods;
 mod presence;
 mod ranges;

@@ -6,6 +6,7 @@ use datafusion_common::tree_node::TreeNodeRecursion;
 use datafusion_expr::utils::grouping_set_to_exprlist;
 use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 
+use super::lookback::Lookback;
 use super::{Inputs, table_name};
 use crate::kernels::{Kernel, Period, TimeZone};
 use crate::plan::calendar::{Calendar, HOUR};
@@ -36,17 +37,30 @@ pub(crate) struct Periods {
     pub(crate) ignored_by: Option<&'static str>,
     /// How many times the plan reads a sliced input.
     pub(crate) scans: usize,
+    pub(crate) lookback: Lookback,
 }
 
 impl Periods {
     pub(crate) fn of(plan: &LogicalPlan, slicing: &Slicing, inputs: &dyn Inputs) -> Periods {
-        let mut walker = Walker { slicing, calendar: slicing.calendar(), inputs, ignored_by: None, scans: 0 };
+        let mut walker = Walker {
+            slicing,
+            calendar: slicing.calendar(),
+            inputs,
+            ignored_by: None,
+            scans: 0,
+            lookback: Lookback::default(),
+        };
         let signs = walker.relation(plan);
         // A result that says which slice each row is of is meant to be by slice.
         let is_meant = |what: &&str| {
             signs.iter().any(|sign| matches!(sign, Sign::Bound { .. }) || *what == DISTINCT && *sign != Sign::None)
         };
-        Periods { ignored_by: walker.ignored_by.filter(|what| !is_meant(what)), signs, scans: walker.scans }
+        Periods {
+            ignored_by: walker.ignored_by.filter(|what| !is_meant(what)),
+            signs,
+            scans: walker.scans,
+            lookback: walker.lookback,
+        }
     }
 }
 
@@ -56,6 +70,7 @@ struct Walker<'a> {
     inputs: &'a dyn Inputs,
     ignored_by: Option<&'static str>,
     scans: usize,
+    lookback: Lookback,
 }
 
 impl Walker<'_> {
@@ -102,7 +117,7 @@ impl Walker<'_> {
                 let both = |all: Vec<Sign>, next: Vec<Sign>| {
                     all.into_iter().zip(next).map(|(one, other)| common(one, other)).collect()
                 };
-                (inputs.into_iter().reduce(both).unwrap_or_default(), None)
+                (inputs.iter().cloned().reduce(both).unwrap_or_default(), None)
             }
             LogicalPlan::Join(join) if matches!(join.join_type, JoinType::RightSemi | JoinType::RightAnti) => {
                 (inputs[1].clone(), None)
@@ -114,6 +129,9 @@ impl Walker<'_> {
         {
             self.ignored_by = self.ignored_by.filter(|earlier| *earlier != DISTINCT).or(Some(what));
         }
+        if self.scans > before {
+            self.look_back(plan, &schema, &inputs.concat());
+        }
         let scans = self.scans;
         let _ = plan.apply_subqueries(|subquery| {
             if let LogicalPlan::Subquery(inner) = subquery {
@@ -124,6 +142,22 @@ impl Walker<'_> {
         self.scans = scans;
         result.resize(plan.schema().fields().len(), Sign::None);
         result
+    }
+
+    /// `schema` and `input` are those of the plan's input.
+    fn look_back(&mut self, plan: &LogicalPlan, schema: &DFSchema, input: &[Sign]) {
+        let (LogicalPlan::Window(_) | LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_)) = plan else { return };
+        // The computed columns come last.
+        let (expressions, fields) = (plan.expressions(), plan.schema().fields());
+        let computed = || fields.iter().rev().map(|field| field.name().as_str()).zip(expressions.iter().rev());
+        self.lookback.add_columns(computed());
+        for (name, expression) in computed() {
+            if let Expr::WindowFunction(call) = expression.clone().unalias()
+                && call.params.partition_by.iter().all(|key| self.sign(key, schema, input) == Sign::None)
+            {
+                self.lookback.add_window(name, expression, &call);
+            }
+        }
     }
 
     fn scan(&mut self, scan: &TableScan) -> Vec<Sign> {

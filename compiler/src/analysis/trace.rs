@@ -36,10 +36,16 @@ pub(crate) struct Trace {
 
 impl Trace {
     pub(crate) fn of(plan: &LogicalPlan, inputs: &dyn Inputs) -> Trace {
-        let trace = Trace { columns: Vec::new(), rows: BTreeSet::new(), tested: BTreeMap::new() };
-        let mut tracer = Tracer { inputs, scopes: Vec::new(), rounds: Vec::new(), trace };
+        let mut tracer = Tracer::new(inputs, None);
         let columns = tracer.relation(plan, false);
         Trace { columns, ..tracer.trace }
+    }
+
+    /// For each name that a column has anywhere in the plan, the input columns that its values are computed from.
+    pub(crate) fn sources_by_name(plan: &LogicalPlan, inputs: &dyn Inputs) -> BTreeMap<String, BTreeSet<Source>> {
+        let mut tracer = Tracer::new(inputs, Some(BTreeMap::new()));
+        tracer.relation(plan, false);
+        tracer.sources_by_name.unwrap_or_default()
     }
 }
 
@@ -50,9 +56,16 @@ struct Tracer<'a> {
     /// For each open recursive query, its name and what its rounds have given so far.
     rounds: Vec<(String, Flows)>,
     trace: Trace,
+    /// Collected only where it is asked for.
+    sources_by_name: Option<BTreeMap<String, BTreeSet<Source>>>,
 }
 
-impl Tracer<'_> {
+impl<'a> Tracer<'a> {
+    fn new(inputs: &'a dyn Inputs, sources_by_name: Option<BTreeMap<String, BTreeSet<Source>>>) -> Self {
+        let trace = Trace { columns: Vec::new(), rows: BTreeSet::new(), tested: BTreeMap::new() };
+        Tracer { inputs, scopes: Vec::new(), rounds: Vec::new(), trace, sources_by_name }
+    }
+
     /// `is_cut` says that only the first rows are taken, so that their order picks them.
     fn relation(&mut self, plan: &LogicalPlan, is_cut: bool) -> Flows {
         match plan {
@@ -81,7 +94,15 @@ impl Tracer<'_> {
 
     fn operator(&mut self, plan: &LogicalPlan, input: Flows, is_cut: bool) -> Flows {
         match plan {
-            LogicalPlan::Projection(projection) => return self.expressions(&projection.expr),
+            LogicalPlan::Projection(projection) => {
+                let flows = self.expressions(&projection.expr);
+                if let Some(sources) = &mut self.sources_by_name {
+                    for (field, flow) in projection.schema.fields().iter().zip(&flows) {
+                        sources.entry(field.name().clone()).or_default().extend(flow.whole().direct);
+                    }
+                }
+                return flows;
+            }
             LogicalPlan::Window(window) => return [input, self.expressions(&window.window_expr)].concat(),
             LogicalPlan::Aggregate(aggregate) => {
                 let mut flows = self.expressions(grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default());

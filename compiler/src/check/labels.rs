@@ -9,6 +9,7 @@ use super::typing::Typing;
 use super::{Checked, Checker};
 use crate::analysis::{Flow, Inputs, Trace};
 use crate::diagnostic::{Code, Problem};
+use crate::hidden::is_internal;
 use crate::plan::model::split_column;
 use crate::plan::rule::Step;
 use crate::suggest::nearest;
@@ -85,27 +86,38 @@ impl Checker<'_> {
         let tested = trace.tested.iter().filter(|(_, labels)| labels.iter().any(is_denied)).map(|(name, _)| name);
         let read = inputs.iter().filter_map(|input| typing.checked.node(input)).filter(|node| node.rule().is_none());
         let read = read.flat_map(|node| &node.columns).filter(|column| column.labels.iter().any(is_denied));
-        // What a later step redacts is not to be kept in the clear either, under any earlier name.
-        let mut redacted: BTreeSet<&String> = BTreeSet::new();
-        for step in typing.steps.iter().rev() {
-            match step {
-                Step::Redact { column, .. } => drop(redacted.insert(column)),
-                Step::Rename { columns } => {
-                    let earlier: Vec<_> = columns.iter().filter(|(_, new)| redacted.contains(new)).collect();
-                    redacted.extend(earlier.into_iter().map(|(old, _)| old));
-                }
-                Step::Flatten { columns } => {
-                    let holds_one =
-                        |parent: &&String| redacted.iter().any(|name| name.starts_with(&format!("{parent}_")));
-                    let parents: Vec<_> = columns.iter().filter(holds_one).collect();
-                    redacted.extend(parents);
-                }
-                _ => {}
-            }
-        }
-        redacted.extend(tested.chain(read.map(|column| &column.name)));
-        redacted.into_iter().cloned().collect()
+        // What a later step redacts is not to be kept in the clear either.
+        let redacted = typing
+            .steps
+            .iter()
+            .filter_map(|step| if let Step::Redact { column, .. } = step { Some(column) } else { None });
+        let mut names = with_copies(typing, redacted.cloned().collect());
+        names.extend(tested.chain(read.map(|column| &column.name)).cloned());
+        names.into_iter().collect()
     }
+}
+
+/// The names that have a label at some step. `columns` and `flows` are those of the result.
+pub(super) fn labelled(typing: &Typing, trace: &Trace, columns: &[Column], flows: &[Arc<Flow>]) -> Vec<String> {
+    // A label that the contract adds is on the same values before that.
+    let declared = columns.iter().zip(flows).filter(|(_, flow)| flow.labels.values().any(Option::is_none));
+    let mut names = with_copies(typing, declared.map(|(column, _)| column.name.clone()).collect());
+    names.extend(trace.tested.iter().filter(|(_, labels)| !labels.is_empty()).map(|(name, _)| name.clone()));
+    names.extend(columns.iter().filter(|column| !column.labels.is_empty()).map(|column| column.name.clone()));
+    names.into_iter().collect()
+}
+
+/// These columns, the input columns that they come from, and all others that are computed from those.
+fn with_copies(typing: &Typing, mut names: BTreeSet<String>) -> BTreeSet<String> {
+    if names.is_empty() {
+        return names;
+    }
+    let by_name = Trace::sources_by_name(typing.lowering.plan(), typing.checked);
+    let sources: BTreeSet<_> = names.iter().filter_map(|name| by_name.get(name)).flatten().cloned().collect();
+    names.extend(sources.iter().filter_map(|source| split_column(source)).map(|(_, name)| name.to_owned()));
+    let copies = by_name.into_iter().filter(|(name, own)| !is_internal(name) && !own.is_disjoint(&sources));
+    names.extend(copies.map(|(name, _)| name));
+    names
 }
 
 /// The columns that a label came through, from the one that declares it.

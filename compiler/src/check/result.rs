@@ -10,6 +10,7 @@ use super::Checker;
 use super::contract::Outcome;
 use super::fanout::Allowances;
 use super::keys::{Shown, across_slices, keys};
+use super::labels::labelled;
 use super::rule::DeclaredRule;
 use super::typing::{Takes, Typing};
 use crate::analysis::{Facts, Flow, Grain, Trace};
@@ -53,6 +54,7 @@ impl Checker<'_> {
         let inputs = Vec::from_iter(declared.inputs.iter().map(|input| input.value.clone()).collect::<BTreeSet<_>>());
         let mut rule = Rule {
             withheld: self.withheld(typing, &declared.name.parent.value, &inputs, &trace),
+            labelled: Vec::new(),
             inputs,
             steps: typing.steps.clone(),
             rejects: declared.rejects,
@@ -116,6 +118,7 @@ impl Checker<'_> {
             column.nullable &= !stated.contains(&column.name);
         }
         self.check_labels(typing, declared.name, &columns, &flows);
+        rule.labelled = labelled(typing, &trace, &columns, &flows);
 
         rule.fingerprint = meaning(&rule, typing, &columns, &keys.main);
         let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };

@@ -9,7 +9,7 @@ use super::keys::Shown;
 use super::rule::{DeclaredRule, consulted};
 use super::typing::Typing;
 use super::{Checked, Checker};
-use crate::analysis::Periods;
+use crate::analysis::{Periods, Sign};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::TimeZone;
 use crate::plan::calendar::HOUR;
@@ -25,6 +25,7 @@ const MOST_OVERLAPPED: i64 = 1_000;
 pub(super) struct Sliced {
     pub(super) slicing: Slicing,
     period: Span,
+    overlap: Option<Span>,
     keep: Option<Name>,
 }
 
@@ -96,7 +97,12 @@ impl Checker<'_> {
         let (ignore_changes, kept) = (ignored.collect(), keep.as_ref().map(|keep| keep.value.clone()));
         let slicing =
             Slicing { by, on, bound_type: bound_type?, timezone, overlap, keep: kept, parallel, ignore_changes };
-        (self.errors == before).then_some(Sliced { slicing, period: period.span, keep })
+        (self.errors == before).then_some(Sliced {
+            slicing,
+            period: period.span,
+            overlap: options.get("overlap").map(|value| value.span),
+            keep,
+        })
     }
 
     fn check_steps(&mut self, rule: &DeclaredRule, on: &BTreeMap<String, String>) {
@@ -180,7 +186,9 @@ impl Checker<'_> {
             }
         }
         let periods = Periods::of(typing.lowering.plan(), slicing, typing.checked);
-        if let Some(what) = periods.ignored_by {
+        if let Some(problem) = beyond_overlap(sliced, &periods) {
+            self.report(problem);
+        } else if let Some(what) = periods.ignored_by {
             let message = format!("{what} in this rule ignores the period, and will see one slice at a time");
             let problem = Problem::new(Code::IgnoredPeriod, sliced.period, message);
             self.report(problem.help("group or partition by the slice's period too, or select `$slice_start`; a window may look back with `overlap`"));
@@ -188,6 +196,41 @@ impl Checker<'_> {
 
         periods
     }
+}
+
+/// A window that would lack some of its rows near the start or the end of each slice.
+fn beyond_overlap(sliced: &Sliced, periods: &Periods) -> Option<Problem> {
+    let (lookback, overlap) = (&periods.lookback, sliced.slicing.overlap);
+    let (message, help) = if overlap == 0 && periods.signs.iter().any(|sign| matches!(sign, Sign::Bound { .. })) {
+        // A result that says which slice each row is of is meant to be by slice.
+        return None;
+    } else if lookback.looks_ahead {
+        let help =
+            "an `overlap` adds only earlier rows; partition the window by the slice's period, or remove `slice by`";
+        ("a window in this rule reads later times, which may lie past the end of the slice".to_owned(), help.to_owned())
+    } else if lookback.is_unbounded && overlap > 0 {
+        let help = "bound it with `range between interval '…' preceding and current row`, or remove `slice by`";
+        ("a window in this rule reads all earlier rows, which no `overlap` covers".to_owned(), help.to_owned())
+    } else if lookback.longest > overlap {
+        let (needed, given) =
+            (spelt(lookback.longest), if overlap > 0 { spelt(overlap) } else { "not set".to_owned() });
+        let keep = if sliced.keep.is_none() { ", keep = COLUMN" } else { "" };
+        (
+            format!("a window in this rule looks back {needed}, and the slice's `overlap` is {given}"),
+            format!("set `overlap = {needed}{keep}`, so that the first rows of a slice see their whole window"),
+        )
+    } else {
+        return None;
+    };
+    Some(Problem::new(Code::InvalidValue, sliced.overlap.unwrap_or(sliced.period), message).help(help))
+}
+
+/// A duration as the language spells it, rounded up to a second.
+fn spelt(microseconds: i64) -> String {
+    let seconds = microseconds.unsigned_abs().div_ceil(1_000_000);
+    let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length)).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
 }
 
 fn in_no_slice(column: &Name) -> Problem {

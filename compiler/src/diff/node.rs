@@ -142,7 +142,13 @@ fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut C
                 && before.past_key(&old.1.key) == now.past_key(&new.1.key)
                 && redactions(before) == redactions(now) =>
         {
-            changes.note("it holds a past, so only its future rows change");
+            let dropped = old.1.columns.iter().filter(|column| new.1.column(&column.name).is_none());
+            let flags: Vec<String> = dropped.map(|column| format!("--discard-column {}", column.name)).collect();
+            if flags.is_empty() {
+                changes.note("it holds a past, so only its future rows change");
+            } else {
+                changes.breaks(format!("it would lose past values, so the next run needs `{}`", flags.join(" ")));
+            }
         }
         (true, _) => changes.breaks("its past cannot be carried on, so the next run needs `--discard-history`"),
         (false, _) => {}

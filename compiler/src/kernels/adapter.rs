@@ -9,11 +9,12 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt64Array, new_empty_array};
 use arrow::compute::{cast, concat, is_null, nullif, take};
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
-use datafusion_common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion_common::{Result, ScalarValue};
 use datafusion_expr::{ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 use datafusion_functions_nested::all_default_nested_functions;
 
 use super::captures::captures;
+use crate::row_error::row_error;
 use crate::types::describe;
 
 static NESTED_FUNCTIONS: LazyLock<HashSet<String>> =
@@ -104,9 +105,9 @@ impl ScalarUDFImpl for Adapter {
             (name @ ("ceil" | "floor"), Some(value)) if value.data_type().is_decimal() => {
                 let own = describe(&value.data_type());
                 self.0.invoke_with_args(call).map_err(|_| {
-                    exec_datafusion_err!(
+                    row_error(format!(
                         "overflow: a result of `{name}` does not fit {own}; cast its argument to a wider type"
-                    )
+                    ))
                 })
             }
             ("regexp_match", _) => {

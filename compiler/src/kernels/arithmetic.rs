@@ -3,10 +3,11 @@
 use arrow::array::ArrayRef;
 use arrow::compute::kernels::numeric;
 use arrow::error::ArrowError;
-use datafusion_common::{Result, exec_datafusion_err, internal_err};
+use datafusion_common::{Result, internal_err};
 use datafusion_expr::Expr;
 
 use super::Kernel;
+use crate::row_error::row_error_with;
 use crate::types::describe;
 
 /// DataFusion's time to plan nested calls grows with the cube of their depth. Past this depth a chain
@@ -45,11 +46,14 @@ impl Arithmetic {
                 Arithmetic::Divide => numeric::div(&left, right),
             });
         result.map_err(|error| match error {
-            ArrowError::ArithmeticOverflow(detail) => exec_datafusion_err!(
-                "{} overflow in {}; cast an operand to a wider type, such as decimal(38, 0)",
-                describe(first.data_type()),
-                detail.trim_start_matches("Overflow happened on: ")
-            ),
+            ArrowError::ArithmeticOverflow(detail) => {
+                row_error_with(detail.trim_start_matches("Overflow happened on: "), "a calculation", |place| {
+                    format!(
+                        "{} overflow in {place}; cast an operand to a wider type, such as decimal(38, 0)",
+                        describe(first.data_type())
+                    )
+                })
+            }
             other => other.into(),
         })
     }

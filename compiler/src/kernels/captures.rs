@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, ListBuilder, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use datafusion_common::{DataFusionError, Result, exec_err, internal_err};
+use datafusion_common::{DataFusionError, Result, internal_err};
 use regex::Regex;
+
+use crate::row_error::row_error;
 
 /// For each text, the groups of the first match. A pattern without groups gives the whole match.
 pub(super) fn captures(operands: &[ArrayRef]) -> Result<ArrayRef> {
@@ -34,7 +36,7 @@ pub(super) fn captures(operands: &[ArrayRef]) -> Result<ArrayRef> {
 
 fn compile(pattern: &str, flags: &str) -> Result<Regex> {
     if flags.contains('g') {
-        return exec_err!("`regexp_match` does not take the flag 'g'");
+        return Err(row_error("`regexp_match` does not take the flag 'g'"));
     }
     let pattern = if flags.is_empty() { pattern.to_owned() } else { format!("(?{flags}){pattern}") };
     Regex::new(&pattern).map_err(|error| DataFusionError::External(error.into()))

@@ -7,8 +7,9 @@ use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{CastOptions, cast, cast_with_options, nullif, take};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
-use datafusion_common::{Result, exec_datafusion_err, exec_err};
+use datafusion_common::Result;
 
+use crate::row_error::row_error_with;
 use crate::text::{Spelling, TextReader, without_settings};
 use crate::types::{Column, Type};
 
@@ -62,11 +63,12 @@ impl Convert {
         match has_fraction.iter().position(|has| has == Some(true)) {
             None => Ok(whole),
             Some(_) if self.lenient => Ok(nullif(&whole, &has_fraction)?),
-            Some(row) => exec_err!(
-                "{} does not fit {}: it is not a whole number; say what is meant with `round`, `floor` or `trunc`",
-                array_value_to_string(&numbers, row)?,
-                self.to
-            ),
+            Some(row) => Err(row_error_with(&array_value_to_string(&numbers, row)?, "a value", |value| {
+                format!(
+                    "{value} does not fit {}: it is not a whole number; say what is meant with `round`, `floor` or `trunc`",
+                    self.to
+                )
+            })),
         }
     }
 
@@ -80,9 +82,9 @@ impl Convert {
                     array_value_to_string(array, row).ok()
                 });
                 match misfit {
-                    Some(value) if array.data_type().is_numeric() => {
-                        exec_datafusion_err!("overflow: {value} does not fit {}; cast to a wider type", self.to)
-                    }
+                    Some(value) if array.data_type().is_numeric() => row_error_with(&value, "a value", |value| {
+                        format!("overflow: {value} does not fit {}; cast to a wider type", self.to)
+                    }),
                     _ => error.into(),
                 }
             },
@@ -100,7 +102,12 @@ impl Convert {
     fn read_text(&self, array: &ArrayRef) -> Result<ArrayRef> {
         let (array, misfits) = self.exactly(array)?;
         match misfits.first() {
-            Some((_, reason)) if !self.lenient => exec_err!("{reason}; `try_cast` gives null for such a value"),
+            Some((_, reason)) if !self.lenient => {
+                let plain = format!("a value does not fit {}", self.to);
+                Err(row_error_with(reason, &plain, |reason| {
+                    format!("{reason}; `try_cast` gives null for such a value")
+                }))
+            }
             _ => Ok(array),
         }
     }

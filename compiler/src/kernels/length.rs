@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, DurationMicrosecondArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
-use datafusion_common::{Result, exec_datafusion_err};
+use datafusion_common::Result;
 
+use crate::row_error::row_error;
 use crate::text::MICROSECONDS_PER_DAY;
 
 pub(super) const LENGTH: DataType = DataType::Duration(TimeUnit::Microsecond);
@@ -20,7 +21,7 @@ pub(super) fn length(intervals: &ArrayRef) -> Result<ArrayRef> {
         intervals.as_primitive::<IntervalMonthDayNanoType>().try_unary(|parts| {
             let days = (i64::from(parts.months) * 30 + i64::from(parts.days)).checked_mul(MICROSECONDS_PER_DAY);
             days.and_then(|days| days.checked_add(parts.nanoseconds / 1_000))
-                .ok_or_else(|| exec_datafusion_err!("an interval is out of range"))
+                .ok_or_else(|| row_error("an interval is out of range"))
         })?;
     Ok(Arc::new(lengths))
 }

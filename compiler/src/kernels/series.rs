@@ -6,10 +6,11 @@ use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, TimestampMicrosecondBu
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use chrono::{DateTime, Months, TimeDelta};
-use datafusion_common::{Result, exec_err, internal_err};
+use datafusion_common::{Result, internal_err};
 
 use super::interval::INTERVAL;
 use super::microseconds;
+use crate::row_error::row_error;
 use crate::text::MICROSECONDS_PER_DAY;
 use crate::types::Type;
 
@@ -33,16 +34,16 @@ pub(super) fn series(operands: &[ArrayRef], includes_end: bool) -> Result<ArrayR
             continue;
         };
         if *own == DataType::Date32 && step.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0 {
-            return exec_err!("a series of dates steps by whole days; cast its start to timestamp");
+            return Err(row_error("a series of dates steps by whole days; cast its start to timestamp"));
         }
         let direction = next(start, step).map_or(step.cmp(&IntervalMonthDayNano::ZERO), |second| second.cmp(&start));
         if direction.is_eq() {
-            return exec_err!("the step of a series cannot be zero");
+            return Err(row_error("the step of a series cannot be zero"));
         }
         let is_within = |time: &i64| end.cmp(time) == direction || includes_end && *time == end;
         for time in std::iter::successors(Some(start), |time| next(*time, step)).take_while(is_within) {
             if lists.values().values_slice().len() == MAX_VALUES {
-                return exec_err!("a series has more than 100 million values; take longer steps");
+                return Err(row_error("a series has more than 100 million values; take longer steps"));
             }
             lists.values().append_value(time);
         }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, TimestampMicrosecondArray};
 use chrono::{Datelike, NaiveDate};
-use datafusion_common::{Result, exec_datafusion_err};
+use datafusion_common::Result;
 
+use crate::row_error::row_error;
 use crate::text::MICROSECONDS_PER_DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,8 +34,8 @@ impl Period {
 
     pub(super) fn apply(self, array: &ArrayRef) -> Result<ArrayRef> {
         let times = super::microseconds(array)?;
-        let starts: TimestampMicrosecondArray = times
-            .try_unary(|time| self.start(time).ok_or_else(|| exec_datafusion_err!("a timestamp is out of range")))?;
+        let starts: TimestampMicrosecondArray =
+            times.try_unary(|time| self.start(time).ok_or_else(|| row_error("a timestamp is out of range")))?;
         Ok(Arc::new(starts.with_data_type(times.data_type().clone())))
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone as _};
 use chrono_tz::Tz;
-use datafusion_common::{Result, exec_datafusion_err};
+use datafusion_common::Result;
 
 use crate::diagnostic::{Code, Problem};
+use crate::row_error::row_error;
 use crate::text::{DAYS, MICROSECONDS_PER_DAY};
 use crate::types::Type;
 
@@ -77,9 +78,7 @@ pub(super) fn misfits(shifted: &ArrayRef) -> Result<Vec<(usize, String)>> {
 fn shift(array: &ArrayRef, to: Type, change: impl Fn(NaiveDateTime) -> Option<NaiveDateTime>) -> Result<ArrayRef> {
     let shifted: TimestampMicrosecondArray = super::microseconds(array)?.try_unary(|time| {
         let changed = DateTime::from_timestamp_micros(time).and_then(|time| change(time.naive_utc()));
-        changed
-            .map(|time| time.and_utc().timestamp_micros())
-            .ok_or_else(|| exec_datafusion_err!("a timestamp is out of range"))
+        changed.map(|time| time.and_utc().timestamp_micros()).ok_or_else(|| row_error("a timestamp is out of range"))
     })?;
     Ok(Arc::new(shifted.with_data_type(to.to_arrow())))
 }

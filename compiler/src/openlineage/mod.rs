@@ -13,7 +13,7 @@ use facets::Facet;
 pub use naming::{DatasetName, Naming};
 use serde_json::{Value, json};
 
-use crate::disclosure::{has_labelled_ranges, shareable_error};
+use crate::disclosure::has_labelled_ranges;
 use crate::plan::model::{Node, NodeKind};
 use crate::plan::rule::Step;
 use crate::text::parse_instant;
@@ -64,7 +64,7 @@ impl Naming<'_> {
             Facet::NominalTime.add(&mut run, "facets", times);
         }
         if let Some((node, error)) = node.zip(facts.error) {
-            let message = shareable_error(self.pipeline, node, error);
+            let message = self.pipeline.shareable(node, error);
             Facet::ErrorMessage.add(&mut run, "facets", json!({ "message": message, "programmingLanguage": "elt" }));
         }
         let mut event = match node {

@@ -3,8 +3,10 @@
 use arrow::array::AsArray;
 use arrow::compute::max;
 use arrow::datatypes::{DataType, Int64Type};
-use datafusion_common::{Result, exec_err, internal_err};
+use datafusion_common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+
+use crate::row_error::row_error;
 
 pub(super) const NAME: &str = "OnlyRow";
 
@@ -32,9 +34,9 @@ impl ScalarUDFImpl for OnlyRow {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let [value, rows] = call.args.as_slice() else { return internal_err!("{NAME} takes two arguments") };
         match rows.to_array(call.number_rows)?.as_primitive_opt::<Int64Type>().and_then(max) {
-            Some(2..) => exec_err!(
-                "a subquery that stands for one value gave more than one row; use an aggregate, or `order by … limit 1`"
-            ),
+            Some(2..) => Err(row_error(
+                "a subquery that stands for one value gave more than one row; use an aggregate, or `order by … limit 1`",
+            )),
             _ => Ok(value.clone()),
         }
     }

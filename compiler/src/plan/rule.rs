@@ -27,6 +27,9 @@ pub struct Rule {
     pub other_keys: Vec<Vec<String>>,
     /// Columns, at any step or in a stream that it reads, whose values no reject or example may show.
     pub withheld: Vec<String>,
+    /// Columns, at any step, that have a label. A reject may hold their values, and a message may not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labelled: Vec<String>,
     pub lineage: Origins,
     /// The params that its SQL uses.
     pub params: Vec<String>,

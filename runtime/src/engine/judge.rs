@@ -9,7 +9,7 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
-use elt_compiler::internal::{Keep, Rejects, Rule, Step, Verdict, WHOLE};
+use elt_compiler::internal::{Keep, Node, Pipeline, Rejects, Rule, Step, Verdict, WHOLE};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,10 @@ const EXAMPLES: usize = 5;
 /// One attempt at one rule.
 pub(crate) struct Judge {
     rule: String,
-    store: RejectStore,
-    writer: tokio::sync::Mutex<RejectWriter>,
+    /// The columns whose values no stored reject shows, and those whose values no message shows.
+    withheld: Vec<String>,
+    private: Vec<String>,
+    writer: Option<tokio::sync::Mutex<RejectWriter>>,
     tally: Mutex<Tally>,
 }
 
@@ -57,8 +59,15 @@ pub(crate) struct Judged {
 }
 
 impl Judge {
-    pub(crate) fn new(rule: &str, store: RejectStore) -> Judge {
-        Judge { rule: rule.to_owned(), writer: RejectWriter::new(store.clone()).into(), store, tally: Mutex::default() }
+    /// Without a store, rejects are only counted.
+    pub(crate) fn new(pipeline: &Pipeline, rule: &Node, store: Option<RejectStore>) -> Judge {
+        Judge {
+            rule: rule.name.clone(),
+            withheld: rule.rule().map(|rule| rule.withheld.clone()).unwrap_or_default(),
+            private: pipeline.private_columns(rule),
+            writer: store.map(|store| RejectWriter::new(store).into()),
+            tally: Mutex::default(),
+        }
     }
 
     pub(crate) fn tally(&self) -> MutexGuard<'_, Tally> {
@@ -67,7 +76,8 @@ impl Judge {
 
     /// Stores the rejects.
     pub(crate) async fn close(&self) -> Result<()> {
-        self.writer.lock().await.close().await
+        let Some(writer) = &self.writer else { return Ok(()) };
+        writer.lock().await.close().await
     }
 }
 
@@ -127,7 +137,7 @@ impl Tally {
                     "its steps reject {count} of {first}{} of {place}, and its limit is {limit} (see `elt.rejects`):\n  {}\nmend the data, or allow more with `rejects {{ limit = … }}` in `{rule}`",
                     counted(rows, "row"),
                     rejected.examples.join("\n  "),
-                )));
+                )).in_batch(number));
             }
         }
         Ok(())
@@ -143,8 +153,8 @@ pub(super) struct Test {
     record: Vec<String>,
     /// The reason, if it is the same for every row.
     fixed_reason: Option<String>,
-    /// Whether the reason would quote a value that must not be shown.
-    withholds_reason: bool,
+    /// Whether the reason quotes the value that fails.
+    quotes_value: bool,
     schema: SchemaRef,
     /// Its place in `Tally::seen`.
     number: usize,
@@ -172,8 +182,7 @@ impl Test {
         seen.push(0);
         Arc::new(Test {
             fixed_reason: reason.and_then(|reason| Some(reason.as_literal()?.try_as_str()??.to_owned())),
-            withholds_reason: quotes_value
-                && matches!(&verdict, Verdict::Reject { column: Some(name) } if judge.store.withholds(name)),
+            quotes_value,
             judge: Arc::clone(judge),
             condition,
             verdict,
@@ -205,7 +214,10 @@ impl Test {
         if let Some(reason) = &self.fixed_reason {
             *self.judge.tally().failed.entry(reason.clone()).or_default() += count as u64;
         }
-        let first = |most: usize| self.failures(&filter_record_batch(rows, fails)?.slice(0, count.min(most)));
+        let first = |most: usize, hidden: &[String]| {
+            self.failures(&filter_record_batch(rows, fails)?.slice(0, count.min(most)), hidden)
+        };
+        let private = &self.judge.private;
         let shown = |failure: &Failure| {
             format!(
                 "{}{}",
@@ -216,51 +228,58 @@ impl Test {
         match &self.verdict {
             Verdict::Filter => self.judge.tally().filtered += count as u64,
             Verdict::Warn(wrong) => {
-                let example = first(1)?.first().map(shown).unwrap_or_default();
+                let example = first(1, private)?.first().map(shown).unwrap_or_default();
                 self.judge.tally().warnings.entry(wrong.clone()).or_insert((0, example)).0 += count as u64;
             }
             Verdict::Fail(wrong) => {
-                let examples: Vec<String> = first(EXAMPLES)?.iter().map(shown).collect();
-                return Err(Error::new(format!(
+                let failures = first(EXAMPLES, private)?;
+                let examples: Vec<String> = failures.iter().map(shown).collect();
+                let message = format!(
                     "{wrong}, for example for:\n  {}\nmend the data, or let it `reject` or `warn`",
                     examples.join("\n  ")
-                )));
+                );
+                return Err(Error::new(message).in_batch(failures.first().map_or(WHOLE, |failure| failure.batch)));
             }
             Verdict::Reject { .. } => {
-                let failures = first(count)?;
-                for failure in &failures {
+                let failures = first(count, &self.judge.withheld)?;
+                for (index, failure) in failures.iter().enumerate() {
                     let mut tally = self.judge.tally();
                     let rejected = tally.rejects.entry(failure.batch).or_default();
                     rejected.rows.push(failure.row);
                     if rejected.examples.len() < EXAMPLES {
-                        rejected.examples.push(format!(
-                            "{}, for {}",
-                            failure.reject.describe(),
-                            failure.reject.short_record()
-                        ));
+                        let example = self.failures(&filter_record_batch(rows, fails)?.slice(index, 1), private)?;
+                        let describe = |Failure { reject, .. }: &Failure| {
+                            format!("{}, for {}", reject.describe(), reject.short_record())
+                        };
+                        rejected.examples.extend(example.iter().map(describe));
                     }
                 }
-                let rejects: Vec<StoredReject> = failures.into_iter().map(|failure| failure.reject).collect();
-                self.judge.writer.lock().await.write(&self.judge.rule, &rejects).await?;
+                if let Some(writer) = &self.judge.writer {
+                    let rejects: Vec<StoredReject> = failures.into_iter().map(|failure| failure.reject).collect();
+                    writer.lock().await.write(&self.judge.rule, &rejects).await?;
+                }
             }
         }
         Ok(())
     }
 
-    fn failures(&self, rows: &RecordBatch) -> Result<Vec<Failure>> {
+    /// No value of the `hidden` columns is in them.
+    fn failures(&self, rows: &RecordBatch, hidden: &[String]) -> Result<Vec<Failure>> {
         let details = self
             .details
             .iter()
             .map(|detail| detail.evaluate(rows)?.into_array(rows.num_rows()))
             .collect::<Result<Vec<ArrayRef>, _>>()?;
         let [reason, batch, place, file, line, record @ ..] = details.as_slice() else { return Ok(Vec::new()) };
-        let shown = |(name, column)| match self.judge.store.withholds(name) {
+        let shown = |(name, column)| match hidden.contains(name) {
             true => Ok(vec![Value::withheld(); rows.num_rows()]),
             false => values(column),
         };
         let record = self.record.iter().zip(record).map(shown).collect::<Result<Vec<_>>>()?;
         let text = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_string::<i32>().value(row).to_owned());
         let number = |array: &ArrayRef, row| array.is_valid(row).then(|| array.as_primitive::<Int64Type>().value(row));
+        let withholds_reason = self.quotes_value
+            && matches!(&self.verdict, Verdict::Reject { column: Some(name) } if hidden.contains(name));
         let failure = |row| Failure {
             batch: number(batch, row).unwrap_or(WHOLE),
             row: number(place, row).unwrap_or(0).unsigned_abs(),
@@ -268,7 +287,7 @@ impl Test {
                 file: text(file, row),
                 line: number(line, row),
                 column: if let Verdict::Reject { column } = &self.verdict { column.clone() } else { None },
-                reason: if self.withholds_reason {
+                reason: if withholds_reason {
                     WITHHELD_REASON.to_owned()
                 } else {
                     text(reason, row).unwrap_or_default()

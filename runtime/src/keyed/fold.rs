@@ -85,6 +85,10 @@ pub(super) struct Folder<'a> {
     key: &'a [usize],
     timeline: &'a Timeline,
     afresh: bool,
+    /// Whether stored events after the run's time are dropped.
+    pub(super) discards_future: bool,
+    /// The columns whose values no message shows.
+    pub(super) private: &'a [String],
     /// One for each of the rule's columns. Null is least.
     comparators: Vec<DynComparator>,
     latest: Vec<usize>,
@@ -138,6 +142,8 @@ impl<'a> Folder<'a> {
             key,
             timeline,
             afresh,
+            discards_future: false,
+            private: &[],
         })
     }
 
@@ -158,7 +164,7 @@ impl<'a> Folder<'a> {
             }
             self.split(group, &mut new, &mut table, &mut kept);
             // The probe lets a few other keys through, and those come with only some of their rows.
-            if new.is_empty() && !self.afresh && !self.keyed.delete_missing {
+            if new.is_empty() && !self.afresh && !self.keyed.delete_missing && !self.discards_future {
                 continue;
             }
             let (before, before_kept) =
@@ -180,6 +186,11 @@ impl<'a> Folder<'a> {
             changes.unchanged += new.len().saturating_sub(taken) as u64;
         }
         Ok(changes)
+    }
+
+    /// The run's time, in the unit of `at`.
+    pub(super) fn now(&self) -> i64 {
+        self.timeline.now.div_euclid(self.unit)
     }
 
     /// Whether no later extract can take away a key that a new row brings.
@@ -240,10 +251,11 @@ impl<'a> Folder<'a> {
                 Turn::Rows { rows: [_, .., last], .. }
                     if self.keyed.kind == KeyedKind::Merge && self.latest.is_empty() =>
                 {
-                    return Err(Error::new(format!(
-                        "one batch has several rows with {}, and nothing says which is right; add `latest COLUMN` to the merge, or mend the data",
-                        describe_key(&self.rows.project(self.key)?, *last)
-                    )));
+                    let key = describe_key(&self.rows.project(self.key)?, *last, self.private);
+                    let message = format!(
+                        "one batch has several rows with the same key, and nothing says which is right:\n  {key}\nadd `latest COLUMN` to the merge, or mend the data"
+                    );
+                    return Err(Error::new(message).in_batch(self.origins[*last]));
                 }
                 Turn::Rows { rows, .. } => {
                     let newest = rows

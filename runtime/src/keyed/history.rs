@@ -11,6 +11,11 @@ impl Folder<'_> {
             events.extend(version.until.map(|time| Slot { mark: Mark::Deleted, time, until: None, ..*version }));
         }
         kept.iter().for_each(|event| put(&mut events, *event));
+        if self.discards_future {
+            // With `at`, the run's time dates only a key that goes missing or comes back.
+            let has_run_time = |event: &Slot| self.at.is_none() || matches!(event.mark, Mark::Missing | Mark::Returned);
+            events.retain(|event| event.time <= self.now() || !has_run_time(event));
+        }
         for turn in turns {
             match (turn, events.last().copied()) {
                 (Turn::Missing { load_time }, Some(last)) if !last.is_gone() => {
@@ -57,7 +62,8 @@ impl Folder<'_> {
         if self.at.is_some() {
             return put(events, event);
         }
-        events.pop_if(|last| last.time >= event.time);
+        // Batches that land in one run have one load time. Each of their versions is kept, a microsecond apart.
+        let event = Slot { time: events.last().map_or(event.time, |last| event.time.max(last.time + 1)), ..event };
         match events.last_mut().filter(|last| !last.is_gone()) {
             Some(last) if !event.is_gone() && self.compare(&self.tracked, last.row, event.row).is_eq() => {
                 last.row = event.row

@@ -48,6 +48,10 @@ pub(crate) struct Merge {
     pub(crate) kept: Files,
     /// Whether the new rows are all there are, so that the stored ones are only compared with the result.
     pub(crate) afresh: bool,
+    /// Whether a history drops what it recorded after the run's time.
+    pub(crate) discards_future: bool,
+    /// The columns whose values no message shows.
+    pub(crate) private: Vec<String>,
     /// Called once the new rows have been read, with their number.
     pub(crate) timeline: Box<dyn Fn(u64) -> Result<Timeline> + Send + Sync>,
     pub(crate) division: Option<Division>,
@@ -101,7 +105,7 @@ impl Merge {
     /// `None` where the new keys do not narrow down what is read.
     pub(crate) fn probe(&self) -> Result<Option<Probe>> {
         let (key, files) = (self.shape.key_schema()?, self.table.files.iter().chain(&self.kept.files));
-        let reads_all = self.afresh || self.keyed.delete_missing;
+        let reads_all = self.afresh || self.keyed.delete_missing || self.discards_future;
         Ok((!reads_all && files.clone().next().is_some()).then(|| Probe::new(key.fields(), files)))
     }
 
@@ -220,7 +224,11 @@ impl Merge {
                 return Ok(None);
             };
             let Shape { width, key, kept, result, .. } = &*merge.shape;
-            let changes = Folder::new(&merge.keyed, &rows, key, &timeline, merge.afresh)?.fold()?;
+            let changes = {
+                let mut folder = Folder::new(&merge.keyed, &rows, key, &timeline, merge.afresh)?;
+                (folder.discards_future, folder.private) = (merge.discards_future, &merge.private);
+                folder.fold()?
+            };
             merge.count(&changes);
             if !changes.kept.is_empty() {
                 let times = Arc::new(Int64Array::from_iter_values(changes.kept.iter().map(|slot| slot.time)));

@@ -1,57 +1,50 @@
-//! Where each table stands by the lake alone. Unlike `status`, it asks no source and no sink.
+//! Where each node stands by the lake and the ledger alone. Unlike `status`, it asks no source and no sink.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use elt_compiler::Plan;
-use elt_compiler::internal::{Node, NodeKind};
 
 use crate::error::Result;
+use crate::ledger::last_errors;
 use crate::run::{NodeReport, RunOptions, State, run};
 use crate::table::Table;
 use crate::workspace::{Environment, Workspace};
 
 #[derive(Debug, Default)]
 pub struct Standing {
-    /// Its rows and bytes, if it has been built.
+    /// Its rows and bytes, if it is a table that has been built.
     pub size: Option<(u64, u64)>,
-    /// That of a dry run, if it is fresh or stale there.
+    /// That of a dry run which takes sources and sinks to be unchanged. None where that needs a secret that is not set.
     pub report: Option<NodeReport>,
+    /// Whether its last run failed or was interrupted, by the ledger.
+    pub has_last_error: bool,
 }
 
 pub fn standing(plan: &Plan, environment: &Environment) -> Result<BTreeMap<String, Standing>> {
-    let mut plan = plan.clone();
-    // A rule's selection would take in its publishes.
-    plan.pipeline_mut().nodes.retain(|node| node.publish().is_none());
-    let pipeline = plan.pipeline();
-    let is_external =
-        |name: &String| pipeline.node(name).is_some_and(|node| matches!(node.kind, NodeKind::External(_)));
-    let rules: Vec<&Node> = pipeline.nodes.iter().filter(|node| node.rule().is_some()).collect();
-
-    let workspace = Workspace::new(&plan, environment)?;
-    let mut tables = workspace.block_on(async {
-        let mut tables = BTreeMap::new();
-        for node in &rules {
-            let current = Table::open(&workspace, node).await.ok().and_then(|table| table.current);
-            let size = current.map(|current| {
+    let options =
+        RunOptions { selectors: vec!["*".to_owned()], dry_run: true, lake_only: true, ..RunOptions::default() };
+    let reports = run(plan, environment, &options, |_| {}).map(|report| report.nodes).unwrap_or_default();
+    let mut reports: BTreeMap<_, _> = reports.into_iter().map(|report| (report.name.clone(), report)).collect();
+    let workspace = Workspace::new(plan, environment)?;
+    workspace.block_on(async {
+        let (mut nodes, mut unreachable, errors) = (BTreeMap::new(), BTreeSet::new(), last_errors(&workspace));
+        for node in &workspace.pipeline.nodes {
+            let mut report = reports.remove(&node.name);
+            let has_failed =
+                report.as_ref().is_some_and(|report| matches!(report.state, State::Failed | State::Blocked));
+            if has_failed
+                && (node.is_stored() && workspace.home(node).is_err()
+                    || node.inputs().iter().any(|input| unreachable.contains(input)))
+            {
+                unreachable.insert(&node.name);
+                report = None;
+            }
+            let table = if node.rule().is_some() { Table::open(&workspace, node).await.ok() } else { None };
+            let size = table.and_then(|table| table.current).map(|current| {
                 current.files.iter().fold((0, 0), |(rows, bytes), file| (rows + file.rows, bytes + file.size))
             });
-            tables.insert(node.name.clone(), Standing { size, report: None });
+            nodes.insert(node.name.clone(), Standing { size, report, has_last_error: errors.contains_key(&node.name) });
         }
-        Ok(tables)
-    })?;
-
-    // One tag selects them, since each selector costs a walk over the graph.
-    const TAG: &str = "in the lake";
-    let judged: Vec<bool> =
-        pipeline.nodes.iter().map(|node| node.rule().is_some() && !node.inputs().iter().any(is_external)).collect();
-    for (node, is_judged) in plan.pipeline_mut().nodes.iter_mut().zip(judged) {
-        node.schedule.tags = Vec::from_iter(is_judged.then(|| TAG.to_owned()));
-    }
-    let options = RunOptions { selectors: vec![format!("tag:{TAG}")], dry_run: true, ..RunOptions::default() };
-    let reports = run(&plan, environment, &options, |_| {}).map(|report| report.nodes).unwrap_or_default();
-    for report in reports.into_iter().filter(|report| matches!(report.state, State::Fresh | State::Stale)) {
-        let table = tables.entry(report.name.clone()).or_default();
-        table.report = Some(report);
-    }
-    Ok(tables)
+        Ok(nodes)
+    })
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{FileInput, RejectStore, RejectWriter, StoredReject, WITHHELD_REASON};
 use crate::error::{Error, Result, Sent, counted};
 use crate::format::{Chunk, Reject};
+use crate::value::without_quotes;
 
 /// A batch that is over its limit is read on for this many more rejects, so that one run shows them all.
 const REJECTS_PAST_LIMIT: u64 = 10_000;
@@ -41,7 +42,8 @@ pub(super) struct Accountant {
 struct BatchCount {
     rows: u64,
     rejected: u64,
-    examples: Vec<String>,
+    /// Each without its value, and with it.
+    examples: Vec<(String, String)>,
 }
 
 impl Accountant {
@@ -71,7 +73,11 @@ impl Accountant {
         let name = &self.input.batches[batch].files[file].name;
         let stored = |reject: &Reject| {
             let Reject { line, column, reason, record, .. } = reject.clone();
-            let reason = if self.withholds && column.is_some() { WITHHELD_REASON.to_owned() } else { reason };
+            let reason = match column {
+                _ if !self.withholds => reason,
+                Some(_) => WITHHELD_REASON.to_owned(),
+                None => without_quotes(&reason),
+            };
             let record = Some(record).filter(|_| !self.withholds);
             StoredReject { file: Some(name.clone()), line: Some(line.cast_signed()), column, reason, record }
         };
@@ -79,9 +85,15 @@ impl Accountant {
         if let Some(writer) = &mut self.writer {
             writer.write(&self.input.node.name, &rejects).await?;
         }
-        self.batch
-            .examples
-            .extend(rejects.iter().take(EXAMPLES - self.batch.examples.len()).map(StoredReject::describe));
+        for (reject, stored) in chunk.rejects.iter().zip(rejects).take(EXAMPLES - self.batch.examples.len()) {
+            let reason = match reject.column.as_ref().and_then(|name| self.input.node.column(name)) {
+                Some(column) => format!("the value does not fit {}", column.data_type),
+                None if reject.column.is_some() => "the value does not fit its type".to_owned(),
+                None => without_quotes(&reject.reason),
+            };
+            let with_value = stored.describe();
+            self.batch.examples.push((StoredReject { reason, ..stored }.describe(), with_value));
+        }
         self.empty_rows += chunk.empty_rows;
         let (rows_before, rejected_before) = (self.batch.rows, self.batch.rejected);
         let (rejected, rows) = (chunk.rejects.len() as u64, (chunk.rows.num_rows() + chunk.rejects.len()) as u64);
@@ -142,11 +154,15 @@ impl Accountant {
         let name = &self.input.node.name;
         let (limit, place) = (self.input.dataset.rejects, self.input.batches[batch].describe(name));
         let kept = if self.writer.is_some() { " (see `elt.rejects`)" } else { "" };
-        Error::new(format!(
-            "{place} has {} in {first}{}, and its limit is {limit}{kept}:\n  {}\nmend the file or the declaration, or allow more with `rejects {{ limit = … }}` in `{name}`",
-            counted(rejected, "reject"),
-            counted(rows, "row"),
-            self.batch.examples.join("\n  "),
-        ))
+        let message = |examples: Vec<String>| {
+            format!(
+                "{place} has {} in {first}{}, and its limit is {limit}{kept}:\n  {}\nmend the file or the declaration, or allow more with `rejects {{ limit = … }}` in `{name}`",
+                counted(rejected, "reject"),
+                counted(rows, "row"),
+                examples.join("\n  "),
+            )
+        };
+        let (without_values, with_values) = self.batch.examples.iter().cloned().unzip();
+        Error::new(message(without_values)).or_with_values(message(with_values))
     }
 }

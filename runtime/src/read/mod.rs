@@ -1,6 +1,7 @@
 //! A node's rows, as they are now, for a rule or a query to read.
 
 mod account;
+mod all_rejects;
 mod external;
 mod live;
 mod portion;
@@ -11,10 +12,11 @@ mod scan;
 use std::sync::Arc;
 
 pub(crate) use account::Account;
+pub(crate) use all_rejects::all_rejects;
 use elt_compiler::internal::{Column, Dataset, FormatOptions, Load, Node, NodeKind, arrow_schema, fingerprint};
 pub(crate) use live::Copies;
 pub(crate) use portion::Portion;
-pub(crate) use rejects::{RejectStore, RejectWriter, StoredReject, WITHHELD_REASON, all_rejects};
+pub(crate) use rejects::{RejectStore, RejectWriter, StoredReject, WITHHELD_REASON};
 pub(crate) use scan::{Scan, Scans};
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +132,13 @@ impl Input {
         }
     }
 
+    /// The position of an external, if its files are those that a reader saw `earlier`.
+    pub(crate) fn assumed_position(workspace: &Workspace, node: &Node, earlier: Option<&Position>) -> Result<Position> {
+        let digest = if let Some(Position::External { digest, .. }) = earlier { digest.clone() } else { String::new() };
+        let dataset = node.dataset().ok_or_else(|| Error::new(format!("`{}` is not an external", node.name)))?;
+        Ok(Position::External { digest, settings: settings(node, dataset, &format_options(workspace, node, dataset)?) })
+    }
+
     /// Whether it has all that it had then, in the same order, and more.
     pub(crate) fn has_grown_since(&self, earlier: &Position) -> bool {
         match (self, earlier) {
@@ -165,6 +174,10 @@ impl Batch {
         self.files.iter().map(|file| file.size).sum()
     }
 
+    pub(crate) fn file_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.files.iter().map(|file| file.name.as_str())
+    }
+
     /// `input` is the name of its stream or external.
     pub(crate) fn describe(&self, input: &str) -> String {
         self.number.map_or_else(|| format!("`{input}`"), |number| format!("batch {number} of `{input}`"))
@@ -180,8 +193,7 @@ impl FileInput {
             _ => return Err(Error::new(format!("`{}` is not a stream or an external", node.name))),
         };
         let options = format_options(workspace, node, dataset)?;
-        let columns: Vec<_> = node.columns.iter().map(Column::as_read).collect();
-        let settings = fingerprint(&(&options, columns, dataset.extra_columns, dataset.rejects));
+        let settings = settings(node, dataset, &options);
         let format = format(options, &node.columns);
         Ok(Arc::new(FileInput { node: node.clone(), dataset: dataset.clone(), format, settings, folder, batches }))
     }
@@ -241,6 +253,16 @@ impl TableInput {
                 Ok(Portion::Files(files.iter().map(|file| DataFile { statistics: None, ..file.clone() }).collect()))
             }
         }
+    }
+}
+
+/// A hash of all that decides how an input's bytes become rows, and of which files an external takes.
+fn settings(node: &Node, dataset: &Dataset, options: &FormatOptions) -> String {
+    let columns: Vec<_> = node.columns.iter().map(Column::as_read).collect();
+    let reading = (options, columns, dataset.extra_columns, dataset.rejects);
+    match node.kind {
+        NodeKind::External(_) => fingerprint(&(reading, &dataset.selection)),
+        _ => fingerprint(&reading),
     }
 }
 

@@ -1,23 +1,21 @@
 //! Rejects in the lake: Parquet files in `_elt/rejects/TABLE/WITHHELD` under the zone of the rule that read them.
 //! The last folder's name is a hash of the columns that they withhold.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::SchemaRef;
-use datafusion::datasource::listing::PartitionedFile;
-use elt_compiler::internal::{Column, Node, Tier, Type, arrow_schema, fingerprint};
+use elt_compiler::internal::{Column, Node, Type, arrow_schema, fingerprint};
 use futures::TryStreamExt;
 
 use crate::error::Result;
 use crate::store::Folder;
-use crate::table::{DataFile, Files, ParquetFiles, ParquetWriter};
+use crate::table::{DataFile, Files, ParquetWriter};
 use crate::workspace::Workspace;
 
-const FOLDER: &str = "_elt/rejects";
+pub(super) const FOLDER: &str = "_elt/rejects";
 
-fn schema() -> SchemaRef {
+pub(super) fn schema() -> SchemaRef {
     let text = |name, nullable| Column::new(name, Type::String(None), nullable);
     let number = |name, nullable| Column::new(name, Type::Int64, nullable);
     let columns = [
@@ -28,6 +26,8 @@ fn schema() -> SchemaRef {
         text("column_name", true),
         text("reason", false),
         text("record", true),
+        // Null in the files of releases that did not store it.
+        text("read_from", true),
     ];
     arrow_schema(&columns, &[])
 }
@@ -39,6 +39,8 @@ pub(crate) struct RejectStore {
     folder: Folder,
     instance: i64,
     withheld: Arc<[String]>,
+    /// Where the attempt started to read its inputs, as a hash. Empty if it read them whole.
+    read_from: String,
     /// Of the file. Work that is done twice leaves one.
     name: String,
 }
@@ -59,8 +61,14 @@ impl RejectStore {
             folder,
             instance,
             withheld,
+            read_from: String::new(),
             name: format!("{name}.parquet"),
         })
+    }
+
+    /// For an attempt that reads only a part of its inputs. Attempts with the same `start` meet the same rows.
+    pub(crate) fn reading_from(self, start: &str) -> RejectStore {
+        RejectStore { read_from: start.to_owned(), ..self }
     }
 
     /// Blanks the values in a rule's rejects from before it had to withhold the columns that it does now.
@@ -107,7 +115,7 @@ fn home(workspace: &Workspace, rule: &Node) -> Result<Folder> {
 }
 
 fn blanked(rows: &RecordBatch) -> Result<RecordBatch> {
-    let [kept @ .., reasons, records] = rows.columns() else { return Ok(rows.clone()) };
+    let [kept @ .., reasons, records, read_from] = rows.columns() else { return Ok(rows.clone()) };
     // A reason quotes any value that it shows.
     let reason = |reason: Option<&'_ str>| {
         reason.map(|reason| if reason.contains('\'') { WITHHELD_REASON } else { reason }.to_owned())
@@ -115,7 +123,7 @@ fn blanked(rows: &RecordBatch) -> Result<RecordBatch> {
     let reasons: ArrayRef = Arc::new(StringArray::from_iter(reasons.as_string::<i32>().iter().map(reason)));
     Ok(RecordBatch::try_new(
         schema(),
-        [kept, &[reasons, new_null_array(records.data_type(), rows.num_rows())]].concat(),
+        [kept, &[reasons, new_null_array(records.data_type(), rows.num_rows()), Arc::clone(read_from)]].concat(),
     )?)
 }
 
@@ -171,6 +179,7 @@ impl RejectWriter {
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.column.as_deref()))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.record.as_deref()))),
+            Arc::new(StringArray::new_repeated(&self.store.read_from, rejects.len())),
         ];
         let writer = self
             .file
@@ -185,20 +194,4 @@ impl RejectWriter {
             None => Ok(()),
         }
     }
-}
-
-/// The table `elt.rejects`.
-pub(crate) async fn all_rejects(workspace: &Workspace) -> Result<ParquetFiles> {
-    let (mut table, mut seen) = (ParquetFiles::new(schema()), HashSet::new());
-    for (name, _) in workspace.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw) {
-        let folder = workspace.zone(name)?.folder(FOLDER)?;
-        // Zones may share a folder.
-        if seen.insert(folder.to_string()) {
-            let mut listed = folder.tree(None).await?;
-            listed.sort_by(|(left, _), (right, _)| left.cmp(right));
-            let files = listed.into_iter().filter(|(name, _)| name.ends_with(".parquet"));
-            files.for_each(|(_, meta)| table.add(&folder.store, PartitionedFile::new_from_meta(meta)));
-        }
-    }
-    Ok(table)
 }

@@ -53,6 +53,7 @@ impl Bench {
         let scratch = Scratch {
             folder: Folder { store: Store::in_place_of_disk(store.clone()), path: "scratch".into() },
             tables: BTreeSet::new(),
+            private: BTreeSet::new(),
         };
         let environment = Environment {
             variables: keys.collect(),

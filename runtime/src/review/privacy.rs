@@ -1,23 +1,8 @@
 //! What a replay must not show, since its report is read by people who may not read the lake.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use elt_compiler::internal::{Node, Pipeline};
-
-use super::without_rejects;
-use crate::run::{Action, NodeReport};
-
-/// Words by which an error is known, and what can be said of it without a value.
-const KINDS: [(&str, &str); 7] = [
-    (" does not fit ", "a value does not fit its type"),
-    (" overflow", "a number overflows"),
-    ("header", "a file does not have the declared columns"),
-    ("`extra_columns = fail`", "a file has a field that is not declared"),
-    ("one batch has several rows", "one batch has a key twice"),
-    ("a row has null there", "a column has a null that it may not have"),
-    ("`allow empty`", "its input is empty"),
-];
-const OTHER_KIND: &str = "it cannot read or compute a row";
 
 /// The columns of one side of a change, each as `node.column`, whose values are not shown.
 pub(super) struct Hidden(HashSet<String>);
@@ -54,26 +39,11 @@ impl Hidden {
         self.0.contains(&format!("{node}.{column}"))
     }
 
-    /// Why a rule failed, in one line and without a value that may be hidden.
-    pub(super) fn failure(&self, side: &Pipeline, report: &NodeReport) -> String {
-        let line = without_rejects(report.reason.lines().next().unwrap_or_default());
-        // Examples of rows follow such a line, which itself quotes none.
-        if let Some(heading) = line.strip_suffix(':').filter(|heading| !heading.contains('\'')) {
-            return heading.trim_end_matches(", for example for").to_owned();
-        }
-        let Some(node) = side.node(&report.name) else { return line };
-        let inputs = || node.inputs().iter().filter_map(|input| side.node(input));
-        let has_input_column = |name: &str| inputs().any(|input| input.column(name).is_some());
-        let is_private = node.rule().is_some_and(|rule| !rule.withheld.is_empty())
-            || inputs().chain([node]).any(|node| node.columns.iter().any(|column| self.has(&node.name, &column.name)));
-        // With no action, it failed before it read a row.
-        if report.action == Action::Skip || !is_private {
-            return line;
-        }
-        let kind = match line.split_once("the header has no field `").and_then(|(_, rest)| rest.split_once('`')) {
-            Some((name, _)) if has_input_column(name) => format!("a file's header has no field `{name}`"),
-            _ => KINDS.iter().find(|(mark, _)| line.contains(mark)).map_or(OTHER_KIND, |(_, kind)| kind).to_owned(),
-        };
-        format!("{kind}; the error may quote a labelled value, so only `elt run` shows it")
+    /// The rules that read or write such a column.
+    pub(super) fn rules(&self, side: &Pipeline) -> BTreeSet<String> {
+        let has_hidden = |node: &Node| node.columns.iter().any(|column| self.has(&node.name, &column.name));
+        let handles =
+            |node: &&Node| node.inputs().iter().filter_map(|input| side.node(input)).chain([*node]).any(has_hidden);
+        side.nodes.iter().filter(handles).map(|node| node.name.clone()).collect()
     }
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::compare::{RowDiff, compare};
 use super::privacy::Hidden;
+use super::without_rejects;
 use crate::error::{Context, Error, Result};
 use crate::read::Input;
 use crate::run::{Action, NodeReport, RunOptions, State, run};
@@ -107,8 +108,10 @@ impl Side {
         let Pipeline { nodes, params, .. } = plan.pipeline_mut();
         let needed = || nodes.iter().filter(|node| options.selectors.contains(&node.name)).filter_map(Node::rule);
         params.retain(|name, param| param.value.is_some() || needed().any(|rule| rule.params.contains(name)));
-        let mut environment =
-            Environment { scratch: Some(Scratch { folder, tables: wanted.clone() }), ..environment.clone() };
+        let mut environment = Environment {
+            scratch: Some(Scratch { folder, tables: wanted.clone(), private: hidden.rules(plan.pipeline()) }),
+            ..environment.clone()
+        };
         if wanted.is_empty() {
             return Ok(Side { workspace: Workspace::new(&plan, &environment)?, reports: Vec::new(), hidden });
         }
@@ -152,8 +155,14 @@ impl Side {
         let own = self.report(name).filter(|report| matches!(report.state, State::Failed | State::Blocked))?;
         let mut failed = self.reports.iter().filter(|report| report.state == State::Failed);
         let cause = failed.find(|report| own.reason == format!("`{}` failed", report.name)).unwrap_or(own);
-        Some(format!("{} fails: {}", cause.name, self.hidden.failure(&self.workspace.pipeline, cause)))
+        Some(format!("{} fails: {}", cause.name, heading(&cause.reason)))
     }
+}
+
+/// The first line of an error. Examples of rows stand on later lines.
+fn heading(error: &str) -> String {
+    let line = without_rejects(error.lines().next().unwrap_or_default());
+    line.trim_end_matches(':').trim_end_matches(", for example for").to_owned()
 }
 
 fn holds_past(pipeline: &Pipeline, name: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use elt_compiler::internal::Rule;
+use elt_compiler::internal::{Rule, fingerprint};
 
 use super::Counts;
 use super::calculation::{Calculation, Pass, Stored};
@@ -11,14 +11,14 @@ use super::decide::{Decision, Work};
 use super::findings::Findings;
 use super::inputs::Inputs;
 use super::job::Job;
-use super::key::check_key;
+use super::key::{refuse_repeats, repeated_keys};
 use super::reading::Reading;
 use super::slices::Slice;
 use super::snapshot::earlier_copy;
 use crate::error::Result;
 use crate::keyed::Outcome;
 use crate::read::{Input, Progress};
-use crate::table::{Change, DataFile, Files, Rewrite, Table, TableState};
+use crate::table::{Change, DataFile, Files, Position, Rewrite, Table, TableState};
 use crate::task::{Crew, WORK, unique_name};
 
 const MOST_SMALL_KEPT_FILES: usize = 32;
@@ -44,7 +44,9 @@ impl Attempt<'_> {
         if let (Some(past), Some(before)) = (&mut state.past, earlier.and_then(|stored| stored.past.as_ref())) {
             // Old files may still hold a column that the rule has dropped.
             past.types = before.types.clone().into_iter().chain(std::mem::take(&mut past.types)).collect();
-            past.time = past.time.max(before.time);
+            if !job.run.options.discard_future {
+                past.time = past.time.max(before.time);
+            }
         }
         let task = self.calculation(&state)?;
         let progress = if self.slice.is_some() { Progress::unseen() } else { job.announce(task.reading.raw_bytes()) };
@@ -70,6 +72,11 @@ impl Attempt<'_> {
             Err(error) => Err(error),
         };
 
+        let written = match written {
+            Err(error) => Err(self.name_bad_batch(error, &task, &findings).await),
+            written => written,
+        };
+
         let read = task.reading.counts(&findings);
         read.inspect(|counts| job.record(*counts));
         job.report.notes = findings.tally.warnings();
@@ -77,7 +84,7 @@ impl Attempt<'_> {
         job.breaches = findings.tally.breaches(self.rule, written.is_ok());
         let before = self.table.current.iter().filter(|_| earlier.is_some()).flat_map(|current| &current.columns);
         for old in before.filter(|old| node.columns.iter().all(|new| new.name != old.name)) {
-            job.report.notes.push(format!("`{}` is no longer a column, so its past values are not kept", old.name));
+            job.report.notes.push(format!("`{}` is no longer a column, and its past values are discarded", old.name));
         }
         match written {
             Ok(Counts { inserted, updated, deleted, unchanged, .. }) => {
@@ -98,17 +105,26 @@ impl Attempt<'_> {
     fn calculation(&self, state: &TableState) -> Result<Calculation> {
         let (earlier, work) = (self.stored.as_ref(), self.decision.work);
         let rejected_before = earlier.filter(|_| work == Work::Append).map_or(0, |stored| stored.rejected);
+        let time = |state: Option<&TableState>| Some(state?.past.as_ref()?.time);
         let stored = self.rule.keyed().map(|_| Stored {
             table: self.existing().to_vec(),
             kept: earlier.map(|stored| stored.kept.clone()).unwrap_or_default(),
             afresh: work == Work::Merge { afresh: true },
             now: state.past.as_ref().map_or(self.crew.workspace.now, |past| past.time),
+            discards_future: time(earlier) > time(Some(state)),
         });
+        let start = |name: &String| earlier.and_then(|stored| stored.inputs.get(name)).map(Position::rows);
+        let read_from = match &self.slice {
+            Some(slice) => slice.number.to_string(),
+            None if self.decision.done.is_empty() => String::new(),
+            None => fingerprint(&Vec::from_iter(self.decision.done.keys().map(start))),
+        };
         Ok(Calculation {
             reading: Arc::new(Reading::new(self, rejected_before)?),
             name: unique_name(),
             instance: self.instance,
             slice: self.slice.as_ref().map(|slice| slice.number),
+            read_from,
             prefix: self.slice.as_ref().map(|slice| slice.prefix.clone()).unwrap_or_default(),
             hash_keys: state.secrets.clone(),
             stored: Arc::new(stored.unwrap_or_default()),
@@ -162,7 +178,9 @@ impl Attempt<'_> {
         let (gained, mut outcome) = (change.added.files.clone(), std::mem::take(&mut findings.outcome));
         if let Work::Snapshot { .. } = self.decision.work {
             let period = change.state.past.as_ref().and_then(|past| past.period);
-            outcome.leaving_table = earlier_copy(crew, existing, period).await?;
+            let before = self.stored.as_ref().and_then(|stored| stored.past.as_ref());
+            let last = before.zip(rule.snapshot()).map(|(past, by)| by.start(past.time));
+            outcome.leaving_table = earlier_copy(crew, existing, period, last).await?;
         }
         // A table that holds a past is never rebuilt, so its rows move when its partitions change.
         for (number, _) in (0..).zip(existing).filter(|(_, file)| !file.is_partitioned_by(&rule.partition_by)) {
@@ -186,7 +204,9 @@ impl Attempt<'_> {
                 Some(_) => gained.clone(),
                 None => [without(existing, &outcome.leaving_table), change.added.files.clone()].concat(),
             };
-            check_key(crew, checked).await?;
+            let repeated = repeated_keys(crew, checked).await?;
+            findings.repeated_key = repeated.first().map(|key| key.values.clone());
+            refuse_repeats(crew.node, &repeated)?;
         }
 
         let rows = |files: &[DataFile]| files.iter().map(|file| file.rows).sum::<u64>();

@@ -26,6 +26,8 @@ pub(crate) struct Calculation {
     /// Its row in the ledger.
     pub(super) instance: i64,
     pub(super) slice: Option<i64>,
+    /// A hash of where it starts to read its inputs. Empty if it reads them whole.
+    pub(super) read_from: String,
     /// What the files' names start with.
     pub(super) prefix: String,
     /// A hash of each hash key, by which a process knows that it has the same.
@@ -41,6 +43,7 @@ pub(super) struct Stored {
     pub(super) kept: Vec<DataFile>,
     pub(super) afresh: bool,
     pub(super) now: i64,
+    pub(super) discards_future: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,6 +81,9 @@ impl Calculation {
         let (workspace, node, mode) = (&post.workspace, post.node()?, self.reading.mode);
         let (mut tables, mut scans) = (Tables::default(), Vec::new());
         let partitions = if rule.sources().is_empty() { 1 } else { mode.partitions / mode.parts() };
+        let store = |file: &str| {
+            Ok::<_, Error>(RejectStore::new(workspace, node, self.instance, file)?.reading_from(&self.read_from))
+        };
         for (name, supply) in &self.reading.inputs {
             let input = workspace.node(name)?;
             let table = match supply {
@@ -87,7 +93,7 @@ impl Calculation {
                     let (first, places) = (scans.len(), Arc::<[i64]>::from(self.reading.places_of(name)));
                     for scan in portion.scans(workspace, input, mode.parts())? {
                         let file = format!("{}-{:05}", self.name, scans.len());
-                        let rejects = RejectStore::new(workspace, node, self.instance, &file)?;
+                        let rejects = store(&file)?;
                         scans.push(
                             scan.reporting(Some(rejects), post.progress.clone())
                                 .placed(Arc::clone(&places), partitions),
@@ -98,7 +104,7 @@ impl Calculation {
             };
             tables.add(name, table, input.hidden_columns());
         }
-        let judge = Judge::new(&node.name, RejectStore::new(workspace, node, self.instance, &post.name)?);
+        let judge = Judge::new(&workspace.pipeline, node, Some(store(&post.name)?));
         Ok((tables, Meters { judge: Arc::new(judge), scans }))
     }
 
@@ -140,6 +146,8 @@ impl Calculation {
             kept: Files { folder: home.folder(KEPT)?, files: self.stored.kept.clone() },
             table: Files { folder: home, files: self.stored.table.clone() },
             afresh: self.stored.afresh,
+            discards_future: self.stored.discards_future,
+            private: post.workspace.pipeline.private_columns(post.node()?),
             timeline: Box::new(timeline),
             division,
             session: post.workspace.engine.plain_session(),
@@ -209,7 +217,7 @@ impl Task for Calculation {
     }
 }
 
-fn find_fold(query: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+pub(super) fn find_fold(query: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let mut found = None;
     query.apply(|node| match node {
         LogicalPlan::Extension(extension) if extension.node.as_any().is::<Fold>() => {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use elt_compiler::internal::{Rule, Step, Strategy};
+use elt_compiler::internal::{Column, Rule, Step, Strategy};
 
-use super::Action;
 use super::inputs::Inputs;
-use crate::error::{Error, Result, counted};
-use crate::table::{Past, Position, TableState};
+use super::{Action, RunOptions};
+use crate::error::{Result, counted};
+use crate::table::{Position, TableState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Work {
@@ -50,13 +50,15 @@ pub(super) struct Decision {
 
 pub(super) struct Situation<'a> {
     pub(super) rule: &'a Rule,
-    pub(super) exists: bool,
+    /// The table's, if it exists.
+    pub(super) columns: Option<&'a [Column]>,
     pub(super) stored: Option<&'a TableState>,
     /// The state that the table would have once it is up to date.
     pub(super) wanted: &'a TableState,
     pub(super) inputs: &'a Inputs,
-    pub(super) rebuild: bool,
-    pub(super) discard_history: bool,
+    pub(super) options: &'a RunOptions,
+    /// The run's time if that was given, and otherwise the clock's at this moment.
+    pub(super) present: i64,
     /// Whether some slices are to be redone in any case.
     pub(super) has_range: bool,
 }
@@ -72,22 +74,20 @@ impl Situation<'_> {
         let rule = self.rule;
         let whole = |work, reason: &str| {
             let work = if work == Work::Rebuild && rule.slicing.is_some() {
-                Work::Slices { all: true, staged: self.exists }
+                Work::Slices { all: true, staged: self.columns.is_some() }
             } else {
                 work
             };
             Ok(Decision { work, reason: reason.to_owned(), done: BTreeMap::new() })
         };
         match self.loss_of_past() {
-            Some(cause) if self.discard_history => {
-                return whole(Work::Rebuild, &format!("{cause}, and its history is discarded"));
+            Some(loss) if self.options.discard_history => {
+                return whole(Work::Rebuild, &format!("{}, and its history is discarded", loss.cause()));
             }
-            Some(cause) => {
-                return Err(Error::new(format!(
-                    "{cause}, and the table holds a past that cannot be made again; undo that, or start over with `--discard-history`"
-                )));
+            Some(loss) => return Err(loss.refusal()),
+            None if self.options.discard_history && self.options.rebuild => {
+                return whole(Work::Rebuild, "a rebuild was asked for");
             }
-            None if self.discard_history && self.rebuild => return whole(Work::Rebuild, "a rebuild was asked for"),
             None => {}
         }
         let Some(stored) = self.stored else { return whole(Work::Rebuild, "it has not been built") };
@@ -113,15 +113,11 @@ impl Situation<'_> {
         else {
             return whole(Work::Nothing, "it is up to date");
         };
-        if let (Some(before), Some(now)) = (&stored.past, &self.wanted.past) {
-            return whole(
-                if now.period.is_some() {
-                    Work::Snapshot { replaces: before.period >= now.period }
-                } else {
-                    Work::Merge { afresh: false }
-                },
-                reason,
-            );
+        if let Some(before) = &stored.past {
+            return match self.carry_past_on(before)? {
+                Work::Nothing => whole(Work::Nothing, "a run that started later has taken the next period's snapshot"),
+                work => whole(work, reason),
+            };
         }
         let is_referenced =
             |name: &str| rule.steps.iter().any(|step| matches!(step, Step::Reference { table, .. } if table == name));
@@ -146,28 +142,6 @@ impl Situation<'_> {
         }
     }
 
-    /// Why the table's past could not be carried on.
-    fn loss_of_past(&self) -> Option<String> {
-        let retyped = |before: &Past, now: &Past| {
-            now.types
-                .iter()
-                .find(|(name, now)| before.types.get(*name).is_some_and(|before| before.to_arrow() != now.to_arrow()))
-                .map(|(name, _)| name.clone())
-        };
-        match (self.stored.map(|stored| &stored.past), &self.wanted.past) {
-            (None, Some(_)) if self.exists => Some("its state is lost".to_owned()),
-            (Some(Some(_)), None) => Some("it no longer keeps a history or snapshots of its own".to_owned()),
-            (Some(Some(before)), Some(now)) if before.key != now.key => {
-                Some("its key or its measure of time changed".to_owned())
-            }
-            (Some(Some(before)), Some(now)) if before.redaction != now.redaction => {
-                Some("its redaction changed".to_owned())
-            }
-            (Some(Some(before)), Some(now)) => retyped(before, now).map(|name| format!("the type of `{name}` changed")),
-            _ => None,
-        }
-    }
-
     fn own_change(&self, stored: &TableState) -> Option<String> {
         let wanted = self.wanted;
         let period = |state: &TableState| state.past.as_ref().and_then(|past| past.period);
@@ -175,7 +149,8 @@ impl Situation<'_> {
             new.keys().find(|name| old.get(*name) != new.get(*name)).cloned()
         };
         Some(match () {
-            _ if self.rebuild => "a rebuild was asked for".to_owned(),
+            _ if self.options.rebuild => "a rebuild was asked for".to_owned(),
+            _ if self.discards_future() => "what it recorded after the run's time is discarded".to_owned(),
             _ if stored.semantics != wanted.semantics => "another release of elt built it".to_owned(),
             _ if stored.fingerprint != wanted.fingerprint => "its definition changed".to_owned(),
             _ if self.rule.uses_now => "it uses the run's time".to_owned(),

@@ -20,6 +20,8 @@ pub(crate) struct Findings {
     pub(super) traces: Traces,
     /// Those of a keyed step's kept files.
     pub(super) kept_columns: Vec<Column>,
+    /// The values, as text, of a key that several rows have.
+    pub(super) repeated_key: Option<Vec<Option<String>>>,
 }
 
 impl Findings {

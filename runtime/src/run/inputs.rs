@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elt_compiler::internal::{KeyedKind, Rule, Strategy};
+use elt_compiler::internal::{KeyedKind, NodeKind, Rule, Strategy};
 use serde::{Deserialize, Serialize};
 
-use super::Forecast;
 use super::job::Job;
+use super::{Forecast, load_times};
 use crate::error::Result;
-use crate::read::Input;
+use crate::read::{Batch, Input};
 use crate::table::{Position, TableState};
 use crate::workspace::Workspace;
 
@@ -19,6 +19,8 @@ pub(super) struct Inputs {
     pub(super) forecasts: BTreeMap<String, bool>,
     /// The externals of databases. A dry run does not open them.
     pub(super) live: BTreeSet<String>,
+    /// The externals of files that may not be asked, each as the table last read it.
+    pub(super) assumed: BTreeMap<String, Position>,
     pub(super) order: Vec<Place>,
 }
 
@@ -28,7 +30,7 @@ pub(super) struct Place {
     pub(super) input: String,
     /// Its index among that input's batches.
     pub(super) batch: usize,
-    /// Its load time, unless an earlier batch of its stream has a later one.
+    /// Its load time, unless that is out of order in its stream.
     pub(super) time: i64,
 }
 
@@ -43,7 +45,12 @@ impl Inputs {
             let node = workspace.node(name)?;
             inputs.live.extend(node.is_live().then(|| name.clone()));
             let mut input = match job.forecast_of(name).filter(|_| foresees) {
-                None if foresees && job.is_dry() && node.is_live() => continue,
+                None if (foresees || job.run.options.lake_only) && job.is_dry() && node.is_live() => continue,
+                None if job.run.options.lake_only && matches!(node.kind, NodeKind::External(_)) => {
+                    let earlier = stored.and_then(|stored| stored.inputs.get(name));
+                    inputs.assumed.insert(name.clone(), Input::assumed_position(workspace, node, earlier)?);
+                    continue;
+                }
                 None => Input::open(workspace, node, replays).await?,
                 Some(Forecast::Stream(log)) => {
                     let log = if job.is_dry() { log } else { log.refreshed().await? };
@@ -68,11 +75,12 @@ impl Inputs {
         // A slice is one batch.
         for name in rule.sources().iter().filter(|_| rule.slicing.is_none()) {
             let Some(Input::Files(files)) = inputs.opened.get(name) else { continue };
-            let mut time = i64::MIN;
-            for (index, batch) in files.batches.iter().enumerate().filter(|(_, batch)| batch.number.is_some()) {
-                time = time.max(batch.placed_at);
-                inputs.order.push(Place { input: name.clone(), batch: index, time });
-            }
+            let times = load_times::in_order(&placed_at(&files.batches));
+            inputs.order.extend(times.into_iter().enumerate().map(|(batch, time)| Place {
+                input: name.clone(),
+                batch,
+                time,
+            }));
         }
         inputs.order.sort_by_key(|place| place.time);
         Ok(inputs)
@@ -92,11 +100,23 @@ impl Inputs {
     }
 
     pub(super) fn positions(&self) -> BTreeMap<String, Position> {
-        self.opened.iter().map(|(name, input)| (name.clone(), input.position())).collect()
+        let opened = self.opened.iter().map(|(name, input)| (name.clone(), input.position()));
+        opened.chain(self.assumed.clone()).collect()
     }
 
-    /// Whether the batches that are `done` all come before the others.
+    /// Whether the batches that are `done` all come before the others, and keep the times that they had.
     pub(super) fn follow_on(&self, done: &BTreeMap<String, usize>) -> bool {
+        let keeps_times = |(name, &done): (&String, &usize)| {
+            let Some(Input::Files(files)) = self.opened.get(name) else { return true };
+            let times = placed_at(&files.batches);
+            load_times::in_order(&times).starts_with(&load_times::in_order(&times[..done.min(times.len())]))
+        };
         self.order.is_sorted_by_key(|place| done.get(&place.input).is_none_or(|&done| place.batch >= done))
+            && done.iter().all(keeps_times)
     }
+}
+
+/// An external's one batch has no time.
+fn placed_at(batches: &[Batch]) -> Vec<i64> {
+    batches.iter().filter(|batch| batch.number.is_some()).map(|batch| batch.placed_at).collect()
 }

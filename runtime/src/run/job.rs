@@ -5,13 +5,14 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use elt_compiler::internal::{Node, NodeKind, Selection};
+use elt_compiler::internal::{Load, Node, NodeKind, Selection, Stream, handles_labels};
 use futures::FutureExt;
 
 use super::{Action, Counts, Event, Forecast, NodeReport, Run, State};
 use crate::error::{Error, Result};
 use crate::ledger::{Entry, Ledger, OVERTAKEN};
 use crate::lineage::Ending;
+use crate::raw::Log;
 use crate::read::Progress;
 
 /// Past this, a node's notes are only counted.
@@ -61,6 +62,7 @@ impl Job {
 
     /// Records a failed attempt. If another is due, it waits for that, and otherwise it gives the error back.
     pub(super) async fn recover(&mut self, error: Error) -> Result<()> {
+        let error = self.fit_to_show(error);
         // A failure before the work began is an attempt too. If the ledger is the cause, the report still says so.
         let is_owed = self.attempt.is_some() || !self.has_told && !error.is_interruption();
         if is_owed && self.begin().is_ok() {
@@ -80,6 +82,17 @@ impl Job {
         self.run.workspace.stop.watch(pause.map(Ok)).await
     }
 
+    /// An error goes to the terminal, the ledger and lineage events, none of which may show a labelled value.
+    fn fit_to_show(&self, error: Error) -> Error {
+        let (workspace, node) = (&self.run.workspace, &self.node);
+        let is_private = workspace.scratch.as_ref().is_some_and(|scratch| scratch.private.contains(&node.name));
+        if is_private || handles_labels(&workspace.pipeline, node) {
+            error.withholding_values().map(|text| workspace.pipeline.without_labelled_folders(node, text))
+        } else {
+            error.showing_values()
+        }
+    }
+
     pub(super) async fn perform(mut self) -> NodeReport {
         let start = Instant::now();
         let node = Arc::clone(&self.node);
@@ -94,17 +107,21 @@ impl Job {
                 break;
             }
         }
-        let notes = &mut self.report.notes;
+        let (notes, workspace) = (&mut self.report.notes, &self.run.workspace);
         if notes.len() > MOST_NOTES + 1 {
             let more = notes.split_off(MOST_NOTES).len();
             notes.push(format!("and {more} more notes"));
         }
-        notes.iter_mut().for_each(|note| *note = self.run.workspace.scrub(note));
+        notes
+            .iter_mut()
+            .for_each(|note| *note = workspace.scrub(&workspace.pipeline.without_labelled_folders(&node, note)));
         NodeReport { duration_ms: start.elapsed().as_millis() as u64, ..self.report }
     }
 
     async fn work_on(&mut self, node: &Node) -> Result<()> {
         match &node.kind {
+            NodeKind::Stream(stream) if self.run.options.lake_only => self.assume_nothing_new(stream).await,
+            NodeKind::Publish(publish) if self.run.options.lake_only && !self.would_change(&publish.rule) => Ok(()),
             NodeKind::Stream(stream) if matches!(stream.dataset.selection, Selection::Files { .. }) => {
                 self.ingest(stream).await
             }
@@ -113,6 +130,17 @@ impl Job {
             NodeKind::L1(rule) | NodeKind::L2(rule) => self.build(rule).await,
             NodeKind::External(_) => Ok(()),
         }
+    }
+
+    /// A stream's turn when its source may not be asked.
+    async fn assume_nothing_new(&mut self, stream: &Stream) -> Result<()> {
+        let mut log = Log::read(&self.run.workspace, &self.node, stream).await?;
+        if log.next_batch() == 1 && stream.load == Load::Full {
+            log.pretend(Vec::new(), self.run.workspace.now);
+            self.conclude(State::Stale, Action::Land, "it has landed nothing yet".to_owned());
+        }
+        self.forecast(Forecast::Stream(Arc::new(log)));
+        Ok(())
     }
 
     pub(super) fn is_dry(&self) -> bool {
@@ -178,6 +206,11 @@ impl Job {
     pub(super) fn end(&mut self, status: &str) {
         let mut entry = std::mem::take(&mut self.entry);
         self.entry.range = entry.range.clone();
+        if let Some(inputs) = entry.inputs.as_mut().filter(|_| self.node.dataset().is_some()) {
+            let names: Vec<String> = serde_json::from_str(inputs).unwrap_or_default();
+            let shown = names.iter().map(|name| self.run.workspace.pipeline.without_labelled_folders(&self.node, name));
+            *inputs = serde_json::Value::from_iter(shown).to_string();
+        }
         for text in [&mut entry.output, &mut entry.error].into_iter().flatten() {
             *text = self.run.workspace.scrub(text);
         }

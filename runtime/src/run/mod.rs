@@ -1,6 +1,7 @@
 //! Brings the selected nodes up to date, each as soon as its inputs are.
 
 mod attempt;
+mod bad_batch;
 mod calculation;
 mod decide;
 mod extract;
@@ -12,6 +13,8 @@ mod ingest;
 mod inputs;
 mod job;
 mod key;
+mod load_times;
+mod past;
 mod publish;
 mod reading;
 mod report;
@@ -48,6 +51,10 @@ pub struct RunOptions {
     pub rebuild: bool,
     /// Let a table that holds a past of its own lose it, where an edit or `rebuild` needs that.
     pub discard_history: bool,
+    /// Let a table that holds a past lose the past values of these columns, which its rule no longer has.
+    pub discard_columns: Vec<String>,
+    /// Let a table that holds a past lose what it recorded at later times than this run's.
+    pub discard_future: bool,
     /// Redo the slices from this date or time on. Without an offset, it is on the clock of each rule's `timezone`.
     /// With `reload`, this and `to` are values of a watermark column.
     pub from: Option<String>,
@@ -61,6 +68,8 @@ pub struct RunOptions {
     pub cluster: Option<String>,
     /// For the ledger.
     pub git_commit: Option<String>,
+    /// For a dry run that asks no source and no sink, and takes them to be unchanged.
+    pub(crate) lake_only: bool,
 }
 
 /// What the nodes of one run share.
@@ -69,6 +78,8 @@ struct Run {
     ledger: Option<Ledger>,
     lineage: Option<Emitter>,
     options: RunOptions,
+    /// Whether the run's time was given, and is not the clock's.
+    has_given_time: bool,
     observe: Box<dyn Fn(Event) + Send + Sync>,
     forecasts: Mutex<HashMap<String, Forecast>>,
 }
@@ -81,7 +92,7 @@ enum Forecast {
 }
 
 /// Runs a plan. A node's failure is in the report; an `Err` means that the run could not start.
-/// It blocks, so an async caller needs a thread for it.
+/// It blocks until the run has ended. Async code may call it, best on a thread that is meant to block.
 pub fn run(
     plan: &Plan,
     environment: &Environment,
@@ -138,6 +149,7 @@ pub fn run(
             ledger,
             lineage,
             options: options.clone(),
+            has_given_time: environment.now.is_some(),
             observe: Box::new(observe),
             forecasts: Mutex::default(),
         });

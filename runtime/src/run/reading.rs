@@ -22,7 +22,7 @@ pub(super) struct Reading {
     pub(super) mode: Mode,
     /// Each scan's input and batches.
     pub(super) scans: Vec<(String, Range<usize>)>,
-    order: Vec<Place>,
+    pub(super) order: Vec<Place>,
     /// The rows that are read from tables, and all that those tables have.
     table_rows: (u64, u64),
     /// The rejects among the rows of those tables that earlier runs read.
@@ -31,7 +31,7 @@ pub(super) struct Reading {
     is_reshaped: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Supply {
     Whole(Portion),
     Slice(CutRows),
@@ -148,10 +148,10 @@ impl Reading {
         }
         match extracts.last() {
             _ if !keyed.delete_missing => {}
-            Some((_, place, 0, false)) if !keyed.allow_empty => {
+            Some((number, place, 0, false)) if !keyed.allow_empty => {
                 return Err(Error::new(format!(
                     "{place} is empty, and `delete_missing` would delete every row; wait for the next one, or say `allow empty`"
-                )));
+                )).in_batch(*number));
             }
             _ => timeline.whole_extracts.extend(
                 extracts

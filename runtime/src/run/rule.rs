@@ -15,12 +15,17 @@ use crate::error::Result;
 use crate::read::{Input, RejectStore};
 use crate::table::{Effort, Past, Table, TableState};
 use crate::task::Crew;
+use crate::workspace::clock;
 
 impl Job {
     /// Each lost race means that another run committed, so this ends.
     pub(super) async fn build(&mut self, rule: &Rule) -> Result<()> {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
-        let (crew, secrets) = (Crew { workspace: &run.workspace, node: &node }, HashKeys::read(&run.workspace, &node)?);
+        let crew = Crew { workspace: &run.workspace, node: &node };
+        let secrets = match HashKeys::read(&run.workspace, &node) {
+            Err(_) if run.options.lake_only => None,
+            secrets => Some(secrets?),
+        };
         let (options, mut frugal) = (&run.options, false);
         let mut range = Range::new(options, rule);
         if !self.is_dry() {
@@ -32,15 +37,15 @@ impl Job {
             let mut table = Table::open(&run.workspace, &node).await?;
             let stored = table.state().await?;
             let inputs = Inputs::open(self, rule, stored.as_ref(), true).await?;
-            let wanted = self.wanted_state(rule, &inputs, &secrets);
+            let wanted = self.wanted_state(rule, &inputs, secrets.as_ref(), stored.as_ref());
             let decision = Situation {
                 rule,
-                exists: table.current.is_some(),
+                columns: table.current.as_ref().map(|current| current.columns.as_slice()),
                 stored: stored.as_ref(),
                 wanted: &wanted,
                 inputs: &inputs,
-                rebuild: options.rebuild,
-                discard_history: options.discard_history,
+                options,
+                present: if run.has_given_time { run.workspace.now } else { clock() },
                 has_range: range.is_some(),
             }
             .decide()?;
@@ -53,7 +58,9 @@ impl Job {
                 return Ok(());
             }
             self.conclude(if self.is_dry() { State::Stale } else { State::Succeeded }, work.action(), reason);
-            if let (Work::Slices { all, staged }, Some(slicing)) = (work, &rule.slicing) {
+            if let (Work::Slices { all, staged }, Some(slicing), true) =
+                (work, &rule.slicing, inputs.assumed.is_empty())
+            {
                 let order = Order { rule, slicing, table, stored, inputs, wanted, all, staged };
                 if self.build_slices(order, &mut range).await? {
                     return Ok(());
@@ -109,18 +116,32 @@ impl Job {
         }
     }
 
-    fn wanted_state(&self, rule: &Rule, inputs: &Inputs, secrets: &HashKeys) -> TableState {
+    /// Hash keys that are not at hand are taken to be those of the `stored` state.
+    fn wanted_state(
+        &self,
+        rule: &Rule,
+        inputs: &Inputs,
+        secrets: Option<&HashKeys>,
+        stored: Option<&TableState>,
+    ) -> TableState {
         let workspace = &self.run.workspace;
         let mut state = TableState::new(rule.fingerprint.clone(), inputs.positions());
         let value = |name: &String| {
             fingerprint(&workspace.pipeline.params.get(name).map(|param| (&param.data_type, &param.value)))
         };
         state.params = rule.params.iter().map(|name| (name.clone(), value(name))).collect();
-        state.secrets = secrets.fingerprints();
+        state.secrets =
+            secrets.map(HashKeys::fingerprints).or_else(|| Some(stored?.secrets.clone())).unwrap_or_default();
         state.loaded_through = inputs.opened.values().filter_map(Input::loaded_through).max();
         state.past = rule.holds_past().then(|| Past {
             key: rule.past_key(&self.node.key),
-            redaction: fingerprint(&(rule.sorted_redactions(), secrets.values.values().collect::<Vec<_>>())),
+            redaction: match secrets {
+                Some(secrets) => fingerprint(&(rule.sorted_redactions(), secrets.values.values().collect::<Vec<_>>())),
+                None => stored
+                    .and_then(|stored| stored.past.as_ref())
+                    .map(|past| past.redaction.clone())
+                    .unwrap_or_default(),
+            },
             types: self.node.columns.iter().map(|column| (column.name.clone(), column.data_type.clone())).collect(),
             time: workspace.now,
             period: rule.snapshot().map(|period| period.start(workspace.now)),

@@ -1,4 +1,4 @@
-//! Finds the rows of the copy that a snapshot's period has already.
+//! Finds the rows that a snapshot replaces: the copy that its period has already, and any later one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,12 +18,16 @@ pub(super) async fn earlier_copy(
     crew: Crew<'_>,
     files: &[DataFile],
     period: Option<i32>,
+    last: Option<i32>,
 ) -> Result<BTreeMap<usize, Vec<u32>>> {
-    let day: ArrayRef = Arc::new(Date32Array::from(vec![period]));
+    // Only a run that discards the future has a `last` period after its own.
+    let days: ArrayRef = Arc::new(Date32Array::from_iter_values(
+        period.into_iter().flat_map(|first| first..=last.unwrap_or(first).max(first)),
+    ));
     let (mut numbers, mut searches) = (Vec::new(), Vec::new());
     for (number, file) in files.iter().enumerate() {
-        let holds = Bounds::of(file, &field()).map(|bounds| bounds.may_hold(&day)).transpose()?;
-        if holds.is_none_or(|holds| holds.value(0)) {
+        let holds = Bounds::of(file, &field()).map(|bounds| bounds.may_hold(&days)).transpose()?;
+        if holds.is_none_or(|holds| holds.count_set_bits() > 0) {
             numbers.push(number);
             searches.push(CopySearch { file: file.clone(), period });
         }
@@ -50,7 +54,7 @@ impl Task for CopySearch {
         let mut batches = post.workspace.stop.rows(files.read(0, &schema, &post.workspace.engine.plain_session()));
         while let Some(rows) = batches.try_next().await? {
             let days = rows.column(0).as_primitive::<Date32Type>().iter().zip(&mut row);
-            found.extend(days.filter(|(day, _)| *day == self.period).map(|(_, row)| row));
+            found.extend(days.filter(|(day, _)| *day >= self.period).map(|(_, row)| row));
         }
         Ok(())
     }

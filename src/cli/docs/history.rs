@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::UNIX_EPOCH;
 
-use elt::{Environment, Plan, QueryOutput, State};
-use elt_compiler::internal::{Node, Pipeline, has_labelled_ranges, parse_instant, shareable_error, shareable_reason};
-use elt_runtime::internal::{Standing, standing};
+use elt::{Environment, Plan, QueryOutput};
+use elt_compiler::internal::{
+    Node, Pipeline, fingerprint, handles_labels, has_labelled_ranges, parse_instant, shareable_reason,
+};
+use elt_runtime::internal::standing;
 use serde_json::{Map, Value, json};
 
+use super::state::States;
 use crate::cli::tell;
 
 /// Each node's last 30 turns, one for each run in which it did something. Only the last attempt at a range counts.
@@ -32,6 +35,7 @@ const TURNS: &str = "
             sum(rows_updated) filter (where is_done) as updated,
             sum(rows_deleted) filter (where is_done) as deleted,
             last_value(error order by id) filter (where is_last and error is not null) as error,
+            max(plan_hash) as plan,
             row_number() over (partition by node order by max(id) desc) as age
         from attempts group by node, run_id
     )
@@ -50,17 +54,17 @@ const SLICES: &str = "
     )
     select * exclude (place) from slices where place <= 3000 order by start";
 
-/// The last rejects of each node, with the count of them all. A rebuild stores the same ones again.
+/// The last rejects of each node, with the count of them all.
 const REJECTS: &str = "
-    with found as (
-        select node, file, line, column_name, reason, max(instance_id) as instance
-        from elt.rejects group by node, file, line, column_name, reason, record
-    ), placed as (
+    with placed as (
         select node, file, line, column_name, reason, count(*) over (partition by node) as total,
-            row_number() over (partition by node order by instance desc, file, line, reason) as place
-        from found
+            row_number() over (partition by node order by instance_id desc, file, line, reason) as place
+        from elt.rejects
     )
     select * from placed where place <= 8 order by place";
+
+/// A run withholds the values that its own plan labels, and another plan may label more.
+const EARLIER_ERROR: &str = "the error is withheld, since the project has changed and it may quote a value that is labelled now; `elt.instances` has it";
 
 /// Null where no run is recorded.
 pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
@@ -77,20 +81,29 @@ pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
     }
     let (pipeline, mut slices, mut rejects) = (plan.pipeline(), rows("slices", SLICES), rows("rejects", REJECTS));
     let mut tables = standing(plan, environment).unwrap_or_default();
+    let plan_hash = fingerprint(pipeline);
+    for node in &pipeline.nodes {
+        for turn in turns.get_mut(&node.name).into_iter().flatten() {
+            let is_current =
+                turn.as_object_mut().and_then(|turn| turn.remove("plan")).is_some_and(|hash| hash == plan_hash);
+            let is_safe = is_current || !handles_labels(pipeline, node);
+            let shown = |error: &str| if is_safe { pipeline.shareable(node, error) } else { EARLIER_ERROR.to_owned() };
+            rewrite(std::slice::from_mut(turn), "error", shown);
+        }
+    }
+    let mut states = States { pipeline, turns: &turns, blockers: HashMap::new() };
     let history = |node: &Node| {
-        let [mut turns, slices, mut rejects] =
-            [&mut turns, &mut slices, &mut rejects].map(|rows| rows.remove(&node.name).unwrap_or_default());
-        rewrite(&mut turns, "error", |error| shareable_error(pipeline, node, error));
+        let [slices, mut rejects] = [&mut slices, &mut rejects].map(|rows| rows.remove(&node.name).unwrap_or_default());
         rewrite(&mut rejects, "reason", |reason| shareable_reason(pipeline, node, reason));
-        rewrite(&mut rejects, "file", |file| pipeline.shareable_path(node, file));
-        let Standing { size, report } = tables.remove(&node.name).unwrap_or_default();
-        let missing = report.as_ref().map_or(&[][..], |report| &report.missing_slices);
+        rewrite(&mut rejects, "file", |file| pipeline.shareable(node, file));
+        let standing = tables.remove(&node.name).unwrap_or_default();
+        let missing = standing.report.as_ref().map_or(&[][..], |report| &report.missing_slices);
         let history = json!({
-            "turns": turns,
+            "turns": turns.get(&node.name).map_or(&[][..], Vec::as_slice),
             "rejects": rejects,
             "calendar": calendar(pipeline, node, slices, missing),
-            "size": size.map(|(rows, bytes)| json!({ "rows": rows, "bytes": bytes })),
-            "verdict": report.map(|report| json!({ "isFresh": report.state == State::Fresh, "reason": report.reason })),
+            "size": standing.size.map(|(rows, bytes)| json!({ "rows": rows, "bytes": bytes })),
+            "state": states.next(node, &standing),
         });
         (node.name.clone(), history)
     };

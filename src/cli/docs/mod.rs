@@ -4,6 +4,8 @@ mod describe;
 #[cfg(feature = "runtime")]
 mod history;
 mod layout;
+#[cfg(feature = "runtime")]
+mod state;
 
 use serde_json::json;
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Schema, UInt64Type, i256};
-use datafusion_common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion_common::{Result, ScalarValue, internal_err};
 use datafusion_expr::function::AccumulatorArgs;
 use datafusion_expr::{Accumulator, ColumnarValue, EmitTo, GroupsAccumulator};
 
 use crate::kernels::decimal::{Decimal, Rounding, decimals};
+use crate::row_error::row_error;
 
 #[derive(Debug)]
 pub(super) enum Finish {
@@ -39,7 +40,7 @@ impl Finish {
                 let ColumnarValue::Scalar(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) =
                     fraction.evaluate(&no_rows)?
                 else {
-                    return exec_err!("a percentile must be a constant from 0 to 1");
+                    return Err(row_error("a percentile must be a constant from 0 to 1"));
                 };
                 Some(Finish::Percentile { result: call.return_type().clone(), fraction })
             }

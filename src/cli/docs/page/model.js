@@ -50,12 +50,21 @@ import { byId } from "./elements.js";
 /** @typedef {{ file?: string, line?: number, column_name?: string, reason: string, total: number }} Reject */
 
 /**
+ * @typedef {object} State
+ * @property {string} state The class that gives it its colour.
+ * @property {string} word
+ * @property {string | null} reason
+ * @property {string | null} error
+ * @property {string[]} blockedBy The failed nodes that keep it from running.
+ */
+
+/**
  * @typedef {object} NodeHistory
  * @property {Turn[]} turns The oldest first.
  * @property {Reject[]} rejects
  * @property {Calendar | null} calendar
  * @property {{ rows: number, bytes: number } | null} size
- * @property {{ isFresh: boolean, reason: string } | null} verdict
+ * @property {State | null} state
  */
 
 /**
@@ -92,28 +101,11 @@ export function splitPath(path) {
   return dot < 0 ? { name: path, column: null } : { name: path.slice(0, dot), column: path.slice(dot + 1) };
 }
 
-/**
- * A rule is judged against the lake. Of a stream or a publish, the page knows only what the ledger says.
- * @param {GraphNode} node
- * @returns {{ state: string, word: string, reason?: string } | null}
- */
-export function freshness(node) {
-  const history = historyOf(node);
-  if (!history || node.kind === "external") return null;
-  const { verdict } = history;
-  const last = history.turns.at(-1);
-  if (verdict?.isFresh) return { state: "succeeded", word: "Fresh" };
-  if (last?.status === "failed") return { state: "failed", word: "Failed" };
-  if (last?.status === "running") return { state: "running", word: "Running" };
-  if (verdict) return { state: "stale", word: "Stale", reason: verdict.reason };
-  if (!last) return { state: "idle", word: "No run recorded" };
-  if (last.status === "abandoned") return { state: "stale", word: "Interrupted" };
-  /** @param {GraphNode} input */
-  const isNewer = (input) => historyOf(input)?.turns.some((turn) => turn.done > 0 && turn.start > last.finish);
-  const newer = inputsOf(node).find(isNewer);
-  if (newer) return { state: "stale", word: "Behind", reason: `\`${newer.name}\` was written later` };
-  return { state: "succeeded", word: { stream: "Landed", publish: "Published" }[node.kind] ?? "Built" };
-}
+/** @param {GraphNode} node */
+export const freshness = (node) => historyOf(node)?.state ?? null;
+
+/** The nodes that cannot run until this one has recovered. @param {GraphNode} node */
+export const blockedBy = (node) => data.nodes.filter((other) => freshness(other)?.blockedBy.includes(node.name));
 
 /** @typedef {{ start: number, finish: number, status: string, turns: [GraphNode, Turn][] }} Run */
 

@@ -2,7 +2,7 @@
 import { rowChart, sliceCalendar, timeline } from "./charts.js";
 import { sqlLines, stepLine } from "./code.js";
 import { classes, fragment, html } from "./elements.js";
-import { data, freshness, historyOf, inputsOf, lastRuns, readersOf, splitPath } from "./model.js";
+import { blockedBy, data, freshness, historyOf, inputsOf, lastRuns, readersOf, splitPath } from "./model.js";
 import { ago, compact, counted, duration, moment, size } from "./wording.js";
 
 /** @typedef {import("./elements.js").Child} Child */
@@ -87,6 +87,7 @@ export function overview() {
       ]),
     ),
     section("Failed", links(inState("failed"))),
+    section("Blocked", links(inState("blocked"))),
     section("Stale", links(inState("stale"))),
     section(
       "Last runs",
@@ -146,7 +147,7 @@ function standing(node) {
   const [state, history] = [freshness(node), historyOf(node)];
   if (!state || !history) return [];
   const written = history.turns.findLast((turn) => turn.done > 0);
-  const error = state.state === "failed" && history.turns.at(-1)?.error;
+  const blocked = links(blockedBy(node));
   return [
     html(
       "p",
@@ -157,7 +158,8 @@ function standing(node) {
       history.size &&
         html("span", { class: "quiet" }, `${counted(history.size.rows, "row")}, ${size(history.size.bytes)}`),
     ),
-    error && html("p", { class: "error" }, prose(error)),
+    state.error && html("p", { class: "error" }, prose(state.error)),
+    blocked && html("div", { class: "blocks" }, html("p", { class: "quiet" }, "This failure blocks"), blocked),
   ];
 }
 

@@ -1,0 +1,61 @@
+//! The table `elt.rejects`: the stored rejects of all rules, each row once.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::datasource::listing::PartitionedFile;
+use elt_compiler::internal::{Goal, Tier, executable, lower_query};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::rejects::{FOLDER, schema};
+use crate::engine::{Mode, Tables, partition};
+use crate::error::{Error, Result};
+use crate::table::ParquetFiles;
+use crate::workspace::Workspace;
+
+/// A retry or a rebuild stores the same rejects again, so each is left out if a later attempt has read that row again.
+/// The row is known by its file and line, or by its record, since a corrected file may have it on another line.
+/// An attempt that started to read elsewhere has met another row, even one that looks the same.
+const LATEST: &str = "
+    with stored as (select *, coalesce(file, '') as origin from elt.stored)
+    select instance_id, node, file, line, column_name, reason, record from stored as own
+    where not exists (
+        select 1 from (select distinct instance_id, node, origin, line, read_from from stored) as later
+        where later.node = own.node and later.origin = own.origin and later.line = own.line
+            and later.instance_id > own.instance_id and coalesce(later.read_from in ('', own.read_from), true))
+    and not exists (
+        select 1 from (select distinct instance_id, node, origin, record, read_from from stored) as later
+        where later.node = own.node and later.origin = own.origin and later.record = own.record
+            and later.instance_id > own.instance_id and coalesce(later.read_from in ('', own.read_from), true))";
+
+pub(crate) async fn all_rejects(workspace: &Arc<Workspace>) -> Result<Arc<dyn TableProvider>> {
+    let mut tables = Tables::default();
+    tables.add("elt.stored", Arc::new(stored_rejects(workspace).await?), &[]);
+    let query = lower_query(LATEST, &workspace.scope(&tables)).map_err(Error::new)?;
+    let query = Arc::new(executable(query, &workspace.pipeline, Goal::Show)?);
+    let (schema, workspace) = (Arc::clone(query.plan().schema().inner()), Arc::clone(workspace));
+    let start = move || {
+        let (query, workspace) = (Arc::clone(&query), Arc::clone(&workspace));
+        let rows =
+            async move { Ok::<_, Error>(workspace.engine.rows(&query, Mode::for_size(0)).await?.map_err(Error::from)) };
+        stream::once(rows).try_flatten().boxed()
+    };
+    Ok(Arc::new(StreamingTable::try_new(Arc::clone(&schema), vec![partition(&schema, start)])?))
+}
+
+async fn stored_rejects(workspace: &Workspace) -> Result<ParquetFiles> {
+    let (mut table, mut seen) = (ParquetFiles::new(schema()), HashSet::new());
+    for (name, _) in workspace.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw) {
+        let folder = workspace.zone(name)?.folder(FOLDER)?;
+        // Zones may share a folder.
+        if seen.insert(folder.to_string()) {
+            let mut listed = folder.tree(None).await?;
+            listed.sort_by(|(left, _), (right, _)| left.cmp(right));
+            let files = listed.into_iter().filter(|(name, _)| name.ends_with(".parquet"));
+            files.for_each(|(_, meta)| table.add(&folder.store, PartitionedFile::new_from_meta(meta)));
+        }
+    }
+    Ok(table)
+}
