@@ -14,7 +14,7 @@ pub use elt_compiler::{
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{
-    Action, Counts, Discarded, Environment, Error, Event, Maintenance, NodeReport, NodeStatus, QueryOutput, Replay,
-    Report, RowDiff, RunOptions, Sample, Site, State, Status, TestReport, Value, discard, infer_file, infer_tables,
-    maintain, query, replay, run, status, test,
+    Action, Counts, Damage, Discarded, Environment, Error, Event, Maintenance, NodeReport, NodeStatus, QueryOutput,
+    Replay, Report, RowDiff, RunOptions, Sample, Site, State, Status, TestReport, Value, Verification, discard,
+    infer_file, infer_tables, maintain, query, replay, run, status, test, verify,
 };

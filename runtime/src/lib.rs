@@ -27,6 +27,7 @@ mod table;
 mod task;
 mod trial;
 mod value;
+mod verify;
 mod workspace;
 
 pub use error::Error;
@@ -38,6 +39,7 @@ pub use review::{Replay, RowDiff, Sample, TestReport, replay, test};
 pub use run::{Action, Counts, Event, NodeReport, Report, RunOptions, Site, State, run};
 pub use status::{Discarded, NodeStatus, Status, status};
 pub use value::Value;
+pub use verify::{Damage, Verification, verify};
 pub use workspace::Environment;
 
 /// What the command line needs. Not a stable interface.

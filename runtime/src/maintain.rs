@@ -64,6 +64,7 @@ async fn look_after(
     let now = || DateTime::from_timestamp_micros(clock()).unwrap_or_default();
     let sizes = if node.rule().is_some() {
         let mut table = Table::open(workspace, node).await?;
+        table.repair_derived_files().await?;
         let (joined, written) = table.compact(Crew { workspace, node }, Effort::Thorough).await?;
         (report.files_joined, report.files_written) = (joined as u64, written as u64);
         table.checkpoint().await?;

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 use deltalake_core::logstore::{StorageConfig, default_logstore};
 use deltalake_core::table::state::DeltaTableState;
 use elt_compiler::internal::{Column, Compression, Spelling};
+use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
 use url::Url;
 
@@ -46,9 +47,12 @@ pub(crate) struct Part {
 
 impl Version {
     pub(crate) async fn newest(folder: &Folder) -> Result<Version> {
-        if folder.folder("_delta_log")?.files().await?.is_empty() {
+        let log = folder.folder("_delta_log")?;
+        let entries = log.files().await?;
+        if entries.is_empty() {
             return Err(Error::new(format!("{folder} has no `_delta_log`; set `path` to the folder of a Delta table")));
         }
+        check_entries(&log, &entries)?;
         let inside = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.path.clone()));
         // The library is not told where the table really is: it decodes a `%` in a path twice.
         let url = Url::parse("memory:///").context("cannot make a URL")?;
@@ -80,6 +84,18 @@ impl Version {
         let table = Table { fields: self.fields.clone(), read: Box::new(|_| Ok(Box::new(std::iter::empty()))) };
         let typing = Arc::new(Typing::new(columns, Dialect::Table, &Spelling::default()));
         Ok(table.typed(&typing)?.undeclared.unwrap_or_default())
+    }
+}
+
+/// The library passes over an empty commit, and the table would then lack that commit's rows or keep what it removed.
+fn check_entries(log: &Folder, entries: &[ObjectMeta]) -> Result<()> {
+    let names =
+        |is_empty: bool| entries.iter().filter(move |meta| (meta.size == 0) == is_empty).map(|meta| log.path_to(meta));
+    let version = |name: &str| name.split('.').next()?.parse::<u64>().ok();
+    let checkpoint = names(false).filter(|name| name.contains(".checkpoint.")).filter_map(|name| version(&name)).max();
+    match names(true).find(|name| name.ends_with(".json") && version(name) > checkpoint) {
+        Some(name) => Err(log.file(&name)?.damaged("it is empty; have the table's owner restore it")),
+        None => Ok(()),
     }
 }
 

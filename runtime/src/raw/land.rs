@@ -13,7 +13,7 @@ use crate::ledger::Ledger;
 use crate::read::Progress;
 use crate::source::{self, Source, SourceFile};
 use crate::stop::Stop;
-use crate::store::{File, PART_SIZE};
+use crate::store::{File, PART_SIZE, is_untouched};
 use crate::task::unique_name;
 use crate::workspace::Workspace;
 
@@ -27,8 +27,10 @@ pub(crate) struct Landing<'a> {
     load: Load,
     now: DateTime<Utc>,
     stop: Stop,
-    /// Whether to trust no file's version, and to count discarded batches as lacking.
+    /// Whether to trust no file's version.
     pub(crate) reloads: bool,
+    /// Whether to count discarded batches as lacking.
+    pub(crate) reloads_discarded: bool,
 }
 
 impl<'a> Landing<'a> {
@@ -59,6 +61,7 @@ impl<'a> Landing<'a> {
                 now,
                 stop: workspace.stop.clone(),
                 reloads: false,
+                reloads_discarded: false,
             },
             groups,
         ))
@@ -84,7 +87,8 @@ impl<'a> Landing<'a> {
     /// Whether raw lacks these files' content.
     pub(crate) async fn is_new(&self, files: &[SourceFile]) -> Result<bool> {
         let Some(name) = files.first().map(|file| &file.name) else { return Ok(true) };
-        let [standing, last] = [false, !self.reloads].map(|even_discarded| self.log.predecessor(name, even_discarded));
+        let [standing, last] =
+            [false, !self.reloads_discarded].map(|even_discarded| self.log.predecessor(name, even_discarded));
         let is_discarded = last.is_some_and(|last| self.log.is_discarded(last.batch));
         Ok(self.differ(files, last).await? && (!is_discarded || self.differ(files, standing).await?))
     }
@@ -95,7 +99,9 @@ impl<'a> Landing<'a> {
             return Ok(true);
         }
         for (file, landed) in files.iter().zip(&*landed.files) {
-            let untouched = !self.reloads && file.name == landed.name && file.version == landed.version;
+            let untouched = !self.reloads
+                && file.name == landed.name
+                && is_untouched(&landed.version, &file.version, || copied_at(landed));
             if !untouched && self.hash(file).await? != landed.blake3 {
                 return Ok(true);
             }
@@ -136,7 +142,7 @@ impl<'a> Landing<'a> {
         }
         // The listing may be older than another run's batch.
         let hashes = |files: &[LandedFile]| files.iter().map(|file| file.blake3.clone()).collect::<Vec<_>>();
-        let earlier = files.first().and_then(|file| self.log.predecessor(&file.name, !self.reloads));
+        let earlier = files.first().and_then(|file| self.log.predecessor(&file.name, !self.reloads_discarded));
         let is_there = earlier.is_some_and(|earlier| hashes(&earlier.files) == hashes(&landed));
         let manifest = self.log.draft(landed, self.now);
         if !is_there && self.log.commit(&manifest).await? {
@@ -161,8 +167,8 @@ impl<'a> Landing<'a> {
             tokio::task::spawn_blocking(move || copy_and_hash(bytes, before.size, &from, &to, &progress, &stop))
                 .await??;
         let after = source.file.store.head(&source.file.path).await.ok();
-        let version = source::version(&before);
-        if size != before.size || after.is_some_and(|after| source::version(&after) != version) {
+        let version = source.file.store.version_of(&before);
+        if size != before.size || after.is_some_and(|after| source.file.store.version_of(&after) != version) {
             target.discard().await;
             return Err(Error::passing(format!(
                 "{} changed while it was being read, and can land only once it is complete",
@@ -171,6 +177,12 @@ impl<'a> Landing<'a> {
         }
         Ok(LandedFile { name: source.name.clone(), path, size, blake3, version, ..LandedFile::default() })
     }
+}
+
+/// The clock's time when the copy began, in seconds from 1970. The id in its name holds that.
+fn copied_at(landed: &LandedFile) -> Option<u64> {
+    let (id, _) = landed.path.rsplit('/').next()?.split_once('-')?;
+    Some(uuid::Uuid::try_parse(id).ok()?.get_timestamp()?.to_unix().0)
 }
 
 /// A file may be moved away between the listing and its turn, and then the next look no longer finds it.

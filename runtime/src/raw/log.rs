@@ -1,6 +1,6 @@
 //! A stream's numbered manifests. A batch exists once its manifest does, and until another discards it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -10,13 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use super::mark::{Mark, Marks, Range};
 use crate::error::{Error, Result};
-use crate::store::{File, Folder};
+use crate::store::{File, Folder, OnDamage};
 use crate::workspace::Workspace;
 
 const FORMAT_VERSION: u32 = 1;
 
 /// A new summary is written once this many manifests are not in it.
 const SUMMARY_INTERVAL: usize = 100;
+
+pub(super) const SUMMARY: &str = "summary.json";
+
+pub(super) const MANIFEST_REMEDY: &str = "restore it from a copy";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -94,6 +98,8 @@ pub(crate) struct Log {
     /// For each source file, the indices of the batches that have it.
     versions: HashMap<String, Vec<usize>>,
     summarised: usize,
+    /// The batches that this run has landed, and whose hashes it has therefore just seen.
+    pub(crate) just_landed: BTreeSet<u64>,
     /// Whether it has batches that a dry run only would land.
     pub(crate) is_pretended: bool,
 }
@@ -110,14 +116,15 @@ impl Log {
             discarded,
             versions,
             summarised: 0,
+            just_landed: BTreeSet::new(),
             is_pretended: false,
         };
-        let summary: Option<Summary> = log.summary_file()?.read_document(FORMAT_VERSION).await?;
+        let summary: Option<Summary> = log.summary_file()?.read_derived(FORMAT_VERSION).await?;
         summary.into_iter().flat_map(|summary| summary.manifests).for_each(|manifest| log.push(manifest));
         log.summarised = log.manifests.len();
         if log.has_gap().await? {
-            return Err(Error::new(format!(
-                "{} is missing, and later manifests are not; restore it from a copy",
+            return Err(Error::damaged(format!(
+                "{} is missing, and later manifests are not; {MANIFEST_REMEDY}",
                 log.next_file()?
             )));
         }
@@ -151,7 +158,7 @@ impl Log {
     }
 
     async fn catch_up(&mut self) -> Result<()> {
-        while let Some(manifest) = self.next_file()?.read_document(FORMAT_VERSION).await? {
+        while let Some(manifest) = self.next_file()?.read_document(FORMAT_VERSION).await.advise(MANIFEST_REMEDY)? {
             self.push(manifest);
         }
         Ok(())
@@ -235,6 +242,7 @@ impl Log {
         let index = self.manifests.len();
         let written = self.next_file()?.write_document(manifest, PutMode::Create).await;
         if let Ok(true) = written {
+            self.just_landed.extend((!manifest.discards).then_some(manifest.batch));
             self.push(Arc::new(manifest.clone()));
             return Ok(true);
         }
@@ -281,10 +289,10 @@ impl Log {
     }
 
     fn summary_file(&self) -> Result<File> {
-        self.folder.file("_elt/summary.json")
+        self.folder.file(&format!("_elt/{SUMMARY}"))
     }
 }
 
-fn file_name(number: usize) -> String {
+pub(super) fn file_name(number: usize) -> String {
     format!("{number:010}.json")
 }

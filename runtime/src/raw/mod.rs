@@ -11,6 +11,7 @@ mod records;
 mod scale;
 mod spool;
 mod surplus;
+mod verify;
 
 pub use discard::discard;
 pub(crate) use extraction::{Extraction, scale_of};

@@ -20,11 +20,12 @@ use tokio::sync::Mutex;
 
 use super::account::{Account, Accountant};
 use super::repeats::Repeats;
-use super::{FileInput, Progress, RejectStore};
+use super::{Batch, FileInput, Progress, RejectStore};
 use crate::engine::{Rows, cores, from_thread, leaf, partition};
 use crate::error::{Error, Result, counted};
 use crate::format::{Chunk, Content, Piece, Wanted};
 use crate::raw::LandedFile;
+use crate::store::OnDamage;
 
 /// The hidden column that is costly to fill.
 const LINE: usize = 3;
@@ -131,31 +132,9 @@ impl Scan {
         let input = &self.input;
         for (batch, files) in self.batches.clone().map(|batch| (batch, &input.batches[batch].files)) {
             let mut empty_files = 0;
-            for (file, LandedFile { name, path, size, each, .. }) in files.iter().enumerate() {
-                let stored = input.folder.file(path)?;
-                let restore = input.batches[batch].number.map(|number| {
-                    format!(
-                        "restore it from a copy, or withdraw its batch with `elt discard {} {number}`",
-                        input.node.name
-                    )
-                });
-                let content = tokio::runtime::Handle::current().block_on(Content::stored(&stored)).map_err(
-                    |error| match &restore {
-                        Some(advice) if !error.is_passing() => error.map(|cause| format!("{cause}; {advice}")),
-                        _ => error,
-                    },
-                )?;
-                if content.size() != *size {
-                    let (error, advice): (fn(String) -> Error, _) = match &restore {
-                        Some(advice) => (Error::new, advice.as_str()),
-                        None => (Error::passing, "it can be read only once it is complete"),
-                    };
-                    return Err(error(format!(
-                        "{stored} had {}, and now has {}; {advice}",
-                        counted(*size, "byte"),
-                        content.size()
-                    )));
-                }
+            for (file, landed @ LandedFile { name, each, .. }) in files.iter().enumerate() {
+                let content =
+                    tokio::runtime::Handle::current().block_on(self.content(&input.batches[batch], landed))?;
                 let content = content.watched(Arc::clone(&self.progress.0)).in_partition(each.clone());
                 let opened = input.format.open(name, content);
                 let Some(opened) = opened.map_err(|error| error.in_file(name))? else {
@@ -181,6 +160,26 @@ impl Scan {
             send(Step::EndOfBatch(batch))?;
         }
         Ok(())
+    }
+
+    /// A landed file is checked against its hash before any of it is read.
+    async fn content(&self, batch: &Batch, landed: &LandedFile) -> Result<Content> {
+        let stored = self.input.folder.file(&landed.path)?;
+        if let Some(number) = batch.number {
+            let checked = landed.verify(&stored).await.advise(LandedFile::remedy(&self.input.node.name, number));
+            if let Some(bytes) = checked? {
+                return Ok(Content::in_memory(bytes));
+            }
+        }
+        let content = Content::stored(&stored).await?;
+        if content.size() != landed.size {
+            return Err(Error::passing(format!(
+                "{stored} had {}, and now has {}; it can be read only once it is complete",
+                counted(landed.size, "byte"),
+                content.size()
+            )));
+        }
+        Ok(content)
     }
 
     /// Every declared column is typed, whichever are wanted, so that each reader sees the same rows.

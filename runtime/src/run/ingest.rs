@@ -16,6 +16,7 @@ impl Job {
         let (run, node) = (Arc::clone(&self.run), Arc::clone(&self.node));
         let (mut landing, groups) = Landing::open(&run.workspace, &node, stream, run.ledger.as_ref()).await?;
         landing.reloads = run.options.reload;
+        landing.reloads_discarded = run.options.reload && run.options.reload_discarded;
         let nothing = match groups.is_empty() {
             true => run.workspace.scrub(&format!("no file matches {}", landing.describe_source())),
             false => "its source has nothing new".to_owned(),
@@ -31,6 +32,9 @@ impl Job {
         self.conclude(State::Fresh, Action::Skip, nothing);
         // After a retry, earlier attempts may have landed all there was.
         if pending.is_empty() && self.report.batches == 0 {
+            if !self.is_dry() {
+                self.report.notes.extend(landing.log.summarise().await.err().map(|error| error.to_string()));
+            }
             self.forecast(Forecast::Stream(Arc::new(landing.log)));
             return Ok(());
         }

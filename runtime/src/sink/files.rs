@@ -102,7 +102,7 @@ impl Sink for Export {
     }
 
     async fn published(&mut self) -> Result<Option<Version>> {
-        let Some(receipt) = self.receipt.read_document::<Receipt>(FORMAT_VERSION).await? else { return Ok(None) };
+        let Some(receipt) = self.receipt.read_derived::<Receipt>(FORMAT_VERSION).await? else { return Ok(None) };
         let is_ours = self
             .file
             .head()

@@ -1,13 +1,20 @@
 //! The files under a folder that match a glob.
 
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
 use async_trait::async_trait;
 use elt_compiler::internal::path_glob;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Source, SourceFile, version};
+use super::{Source, SourceFile};
 use crate::error::{Error, Result};
 use crate::store::{File, Folder};
+
+/// How the names of the marker files start that Hadoop, Hive and Spark write beside their data.
+const MARKERS: [&str; 6] = ["_SUCCESS", "_started_", "_committed_", "_metadata", "_common_metadata", "_tmp."];
 
 pub(super) struct Files {
     pub(super) folder: Folder,
@@ -23,6 +30,7 @@ impl Source for Files {
     async fn list(&self) -> Result<Vec<SourceFile>> {
         let mut found = Vec::new();
         let mut pending = vec![(self.folder.clone(), self.pattern.as_slice())];
+        let real_zones: Vec<PathBuf> = self.zones.iter().filter_map(|zone| self.real_path(zone)).collect();
         while let Some((folder, pattern)) = pending.pop() {
             let Some((segment, rest)) = pattern.split_first() else { continue };
             if !segment.contains(['*', '?', '[', '{']) {
@@ -33,18 +41,26 @@ impl Source for Files {
                 continue;
             }
             let glob = path_glob(segment).map_err(Error::new)?;
-            // As in a shell, a wildcard passes over hidden files, such as an editor's or an upload's.
-            let matches = |path: &Path| {
-                let name = path.as_ref().rsplit('/').next().unwrap_or_default();
-                name == segment || glob.is_match(name) && (segment.starts_with('.') || !name.starts_with('.'))
+            let matches = |path: &Path, is_hidden: fn(&str) -> bool| {
+                let name = path.filename().unwrap_or_default();
+                // A pattern that spells out the name's first character asks for such files.
+                let is_asked_for = name.starts_with(['.', '_']) && segment.get(..1) == name.get(..1);
+                name == segment || glob.is_match(name) && (is_asked_for || !is_hidden(name))
             };
             let listing = folder.listing().await?;
             if rest.is_empty() {
-                found.extend(
-                    listing.objects.into_iter().filter(|meta| matches(&meta.location)).map(|meta| self.entry(meta)),
-                );
+                let files = listing.objects.into_iter().filter(|meta| matches(&meta.location, is_hidden_file));
+                found.extend(files.map(|meta| self.entry(meta)));
             }
-            let may_enter = |path: &Path| matches(path) && !self.zones.contains(path);
+            let is_barred_link = |path: &Path| {
+                // Links to a folder further up would make `**` endless.
+                self.link_target(path).is_some_and(|target| {
+                    real_zones.iter().any(|zone| target.starts_with(zone))
+                        || segment == "**" && self.leads_back(path, &target)
+                })
+            };
+            let may_enter =
+                |path: &Path| matches(path, is_hidden_folder) && !self.zones.contains(path) && !is_barred_link(path);
             let below = if segment == "**" { pattern } else { rest };
             pending.extend(
                 listing
@@ -59,7 +75,7 @@ impl Source for Files {
         }
         found.sort_unstable_by(|left, right| left.name.cmp(&right.name));
         found.dedup_by(|left, right| left.name == right.name);
-        Ok(found)
+        Ok(self.without_aliases(found))
     }
 
     fn describe(&self) -> String {
@@ -70,7 +86,64 @@ impl Source for Files {
 impl Files {
     fn entry(&self, meta: ObjectMeta) -> SourceFile {
         let name = self.folder.path_to(&meta);
-        let (size, version) = (meta.size, version(&meta));
+        let (size, version) = (meta.size, self.folder.store.version_of(&meta));
         SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version }
     }
+
+    /// The place on disk, with every link followed.
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        self.folder.store.local_path(path)?.canonicalize().ok()
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        self.folder.store.local_path(path).filter(|place| place.is_symlink())?.canonicalize().ok()
+    }
+
+    /// Whether a link's target is one of the folders that the walk went through to reach it.
+    fn leads_back(&self, link: &Path, target: &std::path::Path) -> bool {
+        let above = std::iter::successors(link.parent(), Path::parent);
+        let mut walked = above.take_while(|folder| folder.prefix_matches(&self.folder.path));
+        walked.any(|folder| self.real_path(&folder).is_some_and(|real| real == target))
+    }
+
+    /// Keeps one name for a file that links give several: its own, or else that of the oldest link, so that a new
+    /// link changes nothing.
+    fn without_aliases(&self, mut files: Vec<SourceFile>) -> Vec<SourceFile> {
+        // A local file's version holds its inode, so only files that share theirs need a closer look.
+        let mut by_version = HashMap::<&str, usize>::new();
+        files.iter().for_each(|file| *by_version.entry(&file.version).or_default() += 1);
+        let mut suspects: Vec<&SourceFile> = files.iter().filter(|file| by_version[&*file.version] > 1).collect();
+        suspects.sort_by_cached_key(|file| self.linked_at(file));
+        let mut seen = HashSet::new();
+        let aliases: HashSet<String> = suspects
+            .into_iter()
+            .filter(|file| self.real_path(&file.file.path).is_some_and(|real| !seen.insert(real)))
+            .map(|file| file.name.clone())
+            .collect();
+        files.retain(|file| !aliases.contains(&file.name));
+        files
+    }
+
+    /// When the newest link in a file's name was made. `None` if there is no link in it.
+    fn linked_at(&self, file: &SourceFile) -> Option<SystemTime> {
+        let place = self.folder.store.local_path(&file.file.path)?;
+        let parts = place.ancestors().take(file.name.split('/').count());
+        parts.filter_map(|part| part.symlink_metadata().ok().filter(|found| found.is_symlink())?.modified().ok()).max()
+    }
+}
+
+/// As in a shell, and as in Spark, whose unfinished files lie under `_temporary`. `_day=1` is a partition.
+fn is_hidden_folder(name: &str) -> bool {
+    name.starts_with('.') || name.starts_with('_') && !name.contains('=')
+}
+
+/// An editor's or an upload's file, or a marker. Any other name may start with `_`, as `_orders.csv` does.
+fn is_hidden_file(name: &str) -> bool {
+    // `_metadata.csv` is somebody's data.
+    let is_marker =
+        |start: &&str| name.strip_prefix(*start).is_some_and(|rest| !rest.contains('.') || start.ends_with('.'));
+    name.starts_with('.')
+        || MARKERS.iter().any(is_marker)
+        || name.ends_with("._COPYING_")
+        || name.ends_with("_$folder$")
 }

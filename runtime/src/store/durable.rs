@@ -65,7 +65,15 @@ impl ObjectStore for DurableDisk {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.get_opts(location, options).await
+        let found = self.0.path_to_filesystem(location)?.metadata().ok();
+        // Opening a named pipe would wait for a writer.
+        if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_dir()) {
+            let cause = "it is a pipe, a socket or a device; save its content to a file";
+            return Err(Error::Generic { store: "local", source: cause.into() });
+        }
+        let mut opened = self.0.get_opts(location, options).await?;
+        opened.meta.version = found.as_ref().and_then(super::version::change_time);
+        Ok(opened)
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

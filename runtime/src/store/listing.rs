@@ -7,7 +7,8 @@ use std::io;
 use object_store::path::{Path, PathPart};
 use object_store::{ListResult, ObjectMeta};
 
-/// The entries whose names come `after` one. `folder` is the place of `prefix` on the disk.
+/// The files and folders whose names come `after` one, without pipes, sockets and devices.
+/// `folder` is the place of `prefix` on the disk.
 pub(super) fn list(folder: &std::path::Path, prefix: &Path, after: &OsStr) -> io::Result<ListResult> {
     let mut listing = ListResult { common_prefixes: Vec::new(), objects: Vec::new() };
     let is_gone = |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
@@ -30,7 +31,7 @@ pub(super) fn list(folder: &std::path::Path, prefix: &Path, after: &OsStr) -> io
         let location = prefix.clone().join(PathPart::parse(text).map_err(io::Error::other)?);
         if found.is_dir() {
             listing.common_prefixes.push(location);
-        } else if !is_draft(text) {
+        } else if found.is_file() && !is_draft(text) {
             listing.objects.push(describe(location, &found)?);
         }
     }
@@ -50,7 +51,7 @@ fn describe(location: Path, found: &Metadata) -> io::Result<ObjectMeta> {
     let inode = 0;
     let (last_modified, size) = (chrono::DateTime::<chrono::Utc>::from(found.modified()?), found.len());
     let e_tag = Some(format!("{inode:x}-{:x}-{size:x}", last_modified.timestamp_micros().max(0)));
-    Ok(ObjectMeta { location, last_modified, size, e_tag, version: None })
+    Ok(ObjectMeta { location, last_modified, size, e_tag, version: super::version::change_time(found) })
 }
 
 #[cfg(test)]
@@ -75,6 +76,7 @@ mod tests {
         let theirs = futures::executor::block_on(LocalFileSystem::new().list_with_delimiter(Some(&prefix))).unwrap();
         let [ours, theirs] = [list(folder.path(), &prefix, OsStr::new("")).unwrap(), theirs].map(|mut listing| {
             listing.objects.sort_by_key(|file| file.location.clone());
+            listing.objects.iter_mut().for_each(|file| file.version = None);
             listing.common_prefixes.sort();
             (listing.objects, listing.common_prefixes)
         });

@@ -3,8 +3,11 @@
 mod azure;
 mod cache;
 mod cloud;
+mod damage;
+mod document;
 mod durable;
 mod listing;
+mod version;
 
 use std::fmt;
 use std::io::Read;
@@ -14,16 +17,17 @@ use std::sync::{Arc, LazyLock};
 use bytes::{Buf, Bytes};
 pub(crate) use cache::OnePass;
 pub(crate) use cloud::{Access, is_credential, is_transient};
+pub(crate) use damage::{DamagedFile, DamagedFiles, OnDamage, checksum, checksum_text};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{GetOptions, GetResultPayload, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use object_store::{GetOptions, GetResultPayload, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
+pub(crate) use version::is_untouched;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 /// The size of the parts in which a large file is written.
 pub(crate) const PART_SIZE: usize = 8 << 20;
@@ -46,6 +50,13 @@ impl Store {
 
     pub(crate) fn in_place_of_disk(objects: Arc<dyn ObjectStore>) -> Store {
         Store { objects, key: ObjectStoreUrl::local_filesystem(), root: Arc::default() }
+    }
+
+    /// Where a path lies on this machine's disk.
+    pub(crate) fn local_path(&self, path: &Path) -> Option<PathBuf> {
+        // The library gives the place of a file, and not of a folder.
+        let inner = (!self.is_remote()).then(|| LocalFileSystem::new().path_to_filesystem(&path.clone().join("file")));
+        Some(inner?.ok()?.parent()?.to_owned())
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -105,7 +116,14 @@ impl Folder {
 
     /// The files and folders directly in this folder.
     pub(crate) async fn listing(&self) -> Result<ListResult> {
-        self.store.list_with_delimiter(Some(&self.path)).await.context(format_args!("cannot list {self}"))
+        let listed = self.store.list_with_delimiter(Some(&self.path)).await;
+        let ListResult { mut objects, common_prefixes } = listed.context(format_args!("cannot list {self}"))?;
+        // Consoles and Hadoop's connectors mark a folder with an empty object of its name.
+        let is_marker = |meta: &ObjectMeta| {
+            meta.location == self.path || meta.size == 0 && common_prefixes.contains(&meta.location)
+        };
+        objects.retain(|meta| !is_marker(meta));
+        Ok(ListResult { objects, common_prefixes })
     }
 
     pub(crate) async fn files(&self) -> Result<Vec<ObjectMeta>> {
@@ -128,7 +146,8 @@ impl Folder {
             None => self.store.list(Some(&self.path)),
         };
         let named = |meta| (self.path_to(&meta), meta);
-        listing.map_ok(named).try_collect().await.context(format_args!("cannot list {self}"))
+        let files = listing.try_filter(|meta| std::future::ready(meta.location != self.path));
+        files.map_ok(named).try_collect().await.context(format_args!("cannot list {self}"))
     }
 
     /// Removes half-written files, which no listing shows. Gives each one's size.
@@ -138,37 +157,11 @@ impl Folder {
 }
 
 impl File {
-    /// Reads one of our JSON documents, unless a later release wrote it in a format that this one does not know.
-    pub(crate) async fn read_document<T: DeserializeOwned>(&self, newest_version: u32) -> Result<Option<T>> {
-        #[derive(Deserialize)]
-        struct Header {
-            format_version: u32,
-        }
-        let bytes = match self.store.get(&self.path).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => async { found?.bytes().await }.await.context(format_args!("cannot read {self}"))?,
-        };
-        let damaged = format!("{self} is damaged and must be restored from a copy");
-        // A summary is large, and worth reading only once.
-        let Header { format_version } =
-            match bytes.starts_with(format!("{{\"format_version\":{newest_version},").as_bytes()) {
-                true => Header { format_version: newest_version },
-                false => serde_json::from_slice(&bytes).context(&damaged)?,
-            };
-        if format_version > newest_version {
-            return Err(Error::new(format!(
-                "{self} has format version {format_version}, and this elt reads up to {newest_version}: upgrade elt"
-            )));
-        }
-        serde_json::from_slice(&bytes).context(damaged)
-    }
-
-    /// False if `mode` is `Create` and the file was there already.
-    pub(crate) async fn write_document(&self, document: &impl Serialize, mode: PutMode) -> Result<bool> {
-        let json = serde_json::to_vec(document).context("cannot write JSON")?;
-        match self.store.put_opts(&self.path, json.into(), mode.into()).await {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            written => written.map(|_| true).context(format_args!("cannot write {self}")),
+    /// All its bytes, if it is there.
+    pub(crate) async fn read(&self) -> Result<Option<Bytes>> {
+        match async { self.store.get(&self.path).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            bytes => bytes.map(Some).context(format_args!("cannot read {self}")),
         }
     }
 

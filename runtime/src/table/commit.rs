@@ -1,21 +1,21 @@
 //! The one place where a table changes: a compare-and-swap on the version that the work was planned from.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use deltalake_core::DeltaResult;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake_core::kernel::transaction::CommitData;
-use deltalake_core::kernel::{
-    Action, Add, Metadata, MetadataExt, Protocol, Remove, StructType, contains_timestampntz, new_metadata,
-};
-use deltalake_core::logstore::CommitOrBytes;
+use deltalake_core::kernel::{Metadata, MetadataExt, Protocol, StructType, contains_timestampntz, new_metadata};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
-use deltalake_core::{DeltaResult, DeltaTable, checkpoints};
 use elt_compiler::internal::{Column, arrow_schema};
+use object_store::PutMode;
 use serde_json::json;
 
-use super::{DataFile, Files, ROWS_PROPERTY, STATE_PROPERTY, Snapshot, Table, TableState};
-use crate::error::{Context, Result};
-use crate::workspace::clock;
+use super::foreign::{self, Provenance};
+use super::log::NewEntry;
+use super::{
+    DataFile, FILES_PROPERTY, Files, PAST_PROPERTY, ROWS_PROPERTY, STATE_PROPERTY, Snapshot, Table, TableState,
+};
+use crate::error::{Context, Error, Result};
 
 const CHECKPOINT_INTERVAL: u64 = 50;
 const FEATURES: [&str; 3] = ["appendOnly", "invariants", "timestampNtz"];
@@ -44,29 +44,49 @@ impl Table {
     /// After an error the commit may have landed, so its files must stay.
     pub(crate) async fn commit(&mut self, change: &Change) -> Result<Option<u64>> {
         let planned_from = self.state_hash().map(str::to_owned);
-        let (hash, state_file) = change.state.write(&self.folder).await?;
+        let (state, hash, state_file) = change.state.write(&self.folder).await?;
         // A compaction that came first changed no row, so the work still holds unless it took a file that is to go.
         while self.state_hash() == planned_from.as_deref() && self.has_all(&change.removed) {
+            if let Err(error) = self.check_allowed(change) {
+                state_file.discard().await;
+                change.discard().await;
+                return Err(error);
+            }
             let (protocol, metadata) =
-                self.description(change, &hash).context(format_args!("cannot commit to {}", self.folder))?;
+                self.description(change, &state, &hash).context(format_args!("cannot commit to {}", self.folder))?;
             let is_new = self.current.as_ref().is_none_or(|current| current.protocol != protocol);
-            let actions = Vec::from_iter(
-                is_new
-                    .then(|| Action::Protocol(protocol.clone()))
-                    .into_iter()
-                    .chain([Action::Metadata(metadata.clone())]),
-            );
             let mode = if change.removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
-            let operation = DeltaOperation::Write { mode, partition_by: None, predicate: None };
-            if let Some((version, files)) =
-                self.append(operation, actions, &change.removed, &change.added.files).await?
-            {
-                self.advance(Snapshot { version, metadata, protocol, columns: change.columns.clone(), files }).await;
+            let entry = NewEntry {
+                operation: DeltaOperation::Write { mode, partition_by: None, predicate: None },
+                protocol: is_new.then(|| protocol.clone()),
+                metadata,
+                removed: &change.removed,
+                added: &change.added.files,
+                repairs: self.foreign_change().is_some(),
+            };
+            if let Some(version) = self.append(entry, protocol, change.columns.clone()).await? {
                 return Ok(Some(version));
             }
         }
         state_file.discard().await;
         Ok(None)
+    }
+
+    fn check_allowed(&self, change: &Change) -> Result<()> {
+        let Some(current) = &self.current else { return Ok(()) };
+        if current.property("delta.appendOnly").eq_ignore_ascii_case("true") && !change.removed.is_empty() {
+            return Err(Error::new(format!(
+                "the table at {} has `delta.appendOnly` set, and this run would change or remove rows; unset that property with the engine that set it",
+                self.folder
+            )));
+        }
+        match self.foreign_change() {
+            // It came while this attempt worked. The next one sees it before it starts.
+            Some(cause) if change.removed.len() < current.files.len() => {
+                Err(Error::passing(format!("{cause}; run again")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Puts other files with the same rows in the place of some. False if another run has removed one of those.
@@ -76,12 +96,22 @@ impl Table {
         added: &[DataFile],
         target_size: u64,
     ) -> Result<bool> {
-        while self.has_all(removed) {
+        // The commit vouches for all the table's rows.
+        while self.has_all(removed)
+            && let Some(current) = &self.current
+            && let Provenance::Ours { .. } = current.provenance
+        {
             let operation = DeltaOperation::Optimize { predicate: None, target_size: target_size.cast_signed() };
-            if let Some((version, files)) = self.append(operation, Vec::new(), removed, added).await?
-                && let Some(current) = self.current.take()
-            {
-                self.advance(Snapshot { version, files, ..current }).await;
+            let entry = NewEntry {
+                operation,
+                protocol: None,
+                metadata: current.metadata.clone(),
+                removed,
+                added,
+                repairs: false,
+            };
+            let (protocol, columns) = (current.protocol.clone(), current.columns.clone());
+            if self.append(entry, protocol, columns).await?.is_some() {
                 return Ok(true);
             }
         }
@@ -93,47 +123,26 @@ impl Table {
         files.iter().all(|file| live.contains(&file.path))
     }
 
-    /// Writes the log's next entry, and gives its version and files. If another is there, it reads the table anew.
+    /// Writes the log's next entry, and gives its version. If another is there, it reads the table anew.
     async fn append(
         &mut self,
-        operation: DeltaOperation,
-        mut actions: Vec<Action>,
-        removed: &[DataFile],
-        added: &[DataFile],
-    ) -> Result<Option<(u64, Vec<DataFile>)>> {
+        mut entry: NewEntry<'_>,
+        protocol: Protocol,
+        columns: Vec<Column>,
+    ) -> Result<Option<u64>> {
         let version = self.current.as_ref().map_or(0, |current| current.version + 1);
-        let (now, data_change) = (clock() / 1000, !matches!(operation, DeltaOperation::Optimize { .. }));
-        actions.extend(removed.iter().map(|file| {
-            Action::Remove(Remove {
-                path: file.path.clone(),
-                size: Some(file.size.cast_signed()),
-                deletion_timestamp: Some(now),
-                data_change,
-                extended_file_metadata: Some(true),
-                partition_values: Some(file.partition.clone().into_iter().collect()),
-                ..Remove::default()
-            })
-        }));
-        actions.extend(added.iter().map(|file| {
-            Action::Add(Add {
-                path: file.path.clone(),
-                size: file.size.cast_signed(),
-                modification_time: now,
-                data_change,
-                stats: file.statistics.clone(),
-                partition_values: file.partition.clone().into_iter().collect(),
-                ..Add::default()
-            })
-        }));
+        let leaving: HashSet<&String> = entry.removed.iter().map(|file| &file.path).collect();
+        let staying = self.live_files().iter().filter(|file| !leaving.contains(&file.path));
+        let files: Vec<DataFile> = staying.chain(entry.added).cloned().collect();
         let failed = format!("cannot commit to {}", self.folder);
-        let entry = CommitData::new(actions, operation, HashMap::new(), Vec::new()).get_bytes().context(&failed)?;
+        entry.metadata =
+            entry.metadata.add_config_key(FILES_PROPERTY.to_owned(), foreign::describe(&files)).context(&failed)?;
+        let (file, bytes) = (self.log.entry_file(version)?, entry.encode().context(&failed)?);
         // `CommitBuilder` refuses non-null columns unless its own DataFusion checks them, which ours has done.
-        let written =
-            self.log.write_commit_entry(version, CommitOrBytes::LogBytes(entry.clone()), uuid::Uuid::nil()).await;
-        if let Err(error) = written {
+        if let Err(error) = file.store.put_opts(&file.path, bytes.clone().into(), PutMode::Create.into()).await {
             // An error may follow a commit that landed, so look.
-            match self.log.read_commit_entry(version).await {
-                Ok(Some(found)) if found == entry => {}
+            match file.read().await {
+                Ok(Some(found)) if found == bytes => {}
                 Ok(Some(_)) => {
                     self.refresh().await?;
                     let is_seen = self.current.as_ref().is_some_and(|current| current.version >= version);
@@ -142,34 +151,26 @@ impl Table {
                 _ => return Err(error).context(failed),
             }
         }
-        let leaving: HashSet<&String> = removed.iter().map(|file| &file.path).collect();
-        let staying = self.current.as_mut().map(|current| std::mem::take(&mut current.files)).unwrap_or_default();
-        Ok(Some((
-            version,
-            staying.into_iter().filter(|file| !leaving.contains(&file.path)).chain(added.iter().cloned()).collect(),
-        )))
-    }
-
-    async fn advance(&mut self, mut snapshot: Snapshot) {
-        snapshot.sort_files();
-        let version = self.current.insert(snapshot).version;
+        let checkpoint = self.current.as_ref().and_then(|current| current.checkpoint);
+        let (provenance, metadata) = (Provenance::Ours { since: version }, entry.metadata);
+        self.current
+            .insert(Snapshot { version, checkpoint, provenance, metadata, protocol, columns, files })
+            .sort_files();
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
             // Without the checkpoint the table is only slower to open.
             let _ = self.checkpoint().await;
         }
+        Ok(Some(version))
     }
 
-    pub(crate) async fn checkpoint(&self) -> Result<()> {
+    pub(crate) async fn checkpoint(&mut self) -> Result<()> {
+        // The library would start from them.
+        self.remove_damaged_checkpoints().await?;
         let Some(current) = &self.current else { return Ok(()) };
-        let mut table = DeltaTable::new(self.log.clone());
-        let written = async {
-            table.load_version(current.version).await?;
-            checkpoints::create_checkpoint(&table, None).await
-        };
-        written.await.context(format_args!("cannot write a checkpoint of {}", self.folder))
+        self.log.write_checkpoint(current.version).await
     }
 
-    fn description(&self, change: &Change, state_hash: &str) -> DeltaResult<(Protocol, Metadata)> {
+    fn description(&self, change: &Change, state: &TableState, state_hash: &str) -> DeltaResult<(Protocol, Metadata)> {
         let schema: StructType = arrow_schema(&change.columns, &[]).try_into_kernel()?;
         let needs_features = contains_timestampntz(schema.fields());
         let will_do =
@@ -186,6 +187,11 @@ impl Table {
         }
         if old.is_none() || !change.removed.is_empty() || !change.added.files.is_empty() {
             metadata = metadata.add_config_key(ROWS_PROPERTY.to_owned(), state_hash.to_owned())?;
+        }
+        if state.past.is_some() {
+            metadata = metadata.add_config_key(PAST_PROPERTY.to_owned(), serde_json::to_string(state)?)?;
+        } else if metadata.configuration().contains_key(PAST_PROPERTY) {
+            metadata = metadata.remove_config_key(PAST_PROPERTY)?;
         }
         let protocol = own.cloned().map_or_else(|| protocol(needs_features), Ok)?;
         Ok((protocol, metadata.add_config_key(STATE_PROPERTY.to_owned(), state_hash.to_owned())?))

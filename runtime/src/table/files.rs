@@ -15,7 +15,6 @@ use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::SessionState;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
@@ -23,9 +22,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::RowSelection;
 use serde::{Deserialize, Serialize};
 
+use super::parquet::{ParquetReader, ReaderFactory};
 use crate::engine::Rows;
 use crate::error::{Error, Result};
-use crate::store::{Folder, Store};
+use crate::stop::Stop;
+use crate::store::{DamagedFiles, Folder, Store};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DataFile {
@@ -38,6 +39,9 @@ pub(crate) struct DataFile {
     /// The values of the partition columns, which the file itself lacks.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) partition: BTreeMap<String, Option<String>>,
+    /// The path as the log spells it, where that may not be how we would encode `path`. A `remove` must repeat it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) logged_path: Option<String>,
 }
 
 impl DataFile {
@@ -107,6 +111,17 @@ impl Files {
         stream::iter([rows.map(|rows| rows.map_err(Error::from))]).try_flatten().boxed()
     }
 
+    /// Reads all the files, and notes those that are damaged.
+    pub(crate) async fn verify(&self, found: &mut DamagedFiles, remedy: &str, stop: &Stop) -> Result<()> {
+        for listed in &self.files {
+            stop.check()?;
+            let file = self.folder.file(&listed.path)?;
+            let checked = ParquetReader::new(file.clone(), listed.size).verify().await;
+            found.note(file, checked, remedy)?;
+        }
+        Ok(())
+    }
+
     /// Removes files that were written for a commit which will not happen.
     pub(crate) async fn discard(&self) {
         for file in self.files.iter().filter_map(|file| self.folder.file(&file.path).ok()) {
@@ -120,7 +135,7 @@ pub(crate) struct ParquetFiles {
     schema: SchemaRef,
     stored: SchemaRef,
     partitions: Vec<FieldRef>,
-    files: Vec<(ObjectStoreUrl, Vec<PartitionedFile>)>,
+    files: Vec<(Store, Vec<PartitionedFile>)>,
     /// An estimate, by which a join picks the side to hold in memory.
     rows: u64,
 }
@@ -131,9 +146,9 @@ impl ParquetFiles {
     }
 
     pub(crate) fn add(&mut self, store: &Store, file: PartitionedFile) {
-        match self.files.iter_mut().find(|(key, _)| *key == store.key) {
+        match self.files.iter_mut().find(|(own, _)| own.key == store.key) {
             Some((_, files)) => files.push(file),
-            None => self.files.push((store.key.clone(), vec![file])),
+            None => self.files.push((store.clone(), vec![file])),
         }
     }
 
@@ -154,9 +169,13 @@ impl ParquetFiles {
         let projection: Vec<usize> = projection.collect::<Result<_, _>>()?;
         let statistics =
             Statistics::new_unknown(layout.table_schema()).with_num_rows(Precision::Inexact(self.rows as usize));
-        let source = ParquetSource::new(layout).with_table_parquet_options(session.default_table_options().parquet);
-        let scan = |(store, files): &(ObjectStoreUrl, Vec<PartitionedFile>)| {
-            let scan = FileScanConfigBuilder::new(store.clone(), Arc::new(source.clone()))
+        let mut options = session.default_table_options().parquet;
+        // Spark writes times as INT96. In nanoseconds, the default, the years after 2262 would wrap round.
+        options.global.coerce_int96 = Some("us".to_owned());
+        let source = ParquetSource::new(layout).with_table_parquet_options(options);
+        let scan = |(store, files): &(Store, Vec<PartitionedFile>)| {
+            let source = source.clone().with_parquet_file_reader_factory(Arc::new(ReaderFactory(store.clone())));
+            let scan = FileScanConfigBuilder::new(store.key.clone(), Arc::new(source))
                 .with_file_group(files.clone().into())
                 .with_statistics(statistics.clone())
                 .with_projection_indices(Some(projection.clone()))?
@@ -164,7 +183,7 @@ impl ParquetFiles {
             Ok(DataSourceExec::from_data_source(scan.build()) as Arc<dyn ExecutionPlan>)
         };
         match self.files.as_slice() {
-            [] => scan(&(ObjectStoreUrl::local_filesystem(), Vec::new())),
+            [] => scan(&(Store::disk(), Vec::new())),
             stores => UnionExec::try_new(stores.iter().map(scan).collect::<datafusion::error::Result<_>>()?),
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use deltalake_core::kernel::{Action, Metadata};
-use deltalake_core::logstore::get_actions;
+use deltalake_core::kernel::Metadata;
 
-use super::{DataFile, Position, Table};
-use crate::error::{Context, Result};
+use super::log::Entry;
+use super::{DataFile, Position, ROWS_PROPERTY, Table, property};
+use crate::error::Result;
+use crate::store::OnDamage;
 
 /// The rows now are the earlier ones and those of `added`, less those of `removed`.
 #[derive(Default)]
@@ -16,20 +17,17 @@ pub(crate) struct Turnover {
 }
 
 impl Table {
-    pub(super) async fn actions(&self, version: u64) -> Result<Option<Vec<Action>>> {
-        let failed = format!("cannot read version {version} of {}", self.folder);
-        let entry = self.log.read_commit_entry(version).await.context(&failed)?;
-        entry.map(|entry| get_actions(version, &entry).context(&failed)).transpose()
+    /// The table is open, so a damaged entry lies before a checkpoint, and counts as one that has been cleaned up.
+    async fn past_entry(&self, version: u64) -> Result<Option<Entry>> {
+        Ok(self.log.entry(version).await.unless_damaged()?.flatten())
     }
 
     /// Whether `elt.rows` had this value at that version, which it need not after the table was restored from a copy.
     pub(crate) async fn had_rows(&self, version: u64, rows: &str) -> Result<bool> {
         for version in (0..=version).rev() {
-            let Some(actions) = self.actions(version).await? else { break };
-            if let Some(Action::Metadata(metadata)) =
-                actions.iter().find(|action| matches!(action, Action::Metadata(_)))
-            {
-                return Ok(metadata.configuration().get(super::ROWS_PROPERTY).is_some_and(|own| own == rows));
+            let Some(entry) = self.past_entry(version).await? else { break };
+            if let Some(metadata) = &entry.metadata {
+                return Ok(property(metadata, ROWS_PROPERTY) == rows);
             }
         }
         Ok(false)
@@ -37,46 +35,29 @@ impl Table {
 
     /// `None` if that can no longer be told, or if it lost rows and the caller has no use for that.
     pub(crate) async fn turnover_since(&self, earlier: &Position, is_loss_of_use: bool) -> Result<Option<Turnover>> {
-        let (Position::Table { id, version, .. }, Some(current)) = (earlier, &self.current) else { return Ok(None) };
-        if id != current.metadata.id() || *version >= current.version {
+        let (Position::Table { id, version, rows }, Some(current)) = (earlier, &self.current) else { return Ok(None) };
+        // If the log lost its newest entries, their versions have been used again.
+        if id != current.metadata.id() || *version >= current.version || !self.had_rows(*version, rows).await? {
             return Ok(None);
         }
         let shape = |metadata: &Metadata| (metadata.schema_string().to_owned(), metadata.partition_columns().to_vec());
-        let (mut added, mut removed) = (BTreeMap::new(), BTreeMap::new());
+        let (mut added, mut removed) = (BTreeMap::<String, DataFile>::new(), BTreeMap::<String, DataFile>::new());
         for version in version + 1..=current.version {
-            let Some(actions) = self.actions(version).await? else { return Ok(None) };
-            for action in actions {
-                match action {
-                    Action::Metadata(metadata) if shape(&metadata) != shape(&current.metadata) => return Ok(None),
-                    Action::Add(add) if add.data_change && removed.remove(&add.path).is_none() => {
-                        let rows = add
-                            .get_stats()
-                            .ok()
-                            .flatten()
-                            .map_or(0, |statistics| statistics.num_records.unsigned_abs());
-                        let partition = add.partition_values.into_iter().collect();
-                        let file = DataFile {
-                            path: add.path,
-                            size: add.size.unsigned_abs(),
-                            rows,
-                            statistics: add.stats,
-                            partition,
-                        };
-                        added.insert(file.path.clone(), file);
+            let Some(entry) = self.past_entry(version).await?.filter(|entry| !entry.repairs()) else { return Ok(None) };
+            if entry.metadata.as_ref().is_some_and(|metadata| shape(metadata) != shape(&current.metadata)) {
+                return Ok(None);
+            }
+            for action in entry.removed.into_iter().filter(|action| action.changes_rows()) {
+                if added.remove(&action.path).is_none() {
+                    if !is_loss_of_use || action.size.is_none() || action.partition_values.is_none() {
+                        return Ok(None);
                     }
-                    Action::Remove(remove) if remove.data_change && added.remove(&remove.path).is_none() => {
-                        let (Some(size), Some(partition), true) =
-                            (remove.size, remove.partition_values, is_loss_of_use)
-                        else {
-                            return Ok(None);
-                        };
-                        let (size, partition) = (size.unsigned_abs(), partition.into_iter().collect());
-                        removed.insert(
-                            remove.path.clone(),
-                            DataFile { path: remove.path, size, partition, ..DataFile::default() },
-                        );
-                    }
-                    _ => {}
+                    removed.insert(action.path.clone(), action.into_file().0);
+                }
+            }
+            for action in entry.added.into_iter().filter(|action| action.changes_rows()) {
+                if removed.remove(&action.path).is_none() {
+                    added.insert(action.path.clone(), action.into_file().0);
                 }
             }
         }

@@ -3,37 +3,38 @@
 mod commit;
 mod compact;
 mod files;
+mod foreign;
 mod history;
+mod log;
 mod parquet;
+mod repair;
 mod rewrite;
 mod state;
 mod statistics;
 mod vacuum;
+mod verify;
 mod writer;
 
-use std::sync::Arc;
-
+use arrow::datatypes::Schema;
 pub(crate) use commit::Change;
 pub(crate) use compact::Effort;
-use deltalake_core::DeltaTable;
+use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{Metadata, Protocol};
-use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use deltalake_core::table::state::DeltaTableState;
 use elt_compiler::internal::{Column, Node, Type};
 pub(crate) use files::{DataFile, Files, ParquetFiles};
+use foreign::Provenance;
 pub(crate) use history::Turnover;
-use object_store::prefix::PrefixStore;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use state::{KEPT, Past, Position, Slices, Staged, TableState};
 pub(crate) use statistics::Bounds;
-use url::Url;
 pub(crate) use vacuum::GRACE;
 pub(crate) use writer::Layout;
 
+use self::log::{DeltaLog, Replayed};
+use self::parquet::ParquetReader;
 pub(crate) use self::parquet::ParquetWriter;
-
-use crate::error::{Context, Error, Result};
-use crate::store::Folder;
+use crate::error::{Error, Result};
+use crate::store::{DamagedFiles, Folder, OnDamage};
 use crate::workspace::Workspace;
 
 /// The table property that names the state. Unlike commit metadata, it survives checkpoints.
@@ -42,15 +43,29 @@ const STATE_PROPERTY: &str = "elt.state";
 /// The property that gets another value whenever the rows do. Compaction leaves both alone.
 const ROWS_PROPERTY: &str = "elt.rows";
 
+/// The property that describes the files as our last commit left them.
+const FILES_PROPERTY: &str = "elt.files";
+
+/// In a table that holds a past, the property with a copy of the state, which no rebuild could give back.
+const PAST_PROPERTY: &str = "elt.past";
+
 pub(crate) struct Table {
     pub(crate) folder: Folder,
-    log: LogStoreRef,
+    log: DeltaLog,
+    /// The rule's name, and whether it holds a past, which decide the way out of damage.
+    name: String,
+    rule_holds_past: bool,
+    /// Those that were passed over when the table was opened.
+    damaged_checkpoints: DamagedFiles,
     /// Absent until the first commit.
     pub(crate) current: Option<Snapshot>,
 }
 
 pub(crate) struct Snapshot {
     version: u64,
+    /// The version of the checkpoint that it was read from.
+    checkpoint: Option<u64>,
+    provenance: Provenance,
     metadata: Metadata,
     protocol: Protocol,
     pub(crate) columns: Vec<Column>,
@@ -60,28 +75,57 @@ pub(crate) struct Snapshot {
 
 impl Table {
     pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Table> {
-        let folder = workspace.home(node)?;
-        let inside = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.path.clone()));
-        // Delta is not told where the table really is: it decodes a `%` in a path twice.
-        let url = Url::parse("memory:///").context("cannot make a URL")?;
-        let log = default_logstore(inside.clone(), inside, &url, &StorageConfig::default());
-        let mut table = Table { folder, log, current: None };
+        let mut table = Table::unread(workspace, node)?;
         table.refresh().await.map(|()| table)
     }
 
+    /// The rule's place, as if nothing were in it.
+    pub(crate) fn unread(workspace: &Workspace, node: &Node) -> Result<Table> {
+        let folder = workspace.home(node)?;
+        Ok(Table {
+            log: DeltaLog::new(&folder)?,
+            folder,
+            name: node.name.clone(),
+            rule_holds_past: node.rule().is_some_and(|rule| rule.holds_past()),
+            damaged_checkpoints: DamagedFiles::default(),
+            current: None,
+        })
+    }
+
     async fn refresh(&mut self) -> Result<()> {
-        let mut table = DeltaTable::new(Arc::clone(&self.log));
-        // The library has several errors for "no table", so look. Another run may just have made it.
-        if table.load().await.is_err() && !self.folder.folder("_delta_log")?.files().await?.is_empty() {
-            table.load().await.context(format_args!("cannot open the table at {}", self.folder))?;
+        let mut loaded = self.load().await;
+        // Another process may have been cleaning up the log, or replacing a checkpoint.
+        if loaded.as_ref().is_err_and(Error::is_damage) {
+            loaded = self.load().await;
         }
-        self.current = table.state.map(|delta| Snapshot::new(&delta, &self.folder)).transpose()?;
+        // Without a checkpoint, the replay asks for entries that were rightly cleaned up.
+        let checkpoint = self.damaged_checkpoints.0.first().map(|file| &file.error);
+        let explain = |error: Error| match checkpoint.filter(|_| error.is_damage()) {
+            Some(checkpoint) => error.map(|cause| format!("{checkpoint}, and {cause}")),
+            None => error,
+        };
+        loaded.map_err(explain).advise(self.remedy())
+    }
+
+    async fn load(&mut self) -> Result<()> {
+        self.damaged_checkpoints = DamagedFiles::default();
+        self.current = match self.log.replay(&mut self.damaged_checkpoints).await? {
+            Some(replayed) => Some(Snapshot::new(replayed, &self.folder, &self.log).await?),
+            None => None,
+        };
         Ok(())
     }
 
     /// The same place, as if nothing were in it.
     pub(crate) fn blank(&self) -> Table {
-        Table { folder: self.folder.clone(), log: Arc::clone(&self.log), current: None }
+        Table {
+            folder: self.folder.clone(),
+            log: self.log.clone(),
+            name: self.name.clone(),
+            rule_holds_past: self.rule_holds_past,
+            damaged_checkpoints: DamagedFiles::default(),
+            current: None,
+        }
     }
 
     pub(crate) fn live_files(&self) -> &[DataFile] {
@@ -101,52 +145,72 @@ impl Table {
         self.current.as_ref().map(|current| current.property(STATE_PROPERTY))
     }
 
+    /// `None` if there is no table, or if its state is lost, which only costs a rebuild.
     pub(crate) async fn state(&self) -> Result<Option<TableState>> {
-        match self.state_hash() {
-            Some(hash) => TableState::read(&self.folder, hash).await,
+        match &self.current {
+            Some(current) => self.state_in(&current.metadata).await,
             None => Ok(None),
         }
     }
+
+    async fn state_in(&self, metadata: &Metadata) -> Result<Option<TableState>> {
+        let stored = TableState::read(&self.folder, property(metadata, STATE_PROPERTY)).await.unless_damaged()?;
+        Ok(stored.or_else(|| serde_json::from_str(property(metadata, PAST_PROPERTY)).ok()))
+    }
+}
+
+/// Empty if the table does not have it.
+fn property<'a>(metadata: &'a Metadata, name: &str) -> &'a str {
+    metadata.configuration().get(name).map_or("", String::as_str)
+}
+
+fn not_ours(folder: &Folder, cause: &str) -> Error {
+    Error::new(format!("the Delta table at {folder} {cause}; move it away, or give the rule another name"))
+}
+
+fn columns(metadata: &Metadata) -> Option<Vec<Column>> {
+    let schema: Schema = (&metadata.parse_schema().ok()?).try_into_arrow().ok()?;
+    let fields = schema.fields().iter();
+    fields
+        .map(|field| Some(Column::new(field.name(), Type::from_arrow(field.data_type())?, field.is_nullable())))
+        .collect()
 }
 
 impl Snapshot {
-    fn new(delta: &DeltaTableState, folder: &Folder) -> Result<Snapshot> {
-        let foreign = |cause: &str| {
-            Error::new(format!("the Delta table at {folder} {cause}; move it away, or give the rule another name"))
-        };
-        if !delta.metadata().configuration().contains_key(STATE_PROPERTY) {
-            return Err(foreign("was not written by elt"));
-        } else if !commit::is_supported(delta.protocol()) {
-            return Err(foreign("uses features that this version cannot keep up"));
+    async fn new(replayed: Replayed, folder: &Folder, log: &DeltaLog) -> Result<Snapshot> {
+        let Replayed { version, checkpoint, protocol, metadata, files: actions } = replayed;
+        if !metadata.configuration().contains_key(STATE_PROPERTY) {
+            return Err(not_ours(folder, "was not written by elt"));
+        } else if !commit::is_supported(&protocol) {
+            return Err(not_ours(folder, "uses features that this version cannot keep up"));
         }
-        let schema = delta.snapshot().arrow_schema();
-        let columns = schema
-            .fields()
-            .iter()
-            .map(|field| Some(Column::new(field.name(), Type::from_arrow(field.data_type())?, field.is_nullable())));
-        let columns = columns
-            .collect::<Option<_>>()
-            .ok_or_else(|| foreign("has a column of a type that this version cannot read"))?;
-        let files = delta.log_data().into_iter().map(|file| DataFile {
-            path: file.path().into_owned(),
-            size: file.size().unsigned_abs(),
-            rows: file.num_records().unwrap_or(0) as u64,
-            statistics: file.stats(),
-            partition: file.partition_values_map().into_iter().collect(),
-        });
-        let (metadata, protocol) = (delta.metadata().clone(), delta.protocol().clone());
-        let mut snapshot = Snapshot { version: delta.version(), metadata, protocol, columns, files: files.collect() };
+        let columns = columns(&metadata)
+            .ok_or_else(|| not_ours(folder, "has a column of a type that this version cannot read"))?;
+        let mut files = Vec::new();
+        for action in actions {
+            let (mut file, has_rows) = action.into_file();
+            if !has_rows {
+                // If the file is damaged, whatever reads its rows says so.
+                let footer = ParquetReader::new(folder.file(&file.path)?, file.size).metadata().await;
+                file.rows =
+                    footer.unless_damaged()?.map_or(0, |footer| footer.file_metadata().num_rows().unsigned_abs());
+            }
+            files.push(file);
+        }
+        let mut snapshot =
+            Snapshot { version, checkpoint, provenance: Provenance::Unknown, metadata, protocol, columns, files };
         snapshot.sort_files();
+        snapshot.provenance = foreign::provenance(log, &snapshot).await?;
         Ok(snapshot)
     }
 
     /// Names start with their time, or with their slice's.
     fn sort_files(&mut self) {
-        self.files.sort_by(|left, right| left.name().cmp(right.name()));
+        self.files.sort_by(|left, right| (left.name(), &left.path).cmp(&(right.name(), &right.path)));
     }
 
     fn property(&self, name: &str) -> &str {
-        self.metadata.configuration().get(name).map_or("", String::as_str)
+        property(&self.metadata, name)
     }
 
     pub(crate) fn position(&self) -> Position {

@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use elt_compiler::internal::{Column, arrow_schema};
 use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::metadata::RowGroupMetaData;
 use serde::{Deserialize, Serialize};
 
-use super::parquet::FILE_BYTES;
+use super::parquet::{FILE_BYTES, ParquetReader, REMEDY};
 use super::state::KEPT;
 use super::writer::Output;
 use super::{DataFile, Files, Layout};
 use crate::error::Result;
 use crate::keyed::whole_groups;
 use crate::read::Progress;
+use crate::store::OnDamage;
 use crate::task::{Crew, Post, Task, deal};
 use crate::workspace::Workspace;
 
@@ -70,11 +69,10 @@ impl Rewrite {
     ) -> Result<()> {
         let session = workspace.engine.plain_session();
         for (number, (listed, leaving)) in self.files.iter().enumerate() {
-            let (file, mut leaving) = (files.folder.file(&listed.path)?, leaving.clone());
+            let (mut source, mut leaving) =
+                (ParquetReader::new(files.folder.file(&listed.path)?, listed.size), leaving.clone());
             leaving.sort_unstable();
-            let mut meta = PartitionedFile::new("", listed.size).object_meta;
-            meta.location = file.path.clone();
-            let footer = DFParquetMetadata::new(file.store.objects.as_ref(), &meta).fetch_metadata().await?;
+            let footer = source.metadata().await.advise(REMEDY)?;
             let can_copy = listed.is_partitioned_by(&self.partition_by)
                 && output.writer(listed.partition.clone()).await?.can_copy(footer.file_metadata());
             let mut end = 0;
@@ -88,7 +86,7 @@ impl Rewrite {
             for run in groups.chunk_by(|(one, _), (next, _)| one.is_none() && next.is_none()) {
                 workspace.stop.check()?;
                 if let [(Some(group), _)] = run {
-                    output.writer(listed.partition.clone()).await?.copy(&file, group).await?;
+                    output.writer(listed.partition.clone()).await?.copy(&mut source, group).await.advise(REMEDY)?;
                     continue;
                 }
                 let rows = run[0].1.start..run[run.len() - 1].1.end;

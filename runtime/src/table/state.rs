@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use elt_compiler::internal::{Type, fingerprint};
 use object_store::PutMode;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::DataFile;
 use crate::error::Result;
@@ -76,12 +77,12 @@ impl Staged {
     }
 
     pub(crate) async fn read(file: &File) -> Result<Option<Vec<DataFile>>> {
-        Ok(file.read_document(FORMAT_VERSION).await?.map(|staged: Staged| staged.files))
+        Ok(file.read_derived(FORMAT_VERSION).await?.map(|staged: Staged| staged.files))
     }
 
-    /// False if another run was first.
-    pub(crate) async fn write(file: &File, files: &[DataFile]) -> Result<bool> {
-        file.write_document(&Staged { format_version: FORMAT_VERSION, files: files.to_vec() }, PutMode::Create).await
+    /// False if `mode` is `Create` and another run was first.
+    pub(crate) async fn write(file: &File, files: &[DataFile], mode: PutMode) -> Result<bool> {
+        file.write_document(&Staged { format_version: FORMAT_VERSION, files: files.to_vec() }, mode).await
     }
 }
 
@@ -145,17 +146,24 @@ impl TableState {
         }
     }
 
-    /// `None` if the file is gone, which only costs a rebuild.
-    pub(super) async fn read(table: &Folder, hash: &str) -> Result<Option<TableState>> {
-        table.file(&state_path(hash))?.read_document(FORMAT_VERSION).await
+    pub(super) async fn read(table: &Folder, hash: &str) -> Result<TableState> {
+        let file = table.file(&state_path(hash))?;
+        let mut json: Map<String, Value> = file.read_document(FORMAT_VERSION).await?.ok_or_else(|| file.missing())?;
+        // The name is the hash of the content, which also covers the first release's states. They have no checksum.
+        json.remove("checksum");
+        if fingerprint(&json) != hash {
+            return Err(file.damaged("it does not match the hash in its name"));
+        }
+        serde_json::from_value(json.into()).map_err(|_| file.damaged("it is not a table's state"))
     }
 
-    pub(super) async fn write(&self, table: &Folder) -> Result<(String, File)> {
+    /// Gives the state as it was written, its hash and its file.
+    pub(super) async fn write(&self, table: &Folder) -> Result<(TableState, String, File)> {
         let state = TableState { commit: uuid::Uuid::new_v4().to_string(), ..self.clone() };
         let hash = fingerprint(&state);
         let file = table.file(&state_path(&hash))?;
         file.write_document(&state, PutMode::Create).await?;
-        Ok((hash, file))
+        Ok((state, hash, file))
     }
 }
 

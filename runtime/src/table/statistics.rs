@@ -1,12 +1,13 @@
 //! A file's statistics for the Delta log. Readers skip files by them, so a bound is exact or absent.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DurationMicrosecondArray, Scalar};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Int64Array, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{SortOptions, sort_limit};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type, Schema};
 use arrow::util::display::array_value_to_string;
 use elt_compiler::internal::{Column, Spelling, TextReader, Type};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -19,6 +20,9 @@ use crate::error::Result;
 
 /// As many as Delta's own writers describe.
 const INDEXED_COLUMNS: usize = 32;
+
+/// Other writers may cut a text that is a bound to this many characters.
+const CUT_TEXT_LENGTH: usize = 32;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -70,6 +74,22 @@ fn extreme(values: &ArrayRef, descending: bool) -> Option<Box<RawValue>> {
 /// The least and the greatest value that a file may hold in one column.
 pub(crate) struct Bounds(pub(crate) ArrayRef);
 
+/// Other writers pass numbers through a 64-bit float, which moves those of more than 15 digits to either side.
+fn widened(bounds: ArrayRef) -> ArrayRef {
+    // A float has 53 bits, so this allows for several roundings.
+    const EXACT_BITS: u32 = 48;
+    if let Some(ends) = bounds.as_primitive_opt::<Decimal128Type>() {
+        let error = |index: usize| ends.value(index).saturating_abs() >> EXACT_BITS;
+        let wider = vec![ends.value(0).saturating_sub(error(0)), ends.value(1).saturating_add(error(1))];
+        Arc::new(Decimal128Array::from(wider).with_data_type(bounds.data_type().clone()))
+    } else if let Some(ends) = bounds.as_primitive_opt::<Int64Type>() {
+        let error = |index: usize| ends.value(index).saturating_abs() >> EXACT_BITS;
+        Arc::new(Int64Array::from(vec![ends.value(0).saturating_sub(error(0)), ends.value(1).saturating_add(error(1))]))
+    } else {
+        bounds
+    }
+}
+
 impl Bounds {
     pub(crate) fn of(file: &DataFile, field: &Field) -> Option<Bounds> {
         #[derive(Deserialize)]
@@ -85,14 +105,17 @@ impl Bounds {
             let json = values.get(field.name())?.get();
             serde_json::from_str::<Option<String>>(json).unwrap_or_else(|_| Some(json.to_owned()))
         };
-        let (least, greatest) = (text(&stored.min_values)?, text(&stored.max_values)?);
+        let (least, mut greatest) = (text(&stored.min_values)?, text(&stored.max_values)?);
+        if *field.data_type() == DataType::Utf8 && greatest.chars().count() >= CUT_TEXT_LENGTH {
+            greatest.push(char::MAX);
+        }
         let (mut bounds, misfits) =
             TextReader::new(&column, &Spelling::default()).read([Some(least.as_str()), Some(&greatest)].into_iter());
         if let DataType::Timestamp(..) = field.data_type() {
             // Other writers cut these to milliseconds.
             bounds = numeric::add(&bounds, &DurationMicrosecondArray::from(vec![0, 999])).ok()?;
         }
-        misfits.is_empty().then_some(Bounds(bounds))
+        misfits.is_empty().then(|| Bounds(widened(bounds)))
     }
 
     pub(crate) fn meet(&self, other: &Bounds) -> bool {

@@ -5,12 +5,14 @@ use std::collections::{HashMap, HashSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use deltalake_core::DeltaTable;
 use deltalake_core::checkpoints::cleanup_expired_logs_for;
-use deltalake_core::kernel::Action;
+use deltalake_core::kernel::Metadata;
 
+use super::foreign::Provenance;
 use super::state::{KEPT, STAGED, state_path};
-use super::{STATE_PROPERTY, Staged, Table, TableState};
+use super::{STATE_PROPERTY, Staged, Table, property};
 use crate::error::{Context, Result};
 use crate::stop::Stop;
+use crate::store::OnDamage;
 
 /// A file that no commit ever named may be one that a run is about to commit, until it is this old.
 pub(crate) const GRACE: TimeDelta = TimeDelta::days(7);
@@ -30,10 +32,12 @@ impl Table {
         // The files are listed first, so the log that is read next knows all that it ever will of the old ones.
         let listed = self.folder.tree(None).await?;
         self.refresh().await?;
+        // Restoring the rows would need the files that the other writer removed.
+        self.check_rows_are_ours()?;
         let Some(current) = &self.current else { return Ok(Vec::new()) };
         let (mut mentions, mut replaced_at) = (Mentions::default(), DateTime::<Utc>::MAX_UTC);
         mentions.needed.extend(current.files.iter().map(|file| file.path.clone()));
-        self.mention_state(current.property(STATE_PROPERTY), &mut mentions.needed).await?;
+        self.mention_state(&current.metadata, &mut mentions.needed).await?;
         let staging = format!("{STAGED}/{}/", current.property(STATE_PROPERTY));
         for (path, _) in listed.iter().filter(|(path, _)| path.starts_with(&staging)) {
             let staged = Staged::read(&self.folder.file(path)?).await?;
@@ -42,29 +46,22 @@ impl Table {
         let times: HashMap<&str, _> = listed.iter().map(|(path, meta)| (path.as_str(), meta.last_modified)).collect();
         for version in (0..=current.version).rev() {
             stop.check()?;
-            let Some(actions) = self.actions(version).await? else {
+            let Some(entry) = self.log.entry(version).await.advise(super::verify::OLD_ENTRY_REMEDY)? else {
                 // The state of the oldest version may be named in its checkpoint alone.
-                let mut oldest = DeltaTable::new(self.log.clone());
+                let mut oldest = DeltaTable::new(self.log.store.clone());
                 if oldest.load_version(version + 1).await.is_ok()
-                    && let Some(hash) =
-                        oldest.state.and_then(|state| state.metadata().configuration().get(STATE_PROPERTY).cloned())
+                    && let Some(metadata) = oldest.state.map(|state| state.metadata().clone())
                 {
-                    self.mention_state(&hash, mentions.until(replaced_at > now - retention)).await?;
+                    self.mention_state(&metadata, mentions.until(replaced_at > now - retention)).await?;
                 }
                 break;
             };
             let time =
                 times.get(&*format!("_delta_log/{version:020}.json")).copied().unwrap_or(DateTime::<Utc>::MAX_UTC);
-            for action in actions {
-                match action {
-                    Action::Remove(remove) => drop(mentions.until(time > now - retention).insert(remove.path)),
-                    Action::Metadata(metadata) => {
-                        let hash = metadata.configuration().get(STATE_PROPERTY).cloned().unwrap_or_default();
-                        self.mention_state(&hash, mentions.until(replaced_at > now - retention)).await?;
-                        replaced_at = time;
-                    }
-                    _ => {}
-                }
+            mentions.until(time > now - retention).extend(entry.removed.iter().map(|file| file.decoded_path()));
+            if let Some(metadata) = &entry.metadata {
+                self.mention_state(metadata, mentions.until(replaced_at > now - retention)).await?;
+                replaced_at = time;
             }
         }
 
@@ -79,14 +76,16 @@ impl Table {
                 sizes.push(meta.size);
             }
         }
+        // A past cannot be rebuilt, so its table keeps the entries from which a damaged checkpoint is written again.
+        let (Provenance::Ours { since }, false) = (current.provenance, self.holds_past()) else { return Ok(sizes) };
         let cutoff = (now - retention.max(LOG_RETENTION)).timestamp_millis();
-        let cleaned = cleanup_expired_logs_for(current.version, self.log.as_ref(), cutoff, None).await;
+        let cleaned = cleanup_expired_logs_for(since, self.log.store.as_ref(), cutoff, None).await;
         cleaned.map(|_| sizes).context(format_args!("cannot shorten the log of {}", self.folder))
     }
 
-    async fn mention_state(&self, hash: &str, paths: &mut HashSet<String>) -> Result<()> {
-        if paths.insert(state_path(hash))
-            && let Some(state) = TableState::read(&self.folder, hash).await?
+    async fn mention_state(&self, metadata: &Metadata, paths: &mut HashSet<String>) -> Result<()> {
+        if paths.insert(state_path(property(metadata, STATE_PROPERTY)))
+            && let Some(state) = self.state_in(metadata).await?
         {
             paths.extend(state.kept.iter().map(|file| format!("{KEPT}/{}", file.path)));
             paths.extend(state.slices.map(|slices| slices.census));

@@ -57,7 +57,7 @@ impl Tally {
 impl Census {
     pub(super) async fn read(table: &Table, state: Option<&TableState>) -> Result<Option<Census>> {
         let Some(slices) = state.and_then(|state| state.slices.as_ref()) else { return Ok(None) };
-        table.folder.file(&slices.census)?.read_document(FORMAT_VERSION).await
+        table.folder.file(&slices.census)?.read_derived(FORMAT_VERSION).await
     }
 
     /// Gives its path in the table's folder.

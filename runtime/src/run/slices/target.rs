@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use elt_compiler::internal::{Calendar, arrow_schema, fingerprint};
+use object_store::PutMode;
 
 use super::census::Census;
 use crate::error::Result;
 use crate::run::inputs::Inputs;
 use crate::run::key::check_key;
-use crate::store::File;
+use crate::store::{DamagedFiles, File};
 use crate::table::{Bounds, Change, DataFile, Files, Slices, Staged, Table, TableState};
 use crate::task::Crew;
 
@@ -158,26 +159,38 @@ impl<'a> Target<'a> {
         )
     }
 
-    /// Takes the files that any run has staged for just this slice's rows.
-    async fn adopt(&mut self, slice: i64) -> Result<()> {
-        let Some((base, _)) = &self.staging else { return Ok(()) };
-        if let (Some(files), Some((_, done))) =
-            (Staged::read(&self.staged_file(base, slice)?).await?, &mut self.staging)
-        {
-            done.insert(slice, files);
+    /// Takes the files that any run has staged for just this slice's rows, unless they or their list are damaged.
+    async fn adopt(&mut self, slice: i64) -> Result<bool> {
+        let Some((base, _)) = &self.staging else { return Ok(false) };
+        let Some(files) = Staged::read(&self.staged_file(base, slice)?).await? else { return Ok(false) };
+        let (files, mut damaged) = (self.table.files(files), DamagedFiles::default());
+        files.verify(&mut damaged, "", &self.crew.workspace.stop).await?;
+        if damaged.0.is_empty() {
+            self.stage(slice, files);
+        }
+        Ok(damaged.0.is_empty())
+    }
+
+    fn stage(&mut self, slice: i64, files: Files) {
+        if let Some((_, done)) = &mut self.staging {
+            done.insert(slice, files.files);
             self.due.remove(&slice);
         }
-        Ok(())
     }
 
     /// Makes these files the slice's. `None` if another run has made it, or has overtaken this one.
     pub(super) async fn place(&mut self, slice: i64, files: Files) -> Result<Option<Placed>> {
         if let Some((base, _)) = &self.staging {
-            let is_first = Staged::write(&self.staged_file(base, slice)?, &files.files).await?;
-            if !is_first {
-                files.discard().await;
+            let list = self.staged_file(base, slice)?;
+            if !Staged::write(&list, &files.files, PutMode::Create).await? {
+                if self.adopt(slice).await? {
+                    files.discard().await;
+                    return Ok(None);
+                }
+                Staged::write(&list, &files.files, PutMode::Overwrite).await?;
             }
-            return self.adopt(slice).await.map(|()| is_first.then_some(Placed { version: None, deleted: 0 }));
+            self.stage(slice, files);
+            return Ok(Some(Placed { version: None, deleted: 0 }));
         }
         let prefix = self.prefix(slice);
         while self.wants(slice) {

@@ -1,6 +1,8 @@
 //! Writes one Parquet file. A row group is encoded on another thread while the next is being gathered.
 
+mod checksums;
 mod column;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -20,6 +22,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, RowGroupMetaDat
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
+pub(crate) use reader::{ParquetReader, REMEDY, ReaderFactory};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
@@ -27,7 +30,7 @@ use super::DataFile;
 use super::statistics::statistics;
 use crate::engine::own_bytes;
 use crate::error::{Context, Result};
-use crate::store::{File, Folder};
+use crate::store::{File, Folder, checksum};
 use crate::task::unique_name;
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -55,20 +58,31 @@ pub(crate) struct ParquetWriter {
     path: String,
     schema: SchemaRef,
     hasher: Option<blake3::Hasher>,
+    /// One for each column chunk so far, if the file is to have them.
+    checksums: Option<Vec<u32>>,
 }
 
 impl ParquetWriter {
+    /// For a file of a table, which has checksums.
     pub(crate) fn new(folder: &Folder, prefix: &str, schema: &SchemaRef) -> Result<ParquetWriter> {
-        ParquetWriter::named(folder, format!("{prefix}{}.parquet", unique_name()), schema)
+        ParquetWriter::create(folder, format!("{prefix}{}.parquet", unique_name()), schema, true)
     }
 
+    /// For a plain Parquet file.
     pub(crate) fn named(folder: &Folder, path: String, schema: &SchemaRef) -> Result<ParquetWriter> {
+        ParquetWriter::create(folder, path, schema, false)
+    }
+
+    fn create(folder: &Folder, path: String, schema: &SchemaRef, has_checksums: bool) -> Result<ParquetWriter> {
         let file = folder.file(&path)?;
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true)
             .set_dictionary_page_size_limit(values::DICTIONARY_BYTES);
+        if has_checksums {
+            properties = properties.set_created_by(checksums::created_by());
+        }
         // Parquet's bounds leave NaN out, and a reader that trusts them would skip it.
         for field in schema.fields().iter().filter(|field| !field.data_type().is_floating()) {
             properties =
@@ -88,6 +102,7 @@ impl ParquetWriter {
             path,
             schema: Arc::clone(schema),
             hasher,
+            checksums: has_checksums.then(Vec::new),
         })
     }
 
@@ -132,12 +147,9 @@ impl ParquetWriter {
             && other.schema().get_fields() == self.writer.schema_descr().root_schema().get_fields()
     }
 
-    pub(super) async fn copy(&mut self, file: &File, group: &RowGroupMetaData) -> Result<()> {
+    pub(super) async fn copy(&mut self, source: &mut ParquetReader, group: &RowGroupMetaData) -> Result<()> {
         self.flush().await?;
-        let ranges =
-            group.columns().iter().map(|column| column.byte_range()).map(|(start, length)| start..start + length);
-        let ranges = Vec::from_iter(ranges);
-        let contents = file.store.get_ranges(&file.path, &ranges).await.context(format_args!("cannot read {file}"))?;
+        let contents = source.chunks(&reader::chunk_ranges(group)).await?;
         let chunk = |(column, bytes): (&ColumnChunkMetaData, Bytes)| {
             let (start, bytes_written) = column.byte_range();
             let moved =
@@ -184,9 +196,17 @@ impl ParquetWriter {
                 Chunk::Ours(bytes, summary) => group.append_column(&bytes, summary),
                 Chunk::Theirs(chunk) => chunk.append_to_row_group(&mut group),
             })?;
-            group.close()
+            let group = group.close()?;
+            self.writer.flush()?;
+            Ok(group)
         });
-        appended.context(format_args!("cannot write {}", self.file))?;
+        let group = appended.context(format_args!("cannot write {}", self.file))?;
+        if let Some(checksums) = &mut self.checksums {
+            let (written, unsent) = (self.writer.bytes_written(), self.writer.inner_mut());
+            let place = |offset: u64| offset as usize - (written - unsent.len());
+            let chunks = reader::chunk_ranges(&group).into_iter();
+            checksums.extend(chunks.map(|chunk| checksum(&[&unsent[place(chunk.start)..place(chunk.end)]])));
+        }
         self.send().await
     }
 
@@ -205,9 +225,17 @@ impl ParquetWriter {
         self.flush().await?;
         let failed = format!("cannot write {}", self.file);
         let metadata = self.writer.finish().context(&failed)?;
+        let mut size = self.writer.bytes_written() as u64;
+        if let Some(chunks) = &self.checksums {
+            let unsent = self.writer.inner_mut();
+            let footer = unsent.split_off(unsent.len() - checksums::footer_length(unsent).unwrap_or_default());
+            let encoded = checksums::encode(chunks, &footer);
+            size += encoded.len() as u64;
+            unsent.extend([encoded, footer].concat());
+        }
         self.send().await?;
         self.upload.shutdown().await.context(failed)?;
-        let (size, rows) = (self.writer.bytes_written() as u64, metadata.file_metadata().num_rows().unsigned_abs());
+        let rows = metadata.file_metadata().num_rows().unsigned_abs();
         // Only tables have statistics, and only raw files a hash.
         let statistics = self.hasher.is_none().then(|| statistics(&metadata, &self.schema));
         let file = DataFile { path: self.path, size, rows, statistics, ..DataFile::default() };
