@@ -205,6 +205,12 @@ impl From<DataFusionError> for Error {
                 _ if is_about_storage(&error) => &text,
                 _ => FUNCTION_FAILED,
             },
+            DataFusionError::ParquetError(cause)
+                if let parquet::errors::ParquetError::External(cause) = &**cause
+                    && let Some(own) = cause.downcast_ref::<Error>() =>
+            {
+                return own.clone();
+            }
             DataFusionError::ArrowError(cause, _)
                 if matches!(**cause, ArrowError::DivideByZero | ArrowError::ArithmeticOverflow(_)) =>
             {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use datafusion::datasource::MemTable;
 use elt_compiler::Plan;
-use elt_compiler::internal::{Goal, executable, lower_query, query_inputs};
+use elt_compiler::internal::{Goal, Node, arrow_schema, executable, lower_query, query_inputs};
 use futures::TryStreamExt;
 
 use crate::engine::{Mode, Tables};
 use crate::error::{Error, Result, counted};
 use crate::ledger::all_instances;
 use crate::read::{Input, Scan, all_rejects};
+use crate::table::{ParquetFiles, Table};
 use crate::value::{Value, rows_of};
 use crate::workspace::{Environment, Workspace};
 
@@ -71,7 +72,16 @@ async fn answer(
             }
             REJECTS => tables.add(name, all_rejects(workspace).await?, &[]),
             _ => {
-                let input = Input::open(workspace, workspace.node(name)?, false).await?;
+                let node = workspace.node(name)?;
+                let input = match Input::open(workspace, node, false).await {
+                    Ok(input) => input,
+                    Err(refusal) => {
+                        let rows = changed_rows(workspace, node).await.ok_or_else(|| refusal.clone())?;
+                        tables.add(name, Arc::new(rows), &[]);
+                        output.note(&workspace.scrub(&refusal.to_string()));
+                        continue;
+                    }
+                };
                 size += input.size(0);
                 match input {
                     Input::Table(table) => tables.add(name, Arc::new(table.stored()?), &[]),
@@ -104,6 +114,14 @@ async fn answer(
         account.notes.iter().chain(&rejected).for_each(|note| output.note(&workspace.scrub(note)));
     }
     Ok(())
+}
+
+/// The rows of a table that another writer has changed. Nothing else may read them, but its owner must be able to look.
+async fn changed_rows(workspace: &Workspace, node: &Node) -> Option<ParquetFiles> {
+    node.rule()?;
+    let table = Table::open_even_if_changed(workspace, node).await.ok()?;
+    let current = table.foreign_change().and(table.current.as_ref())?;
+    table.files(current.files.clone()).table(&arrow_schema(&current.columns, &[])).ok()
 }
 
 /// Numbers a repeated name: `id`, `id_2`.

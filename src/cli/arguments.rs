@@ -161,6 +161,16 @@ pub(super) enum Command {
         #[arg(long, value_enum, default_value = "human")]
         format: ReportFormat,
     },
+    /// Check every stored file, and name each damaged one with the way out
+    #[cfg(feature = "runtime")]
+    #[command(after_help = examples!("verify", "verify -s 'silver.*' --format json"))]
+    Verify {
+        /// Check only these nodes, as `run` selects them
+        #[arg(short, long = "select", value_name = "SELECTOR")]
+        selectors: Vec<String>,
+        #[arg(long, value_enum, default_value = "human")]
+        format: ReportFormat,
+    },
     /// Run read-only SQL over tables, streams, externals, elt.instances and elt.rejects
     #[cfg(feature = "runtime")]
     #[command(after_help = examples!(

@@ -37,6 +37,8 @@ mod status;
 mod test;
 #[cfg(feature = "runtime")]
 mod trial;
+#[cfg(feature = "runtime")]
+mod verify;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -111,6 +113,8 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Discard { stream, batch } => maintain::discard(&project, &stream, batch),
         #[cfg(feature = "runtime")]
         Command::Maintain { selectors, retain, format } => maintain::maintain(&project, &selectors, retain, format),
+        #[cfg(feature = "runtime")]
+        Command::Verify { selectors, format } => verify::verify(&project, &selectors, format),
         #[cfg(feature = "runtime")]
         Command::Query { sql, format } => query::query(&project, &sql, format),
         #[cfg(feature = "runtime")]

@@ -17,6 +17,7 @@ mod load_times;
 mod past;
 mod publish;
 mod reading;
+mod repair;
 mod report;
 mod rule;
 mod slices;

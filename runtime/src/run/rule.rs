@@ -9,11 +9,12 @@ use super::decide::{Situation, Work};
 use super::hash_keys::HashKeys;
 use super::inputs::Inputs;
 use super::job::Job;
+use super::repair::OpenTable;
 use super::slices::{Order, Range};
 use super::{Forecast, State};
 use crate::error::Result;
 use crate::read::{Input, RejectStore};
-use crate::table::{Effort, Past, Table, TableState};
+use crate::table::{Effort, Past, TableState};
 use crate::task::Crew;
 use crate::workspace::clock;
 
@@ -31,11 +32,11 @@ impl Job {
         if !self.is_dry() {
             RejectStore::withhold_earlier(&run.workspace, &node).await?;
         }
+        let (mut damage, mut is_repairing) = (None, false);
         loop {
             run.workspace.stop.check()?;
             // The table comes first: inputs read after it cannot be older than those it was built from.
-            let mut table = Table::open(&run.workspace, &node).await?;
-            let stored = table.state().await?;
+            let OpenTable { mut table, stored, repair } = self.open_table(damage.take()).await?;
             let inputs = Inputs::open(self, rule, stored.as_ref(), true).await?;
             let wanted = self.wanted_state(rule, &inputs, secrets.as_ref(), stored.as_ref());
             let decision = Situation {
@@ -49,7 +50,7 @@ impl Job {
                 has_range: range.is_some(),
             }
             .decide()?;
-            let (work, reason) = (decision.work, decision.reason.clone());
+            let (work, reason) = (decision.work, repair.unwrap_or_else(|| decision.reason.clone()));
             if work == Work::Nothing {
                 self.report.missing_slices.clear();
                 if self.report.slices == 0 {
@@ -86,7 +87,13 @@ impl Job {
                 frugal,
                 slice: None,
             };
-            let prepared = attempt.prepare(wanted, self).await;
+            let prepared = match attempt.prepare(wanted, self).await {
+                Err(error) if error.is_damage() && !std::mem::replace(&mut is_repairing, true) => {
+                    damage = Some(error);
+                    continue;
+                }
+                prepared => prepared,
+            };
             let Some((change, counts)) = self.unless_short_of_memory(prepared, &mut frugal)? else { continue };
             let Some(version) = table.commit(&change).await? else {
                 change.discard().await;

@@ -30,7 +30,7 @@ impl Source for Files {
     async fn list(&self) -> Result<Vec<SourceFile>> {
         let mut found = Vec::new();
         let mut pending = vec![(self.folder.clone(), self.pattern.as_slice())];
-        let real_zones: Vec<PathBuf> = self.zones.iter().filter_map(|zone| self.real_path(zone)).collect();
+        let real_zones = self.real_zones();
         while let Some((folder, pattern)) = pending.pop() {
             let Some((segment, rest)) = pattern.split_first() else { continue };
             if !segment.contains(['*', '?', '[', '{']) {
@@ -52,15 +52,15 @@ impl Source for Files {
                 let files = listing.objects.into_iter().filter(|meta| matches(&meta.location, is_hidden_file));
                 found.extend(files.map(|meta| self.entry(meta)));
             }
-            let is_barred_link = |path: &Path| {
-                // Links to a folder further up would make `**` endless.
-                self.link_target(path).is_some_and(|target| {
-                    real_zones.iter().any(|zone| target.starts_with(zone))
-                        || segment == "**" && self.leads_back(path, &target)
+            let is_barred = |path: &Path| {
+                self.real_path(path).is_some_and(|real| {
+                    // A link to a folder further up would make `**` endless.
+                    real_zones.iter().any(|zone| real.starts_with(zone))
+                        || segment == "**" && self.leads_back(path, &real)
                 })
             };
             let may_enter =
-                |path: &Path| matches(path, is_hidden_folder) && !self.zones.contains(path) && !is_barred_link(path);
+                |path: &Path| matches(path, is_hidden_folder) && !self.zones.contains(path) && !is_barred(path);
             let below = if segment == "**" { pattern } else { rest };
             pending.extend(
                 listing
@@ -95,15 +95,17 @@ impl Files {
         self.folder.store.local_path(path)?.canonicalize().ok()
     }
 
-    fn link_target(&self, path: &Path) -> Option<PathBuf> {
-        self.folder.store.local_path(path).filter(|place| place.is_symlink())?.canonicalize().ok()
+    /// A link may lead into a zone by another name. A zone that holds the source itself cannot be kept out of.
+    fn real_zones(&self) -> Vec<PathBuf> {
+        let source = self.real_path(&self.folder.path).unwrap_or_default();
+        self.zones.iter().filter_map(|zone| self.real_path(zone)).filter(|zone| !source.starts_with(zone)).collect()
     }
 
-    /// Whether a link's target is one of the folders that the walk went through to reach it.
-    fn leads_back(&self, link: &Path, target: &std::path::Path) -> bool {
-        let above = std::iter::successors(link.parent(), Path::parent);
-        let mut walked = above.take_while(|folder| folder.prefix_matches(&self.folder.path));
-        walked.any(|folder| self.real_path(&folder).is_some_and(|real| real == target))
+    /// Whether a folder, which really lies at `real`, is one of those that the walk went through to reach it.
+    fn leads_back(&self, folder: &Path, real: &std::path::Path) -> bool {
+        let above = std::iter::successors(folder.parent(), Path::parent);
+        let mut walked = above.take_while(|above| above.prefix_matches(&self.folder.path));
+        walked.any(|above| self.real_path(&above).is_some_and(|own| own == real))
     }
 
     /// Keeps one name for a file that links give several: its own, or else that of the oldest link, so that a new

@@ -62,7 +62,7 @@ impl Table {
                 metadata,
                 removed: &change.removed,
                 added: &change.added.files,
-                repairs: self.foreign_change().is_some(),
+                repairs: self.has_damaged_files || self.foreign_change().is_some(),
             };
             if let Some(version) = self.append(entry, protocol, change.columns.clone()).await? {
                 return Ok(Some(version));

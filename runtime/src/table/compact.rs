@@ -18,7 +18,6 @@ pub(crate) enum Effort {
 impl Table {
     /// Gives the number of files that went, and of those that took their place.
     pub(crate) async fn compact(&mut self, crew: Crew<'_>, effort: Effort) -> Result<(usize, usize)> {
-        self.check_rows_are_ours()?;
         let groups = groups(self.live_files(), effort);
         let Some(current) = self.current.as_ref().filter(|_| !groups.is_empty()) else { return Ok((0, 0)) };
         let join = |group: &Vec<DataFile>| {

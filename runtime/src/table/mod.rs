@@ -57,6 +57,8 @@ pub(crate) struct Table {
     rule_holds_past: bool,
     /// Those that were passed over when the table was opened.
     damaged_checkpoints: DamagedFiles,
+    /// Set by who finds that out, so that the next commit tells readers not to read the files that it removes.
+    pub(crate) has_damaged_files: bool,
     /// Absent until the first commit.
     pub(crate) current: Option<Snapshot>,
 }
@@ -74,7 +76,13 @@ pub(crate) struct Snapshot {
 }
 
 impl Table {
+    /// Fails if another writer has changed its rows, so that nothing passes them on.
     pub(crate) async fn open(workspace: &Workspace, node: &Node) -> Result<Table> {
+        let table = Table::open_even_if_changed(workspace, node).await?;
+        table.check_rows_are_ours().map(|()| table)
+    }
+
+    pub(crate) async fn open_even_if_changed(workspace: &Workspace, node: &Node) -> Result<Table> {
         let mut table = Table::unread(workspace, node)?;
         table.refresh().await.map(|()| table)
     }
@@ -88,6 +96,7 @@ impl Table {
             name: node.name.clone(),
             rule_holds_past: node.rule().is_some_and(|rule| rule.holds_past()),
             damaged_checkpoints: DamagedFiles::default(),
+            has_damaged_files: false,
             current: None,
         })
     }
@@ -124,6 +133,7 @@ impl Table {
             name: self.name.clone(),
             rule_holds_past: self.rule_holds_past,
             damaged_checkpoints: DamagedFiles::default(),
+            has_damaged_files: false,
             current: None,
         }
     }

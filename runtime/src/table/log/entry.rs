@@ -19,7 +19,7 @@ use crate::workspace::clock;
 /// In the `commitInfo` of our entries, which is their first line: the checksum of the other lines.
 const CHECKSUM: &str = "eltChecksum";
 
-/// In the `commitInfo` of an entry that replaces rows which another writer had changed.
+/// In the `commitInfo` of an entry that replaces damaged files, or rows which another writer had changed.
 const REPAIRS: &str = "eltRepairs";
 
 /// The actions of a commit or of a checkpoint.
