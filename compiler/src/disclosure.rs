@@ -4,7 +4,6 @@
 use crate::lower::Verdict;
 use crate::plan::model::{Load, Node, NodeKind, Pipeline};
 use crate::plan::rule::Step;
-use crate::types::Origin;
 
 const WITHHELD: &str = "withheld, since it may quote a labelled value";
 
@@ -59,9 +58,7 @@ impl Pipeline {
         let mut labelled = Vec::new();
         for column in nodes.flat_map(|node| &node.columns).filter(|column| !column.labels.is_empty()) {
             labelled.push(column.name.to_lowercase());
-            if let Some(Origin::Name(name)) = &column.from {
-                labelled.push(name.to_lowercase());
-            }
+            labelled.extend(column.field_names().map(str::to_lowercase));
         }
         let blank = |segment: &str| {
             let mut keys = segment.match_indices('=').map(|(index, _)| &segment[..index]);

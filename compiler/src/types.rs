@@ -251,11 +251,14 @@ pub struct Column {
     /// Sorted. A table's are those of the columns that it is computed from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
-    /// Whether a source may lack the field. This and the next three are for streams and externals.
+    /// Whether a source may lack the field. This and the next four are for streams and externals.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Origin>,
+    /// The names after `or`, as in `from 'tier' or 'level'`. A row takes the first of its fields that is not null.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_names: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
     /// The fields of the struct that it is or lists, where any of them says how it is read.
@@ -273,8 +276,19 @@ pub enum Origin {
 
 impl Column {
     pub fn new(name: impl Into<String>, data_type: Type, nullable: bool) -> Column {
-        let (doc, labels, optional, from, format, fields) = Default::default();
-        Column { name: name.into(), data_type, nullable, doc, labels, optional, from, format, fields }
+        let (doc, labels, optional, from, other_names, format, fields) = Default::default();
+        Column { name: name.into(), data_type, nullable, doc, labels, optional, from, other_names, format, fields }
+    }
+
+    /// The names that its field may have at the source, in the order in which they are tried. A column that goes by
+    /// position has none.
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        let first = match &self.from {
+            Some(Origin::Name(name)) => Some(name),
+            Some(Origin::Position(_)) => None,
+            None => Some(&self.name),
+        };
+        first.into_iter().chain(&self.other_names).map(String::as_str)
     }
 
     /// Its type as a declaration has it, with a `?` if it may be null.

@@ -223,12 +223,15 @@ impl Builder<'_> {
     }
 
     fn column(&mut self, node: &Node) -> Option<Column> {
+        let from = child(node, Rule::column_from);
+        let other_names = from.iter().flat_map(|from| children(from, Rule::column_or));
         Some(Column {
             doc: self.doc(node),
             name: name(child(node, Rule::name)?),
             data_type: self.data_type(&child(node, Rule::data_type)?)?,
             optional: child(node, Rule::optional).map(|word| span(&word)),
-            from: child(node, Rule::column_from).and_then(|from| self.value(&from)),
+            from: from.as_ref().and_then(|from| self.value(from)),
+            other_names: other_names.filter_map(|other| child(&other, Rule::string)).map(name).collect(),
             format: column_format(node),
             labels: children(node, Rule::label).filter_map(|label| child(&label, Rule::name)).map(name).collect(),
         })

@@ -73,7 +73,8 @@ pub const STATEMENTS: &[Form] = &[
 ];
 
 pub(crate) const SETTING: Form = form("", Rule::setting, "`NAME = VALUE`, with text in single quotes");
-pub(crate) const COLUMN: Form = form("", Rule::column, "`NAME: TYPE [optional] [from 'field'] [format '…']`");
+pub(crate) const COLUMN: Form =
+    form("", Rule::column, "`NAME: TYPE [optional] [from 'field' [or 'field']] [format '…']`");
 
 impl Form {
     pub(crate) fn failure(&self, text: &str, start: usize) -> SyntaxError {

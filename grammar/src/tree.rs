@@ -325,6 +325,8 @@ pub struct Column {
     pub data_type: DataType,
     pub optional: Option<Span>,
     pub from: Option<Value>,
+    /// The names after `or`, as in `from 'tier' or 'level'`.
+    pub other_names: Vec<Name>,
     pub format: Option<Name>,
     pub labels: Vec<Name>,
 }

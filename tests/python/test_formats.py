@@ -183,25 +183,6 @@ def test_rejects_keep_their_lines_across_pieces(project: Project, format: str) -
     assert project.column("select line from elt.rejects") == [9000, 18000]
 
 
-@pytest.mark.parametrize(
-    ("format", "short", "sparse"),
-    [
-        ("json { records = 'a' }", '{"a": [{"row": [{"id": 1}]}]}', '{"a": [{"row": 1}, {"id": 1}]}'),
-        ("jsonl", '{"row": [{"id": 1}]}\n', '{"row": 1}\n{"id": 1}\n'),
-        ("xml { records = 'a/b' }", "<a><b><row id='1'/></b></a>", "<a><b><row/></b><b id='1'/></a>"),
-    ],
-    ids=["json", "jsonl", "xml"],
-)
-def test_records_that_stop_short_get_a_note(project: Project, format: str, short: str, sparse: str) -> None:
-    declare(project, "t", format, "id: int32?")
-    project.write("in/t", short)
-    [note] = project.run()["silver.t"]["notes"]
-    assert "no declared column is in its first records, only 'row'" in note
-    assert project.column("select id from silver.t") == [None]
-    project.write("in/t", sparse)
-    assert not project.run()["silver.t"].get("notes")
-
-
 def test_an_orc_type_that_holds_itself_is_refused(project: Project) -> None:
     whole, list_of_type_two = orc(pa.table({"v": [[1]]})), b"\x08\x0a\x12\x01\x02"
     assert whole.count(list_of_type_two) == 1

@@ -58,6 +58,7 @@ def rule(steps: str) -> str:
         (rule("rejects { limit = «2.5%» }"), "constant.numeric.elt"),
         (rule("format csv { header = false }, «load» full"), "keyword.control.elt"),
         (rule("columns { id: decimal(9, 2), «key»: string }"), "variable.other.column.elt"),
+        (rule("columns { tier: string from 'tier' «or» 'level' }"), "keyword.other.elt"),
         (rule("columns { email: string? «@pii» }"), "entity.other.attribute-name.label.elt"),
         (rule("columns {\n«  --- Its id.»\n  id: int8 }"), "comment.line.documentation.elt"),
         (rule("columns { a: struct { b: list<«int8»> } }"), "support.type.elt"),

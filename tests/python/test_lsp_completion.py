@@ -67,6 +67,7 @@ STREAM = "stream erp.draft -> bronze {\n  "
         (RULE + "slice by day on silver.orders.total { ignore_changes = [‸", ["silver.orders"]),
         (RULE + "retry 3 ‸", ["every"]),
         (STREAM + "columns { id: int64 ‸", ["optional", "from", "format"]),
+        (STREAM + "columns { id: int64 from 'a' ‸", ["or", "format"]),
         ("zone spare: curated { deny = [money, ‸]", ["money", "pii"]),
     ],
 )

@@ -172,6 +172,7 @@ impl Checker<'_> {
         Column {
             optional: written.optional.is_some(),
             from: written.from.as_ref().and_then(|from| self.origin(from, format, is_field)),
+            other_names: self.other_names(written, format, is_field),
             format: written.format.as_ref().and_then(|format| self.time_format(format, data_type.innermost())),
             fields,
             ..Column::new(&written.name.value, data_type, nullable)
@@ -186,12 +187,31 @@ impl Checker<'_> {
                 _ => Some(Origin::Position(usize::try_from(self.count(Some(from), 1)?).unwrap_or(usize::MAX))),
             };
         };
-        let checked = match format {
-            Some(
-                Format::Csv(CsvFormat { header: false, .. }) | Format::Xlsx(FileFormat { header: Some(false), .. }),
-            ) => {
-                return self.expected(from, "a position such as `from 3`, since there is no header");
+        if let Some(
+            Format::Csv(CsvFormat { header: false, .. }) | Format::Xlsx(FileFormat { header: Some(false), .. }),
+        ) = format
+        {
+            return self.expected(from, "a position such as `from 3`, since there is no header");
+        }
+        self.field_name(name, from.span, format, is_field).map(Origin::Name)
+    }
+
+    fn other_names(&mut self, written: &syntax::Column, format: Option<&Format>, is_field: bool) -> Vec<String> {
+        let Some(ValueKind::String(first)) = written.from.as_ref().map(|from| &from.value) else { return Vec::new() };
+        let mut names = Vec::new();
+        for Name { value: name, span } in &written.other_names {
+            if name == first || names.contains(name) {
+                self.report(Problem::new(Code::Duplicate, *span, format!("`{name}` is named twice")).help("keep one"));
+            } else {
+                names.extend(self.field_name(name, *span, format, is_field));
             }
+        }
+        names
+    }
+
+    /// In JSON and XML, the name must be a valid path.
+    fn field_name(&mut self, name: &str, span: Span, format: Option<&Format>, is_field: bool) -> Option<String> {
+        let checked = match format {
             Some(Format::Json(_) | Format::Jsonl(_)) => json_path(name).map(drop),
             Some(Format::Xml(_)) if is_field && name.starts_with("..") => {
                 Err("cannot leave a struct's element; make that attribute a column".to_owned())
@@ -200,8 +220,8 @@ impl Checker<'_> {
             _ => Ok(()),
         };
         match checked {
-            Ok(()) => Some(Origin::Name(name.clone())),
-            Err(cause) => self.refuse(Problem::new(Code::InvalidValue, from.span, format!("`from` {cause}"))),
+            Ok(()) => Some(name.to_owned()),
+            Err(cause) => self.refuse(Problem::new(Code::InvalidValue, span, format!("`from` {cause}"))),
         }
     }
 

@@ -95,7 +95,10 @@ impl Convert {
     pub(super) fn exactly(&self, array: &ArrayRef) -> Result<(ArrayRef, Vec<(usize, String)>)> {
         let text = cast_with_options(array, &DataType::Utf8, &CastOptions { safe: false, ..CastOptions::default() })?;
         let column = Column { format: self.format.clone(), ..Column::new("", self.to.clone(), true) };
-        let (array, misfits) = TextReader::new(&column, &Spelling::default()).read(text.as_string::<i32>().iter());
+        let reader = TextReader::new(&column, &Spelling::default());
+        // A float's own text may have an exponent too, and has lost nothing.
+        let reader = if array.data_type().is_string() { reader.refusing_shortened() } else { reader };
+        let (array, misfits) = reader.read(text.as_string::<i32>().iter());
         Ok((array, misfits.into_iter().map(|(row, reason)| (row, without_settings(reason))).collect()))
     }
 

@@ -58,8 +58,13 @@ pub(super) fn data_source(DatasetName { namespace, .. }: &DatasetName) -> Value 
 }
 
 /// What a column is called at its source.
-pub(super) fn source_field(column: &Column) -> &str {
+fn source_field(column: &Column) -> &str {
     if let Some(Origin::Name(name)) = &column.from { name } else { &column.name }
+}
+
+/// That name, and those after its `or`.
+fn source_fields(column: &Column) -> impl Iterator<Item = &str> {
+    [source_field(column)].into_iter().chain(column.other_names.iter().map(String::as_str))
 }
 
 pub(super) fn schema(columns: &[Column], at_source: bool) -> Value {
@@ -71,8 +76,9 @@ pub(super) fn schema(columns: &[Column], at_source: bool) -> Value {
             json!({ "name": name, "type": data_type.to_string(), "description": description, "fields": fields }),
         )
     }
-    let fields = columns.iter().map(|column| {
-        field(if at_source { source_field(column) } else { &column.name }, &column.data_type, column.doc.as_ref())
+    let fields = columns.iter().flat_map(|column| {
+        let names = if at_source { source_fields(column).collect() } else { vec![column.name.as_str()] };
+        names.into_iter().map(|name| field(name, &column.data_type, column.doc.as_ref()))
     });
     json!({ "fields": fields.collect::<Vec<_>>() })
 }
@@ -84,8 +90,8 @@ fn input_field(dataset: &DatasetName, field: &str, how: Value) -> Value {
 /// For a stream or a publish, which changes no value.
 pub(super) fn copied_columns(node: &Node, from: &DatasetName) -> Value {
     let copy = |column: &Column| {
-        let field = input_field(from, source_field(column), json!({ "type": "DIRECT", "subtype": "IDENTITY" }));
-        (column.name.clone(), json!({ "inputFields": [field] }))
+        let field = |name| input_field(from, name, json!({ "type": "DIRECT", "subtype": "IDENTITY" }));
+        (column.name.clone(), json!({ "inputFields": Vec::from_iter(source_fields(column).map(field)) }))
     };
     json!({ "fields": node.columns.iter().map(copy).collect::<Map<_, _>>() })
 }
@@ -96,9 +102,10 @@ pub(super) fn derived_columns(node: &Node, rule: &Rule, inputs: &[(&Node, Datase
             let (name, column) = split_column(path)?;
             let (input, dataset) = inputs.iter().find(|(input, _)| input.name == name)?;
             let in_place = input.column(column).filter(|_| matches!(input.kind, NodeKind::External(_)));
-            Some(input_field(dataset, in_place.map_or(column, source_field), how.clone()))
+            let names = in_place.map_or_else(|| vec![column], |column| source_fields(column).collect());
+            Some(Vec::from_iter(names.into_iter().map(|name| input_field(dataset, name, how.clone()))))
         };
-        paths.into_iter().flatten().filter_map(field).collect()
+        paths.into_iter().flatten().filter_map(field).flatten().collect()
     };
     let origins = &rule.lineage;
     let column = |Column { name, .. }: &Column| {

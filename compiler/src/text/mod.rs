@@ -13,12 +13,13 @@ use arrow::datatypes::{
 };
 use datafusion_common::ScalarValue;
 use number::Notation;
+pub use number::is_shortened;
 pub(crate) use path::xml_records;
 pub use path::{PathStep, json_path, xml_path};
 use serde::Serialize;
 use time::TimeFormat;
 pub(crate) use time::check_time_format;
-pub use time::{DAYS, MICROSECONDS_PER_DAY, parse_duration, parse_instant};
+pub use time::{Century, DAYS, MICROSECONDS_PER_DAY, parse_duration, parse_instant};
 
 use crate::types::{Column, Type};
 
@@ -35,6 +36,9 @@ pub struct Spelling {
     pub thousands: Option<char>,
     pub date_format: Option<String>,
     pub timestamp_format: Option<String>,
+    /// It comes from the batch and is no setting, so it is in no fingerprint.
+    #[serde(skip)]
+    pub century: Century,
 }
 
 impl Default for Spelling {
@@ -46,6 +50,7 @@ impl Default for Spelling {
             thousands: None,
             date_format: None,
             timestamp_format: None,
+            century: Century::default(),
         }
     }
 }
@@ -74,9 +79,21 @@ impl TextReader {
             nulls: spelling.nulls.clone(),
             longest_null: spelling.nulls.iter().map(String::len).max().unwrap_or(0),
             type_defaults: spelling.type_defaults,
-            notation: Notation { decimal: spelling.decimal, thousands: spelling.thousands },
-            format: TimeFormat::new(column.format.as_deref().or(fallback.as_deref())),
+            notation: Notation { decimal: spelling.decimal, thousands: spelling.thousands, refuses_shortened: false },
+            format: TimeFormat::new(column.format.as_deref().or(fallback.as_deref()), spelling.century),
         }
+    }
+
+    /// For text that may have been through a spreadsheet: `4.00638E+12` then fits no integer or decimal.
+    pub fn refusing_shortened(mut self) -> TextReader {
+        self.notation.refuses_shortened = true;
+        self
+    }
+
+    /// Whether the text is empty or one of the `nulls`.
+    pub fn is_missing(&self, text: &str) -> bool {
+        let text = text.trim();
+        text.is_empty() || self.nulls.iter().any(|null| null == text)
     }
 
     /// A value that does not fit is null in the array.

@@ -8,11 +8,15 @@ use super::Misfit;
 const NOT_A_NUMBER: Misfit = "it is not a number";
 const SEPARATORS: Misfit = "its separators are not the expected ones; set `decimal` and `thousands`";
 const OUT_OF_RANGE: Misfit = "it is out of range";
+const SHORTENED: Misfit = "its exponent stands for digits that were dropped, as when a spreadsheet saves a long number; \
+                           export it with all its digits, or declare it `float64` if it is approximate";
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Notation {
     pub(super) decimal: char,
     pub(super) thousands: Option<char>,
+    /// Whether an integer or a decimal may not be a number that `is_shortened`.
+    pub(super) refuses_shortened: bool,
 }
 
 impl Notation {
@@ -42,6 +46,7 @@ impl Notation {
         match self.short(text.as_bytes(), scale) {
             Some(value) => Ok(value),
             None => match exact(&self.plain(text)?, scale) {
+                Some(_) if self.refuses_shortened && is_shortened(text) => Err(SHORTENED),
                 Some((value, true)) => Ok(value),
                 Some(_) if scale == 0 => Err("it is not a whole number"),
                 Some(_) => Err("it has too many decimal places"),
@@ -106,6 +111,20 @@ impl Notation {
         }
         Ok(Cow::Owned(fraction.map_or_else(|| whole.clone(), |fraction| format!("{whole}.{fraction}"))))
     }
+}
+
+/// Whether a number's exponent probably replaces digits that were rounded away, as in `4.00638E+12`.
+///
+/// Spreadsheets do that by themselves to numbers of 12 digits or more. A smaller number is suspect only if it is
+/// spelled as a scientific cell format or `printf` spells it, such as `1.23E+05`. So `7e2` and R's `1e+05` are exact.
+pub fn is_shortened(text: &str) -> bool {
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
+    let Ok(power) = exponent.parse::<usize>() else { return false };
+    let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let whole_digits = whole.trim_start_matches(['+', '-', '0']).len();
+    let is_padded = power > fraction.len() && mantissa.contains(|digit| matches!(digit, '1'..='9'));
+    let is_formatted = exponent.starts_with('+') && exponent.len() > 2 && fraction.len() >= 2;
+    is_padded && (whole_digits.saturating_add(power) >= 12 || is_formatted)
 }
 
 /// A plain number times ten to the power `scale`, and whether that took no cutting of digits.

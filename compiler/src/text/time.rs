@@ -1,7 +1,7 @@
 //! Dates and times from text. Without a format, a spelling is read only if it can mean just one day.
 
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{Month, NaiveDate, NaiveTime, Timelike, Weekday};
+use chrono::{DateTime, Datelike, Month, Months, NaiveDate, NaiveTime, Timelike, Weekday};
 
 use super::{Misfit, number};
 
@@ -15,7 +15,52 @@ pub(super) enum TimeFormat {
     Free,
     /// With the number of digits from its unit down to microseconds.
     Epoch(u8),
-    Pattern(Vec<Item<'static>>),
+    Pattern(Vec<Item<'static>>, Century),
+}
+
+/// The hundred years that a two-digit year can mean.
+#[derive(Clone, Copy, Debug)]
+pub struct Century {
+    last_day: NaiveDate,
+}
+
+impl Century {
+    /// The one that ends 20 years after a batch's load time, which is in microseconds.
+    pub fn of_batch(loaded_at: i64) -> Century {
+        let day = DateTime::from_timestamp_micros(loaded_at).map(|time| time.date_naive());
+        let last_day = day.and_then(|day| day.checked_add_months(Months::new(20 * 12)));
+        last_day.map_or_else(Century::default, |last_day| Century { last_day })
+    }
+
+    /// The day that the fields name. If they have only two digits of its year, it is the latest such day.
+    fn day(self, parsed: &Parsed) -> Option<NaiveDate> {
+        let has_century = parsed.year().or(parsed.year_div_100()).or(parsed.isoyear()).is_some();
+        let Some(digits) = parsed.year_mod_100().or(parsed.isoyear_mod_100()).filter(|_| !has_century) else {
+            return first_day(parsed.clone());
+        };
+        let in_year = |year: i32| {
+            let mut parsed = parsed.clone();
+            match parsed.year_mod_100() {
+                Some(_) => parsed.set_year(year.into()).ok()?,
+                None => parsed.set_isoyear(year.into()).ok()?,
+            }
+            first_day(parsed)
+        };
+        let last_year = self.last_day.year();
+        let year = last_year - (last_year - digits).rem_euclid(100);
+        match in_year(year) {
+            Some(day) if day <= self.last_day => Some(day),
+            _ if year == last_year => in_year(year - 100),
+            _ => None,
+        }
+    }
+}
+
+/// For text with no load time. It is fixed, since with the clock a rebuild would give other rows.
+impl Default for Century {
+    fn default() -> Century {
+        Century { last_day: const { NaiveDate::from_ymd_opt(2046, 12, 31).unwrap() } }
+    }
 }
 
 /// What the text shows: microseconds on the clock, and the clock's offset in seconds if it states one.
@@ -32,7 +77,7 @@ enum Unread {
 
 /// An instant in microseconds. Without a zone it is UTC.
 pub fn parse_instant(text: &str) -> Result<i64, &'static str> {
-    TimeFormat::new(None).time(text, true)
+    TimeFormat::Free.time(text, true)
 }
 
 /// As in `30s` or `1.5h`, in microseconds.
@@ -61,12 +106,12 @@ fn pattern(format: &str) -> Option<Vec<Item<'static>>> {
 }
 
 impl TimeFormat {
-    pub(super) fn new(format: Option<&str>) -> TimeFormat {
+    pub(super) fn new(format: Option<&str>, century: Century) -> TimeFormat {
         match format {
             None => TimeFormat::Free,
             Some("epoch_s") => TimeFormat::Epoch(6),
             Some("epoch_ms") => TimeFormat::Epoch(3),
-            Some(format) => TimeFormat::Pattern(pattern(format).unwrap_or_default()),
+            Some(format) => TimeFormat::Pattern(pattern(format).unwrap_or_default(), century),
         }
     }
 
@@ -147,7 +192,7 @@ impl TimeFormat {
                 let clock = number::exact(text, *digits).and_then(|(value, _)| i64::try_from(value).ok());
                 Reading { clock: clock.ok_or(Unread::OtherFormat)?, offset: None }
             }
-            TimeFormat::Pattern(items) => by_pattern(text, items).ok_or(Unread::OtherFormat)?,
+            TimeFormat::Pattern(items, century) => by_pattern(text, items, *century).ok_or(Unread::OtherFormat)?,
         };
         if DAYS.contains(&reading.clock.div_euclid(MICROSECONDS_PER_DAY)) { Ok(reading) } else { Err(Unread::Unknown) }
     }
@@ -157,7 +202,15 @@ fn clock(day: NaiveDate, time: NaiveTime) -> i64 {
     day.and_time(time).and_utc().timestamp_micros()
 }
 
-fn by_pattern(text: &str, items: &[Item]) -> Option<Reading> {
+/// What a pattern leaves out is the start of the period. A setter refuses to change a value.
+fn first_day(mut parsed: Parsed) -> Option<NaiveDate> {
+    parsed.to_naive_date().ok().or_else(|| {
+        let _ = (parsed.set_month(1), parsed.set_day(1));
+        parsed.to_naive_date().ok()
+    })
+}
+
+fn by_pattern(text: &str, items: &[Item], century: Century) -> Option<Reading> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
     if let Some(seconds) = parsed.timestamp() {
@@ -170,16 +223,12 @@ fn by_pattern(text: &str, items: &[Item]) -> Option<Reading> {
     if parsed.year().is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}"))) {
         return None;
     }
-    // What the pattern leaves out is the start of the period. A setter refuses to change a value.
-    if parsed.to_naive_date().is_err() {
-        let _ = (parsed.set_month(1), parsed.set_day(1));
-    }
     if parsed.hour_mod_12().is_none() {
         let _ = parsed.set_hour(0);
     }
     let _ = parsed.set_minute(0);
     let time = parsed.to_naive_time().ok().filter(|time| time.nanosecond() < 1_000_000_000)?;
-    Some(Reading { clock: clock(parsed.to_naive_date().ok()?, time), offset: parsed.offset() })
+    Some(Reading { clock: clock(century.day(&parsed)?, time), offset: parsed.offset() })
 }
 
 #[inline(always)]

@@ -31,6 +31,8 @@ pub(crate) struct Content {
     watcher: Watcher,
     /// For a file of a Delta table, the values that all its rows share, as JSON.
     pub(super) partition: Option<String>,
+    /// The load time of its batch, in microseconds. An external's file has none.
+    pub(super) loaded_at: Option<i64>,
 }
 
 impl Content {
@@ -43,7 +45,15 @@ impl Content {
             let bytes = runtime.block_on(async { file.store.get_opts(&file.path, options).await?.bytes().await });
             bytes.context(format_args!("cannot read {file}")).map_err(io::Error::other)
         });
-        Ok(Content { stream, fetch, size: meta.size, block_size, watcher: Arc::new(|_| {}), partition: None })
+        Ok(Content {
+            stream,
+            fetch,
+            size: meta.size,
+            block_size,
+            watcher: Arc::new(|_| {}),
+            partition: None,
+            loaded_at: None,
+        })
     }
 
     pub(crate) fn in_memory(bytes: Bytes) -> Content {
@@ -54,6 +64,7 @@ impl Content {
             block_size: DISK_BLOCK,
             watcher: Arc::new(|_| {}),
             partition: None,
+            loaded_at: None,
         }
     }
 
@@ -64,6 +75,10 @@ impl Content {
 
     pub(crate) fn in_partition(self, partition: Option<String>) -> Content {
         Content { partition, ..self }
+    }
+
+    pub(crate) fn loaded_at(self, loaded_at: Option<i64>) -> Content {
+        Content { loaded_at, ..self }
     }
 
     pub(crate) fn size(&self) -> u64 {

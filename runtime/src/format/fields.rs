@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use arrow::datatypes::DataType;
 use elt_compiler::internal::{Column, Origin, PathStep, excerpt, nearest};
 
+use super::renamed::{advice, likely_new_name};
 use super::tree::{Kind, NodeId, Tree};
 use super::typing::{Shape, Target};
 
@@ -20,12 +21,16 @@ pub(super) fn is_same(left: &str, right: &str) -> bool {
     }
 }
 
-/// The name by which a column finds its field in a CSV file or a sheet, unless it goes by position.
-pub(super) fn wanted_name(column: &Column, has_header: bool) -> Option<&str> {
+/// The columns of a CSV file or a sheet that find their fields by name.
+pub(super) fn named_columns(columns: &[Column], has_header: bool) -> Vec<&Column> {
+    columns.iter().filter(|column| goes_by_name(column, has_header)).collect()
+}
+
+pub(super) fn goes_by_name(column: &Column, has_header: bool) -> bool {
     match &column.from {
-        Some(Origin::Name(name)) => Some(name),
-        Some(Origin::Position(_)) => None,
-        None => has_header.then_some(&column.name),
+        Some(Origin::Name(_)) => true,
+        Some(Origin::Position(_)) => false,
+        None => has_header,
     }
 }
 
@@ -39,24 +44,48 @@ pub(super) fn shown_name(index: usize, text: &str, has_header: bool) -> String {
     if has_header { text.trim().to_owned() } else { format!("field {}", index + 1) }
 }
 
-/// `None` for an optional field that is absent. `holder` is as in "the header".
-pub(super) fn find(name: &str, optional: bool, fields: &[String], holder: &str) -> Result<Option<usize>, String> {
+/// The fields of a header or a schema, and the columns that look among them.
+pub(super) struct Header<'a> {
+    pub(super) fields: &'a [String],
+    pub(super) columns: &'a [&'a Column],
+    /// What a message calls it, such as "the header".
+    pub(super) holder: &'a str,
+}
+
+impl Header<'_> {
+    /// The fields that have one of the column's names, in the order of those names. Only an optional column may have none.
+    pub(super) fn fields_of(&self, column: &Column) -> Result<Vec<usize>, String> {
+        let mut found = Vec::new();
+        for name in column.field_names() {
+            found.extend(find(name, self.fields, self.holder)?);
+        }
+        if found.is_empty() && !column.optional { Err(self.missing(column)) } else { Ok(found) }
+    }
+
+    /// The message for a column whose field is not there.
+    pub(super) fn missing(&self, column: &Column) -> String {
+        let names = Vec::from_iter(column.field_names());
+        let (holder, wanted) = (self.holder, names.join("` or `"));
+        let new_name = likely_new_name(column, self.columns, self.fields);
+        let found = match new_name.filter(|&new| names.iter().any(|name| near(name, self.fields) == Some(new))) {
+            Some(near) => format!("; the nearest is {}, which `from` can name", excerpt(near)),
+            None => format!(", only {}", excerpt(&self.fields.join(", "))),
+        };
+        format!(
+            "{holder} has no field `{wanted}`{found}. {}. `optional` would make the column null for these rows",
+            advice(column, &names, new_name)
+        )
+    }
+}
+
+/// The field with this name, if there is one.
+pub(super) fn find(name: &str, fields: &[String], holder: &str) -> Result<Option<usize>, String> {
     let mut matches: Vec<usize> = (0..fields.len()).filter(|&field| is_same(&fields[field], name)).collect();
     if matches.len() > 1 && matches.iter().any(|&field| fields[field].trim() == name) {
         matches.retain(|&field| fields[field].trim() == name);
     }
     match matches.as_slice() {
-        [only] => Ok(Some(*only)),
-        [] if optional => Ok(None),
-        [] => Err(match near(name, fields) {
-            Some(near) => {
-                format!("{holder} has no field `{name}`; the nearest is {}, which `from` can name", excerpt(near))
-            }
-            None => format!(
-                "{holder} has no field `{name}`, only {}; add `from '…'`, or declare it `optional`",
-                excerpt(&fields.join(", "))
-            ),
-        }),
+        [] | [_] => Ok(matches.pop()),
         [first, ..] => {
             Err(format!("{holder} has more than one field `{name}`; choose by position, as in `from {}`", first + 1))
         }
@@ -91,8 +120,12 @@ impl Claims {
             ([PathStep::Position(_), rest @ ..], _) => self.add(rest, target),
             ([], Shape::Scalar(_)) => self.is_whole = true,
             ([], Shape::List(element)) => self.add(path, element),
-            ([], Shape::Struct(members)) => members.iter().for_each(|member| self.add(&member.path, member)),
+            ([], Shape::Struct(members)) => members.iter().for_each(|member| self.add_by_every_name(member)),
         }
+    }
+
+    pub(super) fn add_by_every_name(&mut self, target: &Target) {
+        target.by_each_name().for_each(|target| self.add(&target.path, target));
     }
 
     fn on(&self, name: &str) -> Option<&Claims> {

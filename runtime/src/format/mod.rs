@@ -1,14 +1,17 @@
 //! File formats. Each turns a file's bytes into typed rows and rejects.
 
+mod century;
 mod content;
 mod csv;
 mod decode;
 pub(crate) mod delta;
 mod fields;
 mod guard;
+mod java_time;
 mod json;
 mod orc;
 mod parquet;
+mod renamed;
 mod rows;
 mod table;
 mod tree;
@@ -24,6 +27,7 @@ use arrow::array::RecordBatch;
 pub(crate) use content::Content;
 use elt_compiler::internal::{Column, FileKind, FileOptions, FormatOptions};
 pub(crate) use fields::fold;
+pub(crate) use renamed::{advice as advice_on_rename, likely_new_name};
 
 use crate::error::Error;
 use crate::store::File;
@@ -47,15 +51,22 @@ pub(crate) trait Format: Send + Sync + std::fmt::Debug {
 }
 
 pub(crate) fn format(options: FormatOptions, columns: &[Column]) -> Arc<dyn Format> {
+    match century::ByLoadTime::new(&options, columns) {
+        Some(format) => Arc::new(format),
+        None => with_fixed_century(options, columns),
+    }
+}
+
+fn with_fixed_century(options: FormatOptions, columns: &[Column]) -> Arc<dyn Format> {
     match options {
         FormatOptions::Csv(options) => Arc::new(csv::Csv::new(options, columns)),
-        FormatOptions::Parquet => format(FormatOptions::File(FileOptions::new(FileKind::Parquet)), columns),
+        FormatOptions::Parquet => with_fixed_century(FormatOptions::File(FileOptions::new(FileKind::Parquet)), columns),
         FormatOptions::File(options) => match options.kind {
             FileKind::Xml => Arc::new(xml::Xml::new(options, columns)),
             FileKind::Xlsx => Arc::new(xlsx::Xlsx::new(options, columns)),
             FileKind::Json | FileKind::Jsonl => Arc::new(json::Json::new(options, columns)),
-            FileKind::Parquet => Arc::new(table::Tables::new(parquet::open, options.compression, columns)),
-            FileKind::Orc => Arc::new(table::Tables::new(orc::open, options.compression, columns)),
+            FileKind::Parquet => Arc::new(table::Tables::new(parquet::open, &options, columns)),
+            FileKind::Orc => Arc::new(table::Tables::new(orc::open, &options, columns)),
         },
         FormatOptions::Delta => Arc::new(delta::Delta::new(columns)),
         FormatOptions::Rows => Arc::new(rows::Rows),

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray};
+use arrow::array::{ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, UnionArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use elt_compiler::internal::{Column, Compression, PathStep, Spelling};
+use elt_compiler::internal::{Column, Compression, FileOptions, PathStep};
 
 use super::content::Seekable;
 use super::fields::Claims;
-use super::typing::{Dialect, Faults, Typing, bind};
+use super::typing::{Bound, Dialect, Faults, Typing, bind};
 use super::{Chunk, Content, Format, Opened, Piece, ReadError, Wanted};
 use crate::value::{Value, values};
 
@@ -33,8 +33,9 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    pub(super) fn new(open: Open, compression: Option<Compression>, columns: &[Column]) -> Tables {
-        Tables { open, compression, typing: Arc::new(Typing::new(columns, Dialect::Table, &Spelling::default())) }
+    pub(super) fn new(open: Open, options: &FileOptions, columns: &[Column]) -> Tables {
+        let typing = Arc::new(Typing::new(columns, Dialect::Table, &options.spelling));
+        Tables { open, compression: options.compression, typing }
     }
 }
 
@@ -49,23 +50,26 @@ impl Table {
     pub(super) fn typed(self, typing: &Arc<Typing>) -> Result<Opened, ReadError> {
         let (mut claims, mut bindings) = (Claims::default(), Vec::new());
         for target in &typing.columns {
-            let binding = bind(target, &self.fields, "the table")?;
-            if let Some((field, rest)) = binding {
-                claims.add(&[&[PathStep::Name(self.fields[field].name().clone())], rest].concat(), target);
+            let binding = bind(target, &typing.columns, &self.fields, "the table")?;
+            for Bound { field, path } in &binding {
+                claims.add(&[&[PathStep::Name(self.fields[*field].name().clone())], &path[..]].concat(), target);
             }
-            bindings.push(binding.map(|(field, rest)| (field, rest.to_vec())));
+            bindings.push(binding);
         }
         let mut undeclared = Vec::new();
         claims.search_type(&DataType::Struct(self.fields.clone()), "", &mut undeclared);
 
-        let mut wanted: Vec<usize> = bindings.iter().flatten().map(|(field, _)| *field).collect();
+        let mut wanted: Vec<usize> = bindings.iter().flatten().map(|bound| bound.field).collect();
         wanted.sort_unstable();
         wanted.dedup();
         // Without a column, not every reader can tell how many rows there are.
         if wanted.is_empty() && !self.fields.is_empty() {
             wanted.push(0);
         }
-        bindings.iter_mut().flatten().for_each(|(field, _)| *field = wanted.partition_point(|other| other < field));
+        bindings
+            .iter_mut()
+            .flatten()
+            .for_each(|Bound { field, .. }| *field = wanted.partition_point(|other| other < field));
         let binding = Arc::new(Binding { typing: Arc::clone(typing), fields: bindings });
         // A struct that lacks a field fails the read even where there are no rows.
         let schema = Schema::new(wanted.iter().map(|&field| Arc::clone(&self.fields[field])).collect::<Fields>());
@@ -83,8 +87,8 @@ impl Table {
 
 struct Binding {
     typing: Arc<Typing>,
-    /// For each column, its field among those that are read, and the path on from it.
-    fields: Vec<Option<(usize, Vec<PathStep>)>>,
+    /// For each column, its fields among those that are read.
+    fields: Vec<Vec<Bound>>,
 }
 
 impl Binding {
@@ -92,8 +96,8 @@ impl Binding {
     fn chunk(&self, rows: &RecordBatch, earlier: u64, with_lines: bool) -> Result<Chunk, ReadError> {
         let name = |field: usize| rows.schema_ref().field(field).name();
         let columns = self.typing.columns.iter().zip(&self.fields).map(|(target, binding)| {
-            let field = binding.as_ref().map(|(field, path)| (name(*field).as_str(), rows.column(*field), &path[..]));
-            target.fit_field(field, rows.num_rows())
+            target
+                .fit_bound(binding, rows.num_rows(), |field| Ok((name(field).as_str(), Arc::clone(rows.column(field)))))
         });
         let text = |row| {
             let value = |array: &ArrayRef| values(&array.slice(row, 1)).ok().and_then(|mut values| values.pop());
@@ -117,18 +121,19 @@ pub(super) fn retyped(field: &FieldRef, change: &mut dyn FnMut(&DataType) -> Dat
         DataType::List(element) => DataType::List(retyped(element, change)),
         DataType::Map(entries, sorted) => DataType::Map(retyped(entries, change), *sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| retyped(field, change)).collect()),
+        DataType::Union(fields, mode) => {
+            DataType::Union(fields.iter().map(|(id, field)| (id, retyped(field, change))).collect(), *mode)
+        }
         scalar => change(scalar),
     };
     Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
-pub(super) type Convert = fn(&ArrayRef, &DataType) -> ArrayRef;
+/// Takes an array of scalars, and the type to give it.
+pub(super) type Convert<'a> = &'a mut dyn FnMut(&ArrayRef, &DataType) -> Result<ArrayRef, ReadError>;
 
-/// The rows under `fields`. `convert` is given each array of scalars whose type differs, and the type to give it.
+/// The rows under `fields`. `convert` is given each array of scalars in them, in order.
 pub(super) fn converted(rows: RecordBatch, fields: &Fields, convert: Convert) -> Result<RecordBatch, ReadError> {
-    if rows.schema_ref().fields() == fields {
-        return Ok(rows);
-    }
     Ok(conformed(&(Arc::new(StructArray::from(rows)) as ArrayRef), &DataType::Struct(fields.clone()), convert)?
         .as_struct()
         .into())
@@ -137,7 +142,6 @@ pub(super) fn converted(rows: RecordBatch, fields: &Fields, convert: Convert) ->
 fn conformed(array: &ArrayRef, to: &DataType, convert: Convert) -> Result<ArrayRef, ReadError> {
     let nulls = array.nulls().cloned();
     Ok(match to {
-        _ if array.data_type() == to => Arc::clone(array),
         DataType::List(element) => {
             let list = array.as_list::<i32>();
             let values = conformed(list.values(), element.data_type(), convert)?;
@@ -152,8 +156,15 @@ fn conformed(array: &ArrayRef, to: &DataType, convert: Convert) -> Result<ArrayR
         DataType::Struct(fields) => {
             let columns = array.as_struct().columns().iter().zip(fields);
             let columns = columns.map(|(column, field)| conformed(column, field.data_type(), convert));
-            Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, nulls)?)
+            let columns = columns.collect::<Result<_, _>>()?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, array.len())?)
         }
-        _ => convert(array, to),
+        DataType::Union(fields, _) => {
+            let union = array.as_union();
+            let variants = fields.iter().map(|(id, field)| conformed(union.child(id), field.data_type(), convert));
+            let variants = variants.collect::<Result<_, _>>()?;
+            Arc::new(UnionArray::try_new(fields.clone(), union.type_ids().clone(), union.offsets().cloned(), variants)?)
+        }
+        _ => convert(array, to)?,
     })
 }

@@ -121,11 +121,6 @@ impl Tree {
         })
     }
 
-    /// Those of its children.
-    pub(crate) fn texts(&self, node: NodeId) -> Vec<String> {
-        self.children(node).map(|child| self.text(child).to_owned()).collect()
-    }
-
     /// The child at `index`, where no child has any of its own.
     pub(super) fn nth_leaf(&self, node: NodeId, index: usize) -> Option<NodeId> {
         (node + 1..self.nodes[node as usize].end).nth(index)

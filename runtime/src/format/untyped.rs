@@ -7,14 +7,14 @@ pub(crate) use super::csv::first_rows;
 pub(crate) use super::decode::compression_of;
 pub(crate) use super::json::Outline;
 pub(crate) use super::tree::{Kind, NodeId, Tree};
-pub(crate) use super::typing::has_leading_zero;
-pub(crate) use super::xlsx::Sheet;
+pub(crate) use super::typing::{has_leading_zero, has_lost_digits, rounded_as_shown};
+pub(crate) use super::xlsx::{Merged, Sheet, headings};
 use super::{Content, ReadError, Trees, json, orc, parquet, xlsx, xml};
 
 /// Those of a Parquet or ORC file.
 pub(crate) fn fields(name: &str, content: Content, kind: FileKind) -> Result<Fields, ReadError> {
-    let open = if kind == FileKind::Orc { orc::open } else { parquet::open };
-    Ok(open(content.into_seekable(name, None)?)?.fields)
+    let file = content.into_seekable(name, None)?;
+    if kind == FileKind::Orc { orc::measured_fields(file) } else { Ok(parquet::open(file)?.fields) }
 }
 
 pub(crate) fn sheet(name: &str, content: Content, options: &FileOptions) -> Result<Sheet, ReadError> {

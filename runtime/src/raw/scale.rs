@@ -6,7 +6,7 @@ use elt_compiler::internal::{Column, Origin, Type, nearest};
 use super::{DAY, Mark};
 use crate::database::Cell;
 use crate::error::{Error, Result};
-use crate::format::fold;
+use crate::format::{advice_on_rename, fold, likely_new_name};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Scale {
@@ -22,13 +22,19 @@ pub(crate) fn field_of<'a>(column: &Column, names: impl Iterator<Item = &'a Stri
         Some(Origin::Name(name)) => name,
         None => &column.name,
     };
-    let loose = || names.iter().position(|name| fold(name) == fold(wanted));
-    names.iter().position(|name| name == wanted).or_else(loose).ok_or_else(|| {
+    let place = |wanted: &str| {
+        let loose = || names.iter().position(|name| fold(name) == fold(wanted));
+        names.iter().position(|name| *name == wanted).or_else(loose)
+    };
+    column.field_names().find_map(place).ok_or_else(|| {
         let help = match nearest(wanted, names.iter().copied()) {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("it has `{}`", names.join("`, `")),
         };
-        Error::new(format!("the source has no column `{wanted}`; {help}"))
+        let fields = Vec::from_iter(names.iter().map(|name| name.to_string()));
+        let new_name = likely_new_name(column, &[], &fields);
+        let advice = advice_on_rename(column, &Vec::from_iter(column.field_names()), new_name);
+        Error::new(format!("the source has no column `{wanted}`; {help}\n{advice}"))
     })
 }
 

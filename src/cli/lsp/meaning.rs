@@ -159,6 +159,7 @@ impl<'a> Reader<'_, 'a> {
             Some(field) => self.column_entry(field, false),
             None if self.spot.follows(":") || self.spot.follows("<") => one(Meaning::Type),
             None if self.spot.follows("@") => one(Meaning::Label),
+            None if self.spot.follows_field_name() => one(Meaning::Words(&["or", "format"])),
             None if self.position(entry)? > 2 && !self.declaration.is_rule() => {
                 one(Meaning::Words(&["optional", "from", "format"]))
             }

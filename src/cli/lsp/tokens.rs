@@ -211,6 +211,11 @@ impl<'a> Spot<'a> {
         self.before.last().is_some_and(|token| token.is(text))
     }
 
+    /// Whether it stands after one of a column's field names, as in `from 'a' or 'b' here`.
+    pub(super) fn follows_field_name(self) -> bool {
+        matches!(self.before, [.., word, name] if name.kind == Kind::String && (word.is("from") || word.is("or")))
+    }
+
     /// The names before its dot: `a` and `b` in `a.b.here`.
     pub(super) fn qualifiers(self) -> Vec<&'a str> {
         let pairs = self.before.rchunks_exact(2).take_while(|pair| pair[0].is_name() && pair[1].is("."));

@@ -7,9 +7,10 @@ use elt_compiler::internal::{Column, CsvOptions, excerpt};
 use super::blocks::after_lines;
 use super::records::{Flaw, Records, Syntax};
 use super::unclosed_quote;
+use super::width::Width;
 use crate::error::counted;
 use crate::format::decode::count_lines;
-use crate::format::fields::{find, fold, near, shown_name, wanted_name, wanted_position};
+use crate::format::fields::{Header, fold, goes_by_name, named_columns, near, shown_name, wanted_position};
 use crate::format::{HEADER_LINES, ReadError};
 
 pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
@@ -17,10 +18,9 @@ pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 #[derive(Debug)]
 pub(super) struct Layout {
     pub(super) syntax: Syntax,
-    /// The number of fields in each record.
-    pub(super) width: usize,
-    /// For each column, its field. `None` for an optional one that the file lacks.
-    pub(super) bindings: Vec<Option<usize>>,
+    pub(super) width: Width,
+    /// For each column, its fields: one, or one for each of its names, or none if it is optional and the file lacks it.
+    pub(super) bindings: Vec<Vec<usize>>,
     pub(super) undeclared: Vec<String>,
     /// The offset at which the data starts.
     pub(super) start: usize,
@@ -48,25 +48,31 @@ pub(super) struct Search<'a> {
 
 impl Search<'_> {
     pub(super) fn layout(&self) -> Result<Layout, ReadError> {
-        let names: Vec<(&Column, &str)> = self
-            .columns
-            .iter()
-            .filter_map(|column| Some((column, wanted_name(column, self.options.header)?)))
-            .collect();
-        let first = if names.is_empty() { self.first_record()? } else { self.header(&names)? };
+        let named = named_columns(self.columns, self.options.header);
+        let mut first = if named.is_empty() { self.first_record()? } else { self.header(&named)? };
         let line = self.line_at(first.start);
         if let Some(Flaw::UnclosedQuote(_)) = first.flaw {
             return Err(unclosed_quote(line));
         }
-        let bind =
-            |(index, column)| self.bind(index, column, &first.fields).map_err(|cause| ReadError::new(line, cause));
+        let width = match self.options.header {
+            true => Width::under_header(&first.fields, &self.text[first.end..], &first.syntax),
+            false => Width::exactly(first.fields.len()),
+        };
+        first.fields.resize(width.fields, String::new());
+        let columns = Vec::from_iter(self.columns);
+        let header = Header { fields: &first.fields, columns: &columns, holder: "the header" };
+        let bind = |(index, column)| self.bind(index, column, &header).map_err(|cause| ReadError::new(line, cause));
         let bindings: Vec<_> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         let mut taken = vec![false; first.fields.len()];
         bindings.iter().flatten().for_each(|&field| taken[field] = true);
+        // With no header, what follows a delimiter at the end of each row would pass for an undeclared field.
+        if !self.options.header && width.ends_blank(self.text, &first.syntax) {
+            taken[width.fields - 1] = true;
+        }
         let name = |(index, field): (usize, &String)| shown_name(index, field, self.options.header);
         let undeclared = first.fields.iter().enumerate().filter(|(index, _)| !taken[*index]).map(name);
         Ok(Layout {
-            width: first.fields.len(),
+            width,
             undeclared: undeclared.filter(|name| !name.is_empty()).collect(),
             start: if self.options.header { first.end } else { 0 },
             skipped_lines: if self.text[..first.start].contains(char::is_alphanumeric) { line - self.line } else { 0 },
@@ -97,14 +103,16 @@ impl Search<'_> {
     }
 
     /// The first line that holds the declared names. Each line is tried afresh, since a title may hold a stray quote.
-    fn header(&self, names: &[(&Column, &str)]) -> Result<Candidate, ReadError> {
+    fn header(&self, columns: &[&Column]) -> Result<Candidate, ReadError> {
         let mut closest: Option<(usize, Candidate)> = None;
         let mut offset = 0;
+        let names = || columns.iter().flat_map(|column| column.field_names());
         for _ in 0..HEADER_LINES {
             for candidate in self.delimiters().into_iter().filter_map(|delimiter| self.candidate(offset, delimiter)) {
                 let fields: HashSet<String> = candidate.fields.iter().map(|field| fold(field)).collect();
-                let held = names.iter().filter(|(_, name)| fields.contains(&fold(name))).count();
-                if held > 0 && names.iter().all(|(column, name)| column.optional || fields.contains(&fold(name))) {
+                let holds = |column: &Column| column.field_names().any(|name| fields.contains(&fold(name)));
+                let held = columns.iter().filter(|column| holds(column)).count();
+                if held > 0 && columns.iter().all(|column| column.optional || holds(column)) {
                     return Ok(candidate);
                 }
                 if closest.as_ref().is_none_or(|(most, other)| {
@@ -117,13 +125,11 @@ impl Search<'_> {
         }
         match closest {
             // Binding will name what this one lacks.
-            Some((held, candidate))
-                if held > 0 || names.iter().any(|(_, name)| near(name, &candidate.fields).is_some()) =>
-            {
+            Some((held, candidate)) if held > 0 || names().any(|name| near(name, &candidate.fields).is_some()) => {
                 Ok(candidate)
             }
             _ => {
-                let wanted: Vec<String> = names.iter().take(5).map(|(_, name)| format!("`{name}`")).collect();
+                let wanted: Vec<String> = names().take(5).map(|name| format!("`{name}`")).collect();
                 let advice = match self.text.contains('\0') {
                     true => "it is not UTF-8 text; set `encoding`, such as 'utf-16le'".to_owned(),
                     false => format!(
@@ -170,18 +176,18 @@ impl Search<'_> {
             .ok_or_else(|| ReadError::new(self.line, "the file starts with too many blank lines; set `skip`"))
     }
 
-    fn bind(&self, index: usize, column: &Column, fields: &[String]) -> Result<Option<usize>, String> {
-        let Some(name) = wanted_name(column, self.options.header) else {
-            return match wanted_position(index, column) {
-                position if (1..=fields.len()).contains(&position) => Ok(Some(position - 1)),
-                _ if column.optional => Ok(None),
-                position => Err(format!(
-                    "`{}` is field {position}, and this row has {}; check `delimiter` and `skip`, or declare it `optional`",
-                    column.name,
-                    counted(fields.len(), "field")
-                )),
-            };
-        };
-        find(name, column.optional, fields, "the header")
+    fn bind(&self, index: usize, column: &Column, header: &Header) -> Result<Vec<usize>, String> {
+        if goes_by_name(column, self.options.header) {
+            return header.fields_of(column);
+        }
+        match wanted_position(index, column) {
+            position if (1..=header.fields.len()).contains(&position) => Ok(vec![position - 1]),
+            _ if column.optional => Ok(Vec::new()),
+            position => Err(format!(
+                "`{}` is field {position}, and this row has {}; check `delimiter` and `skip`, or declare it `optional`",
+                column.name,
+                counted(header.fields.len(), "field")
+            )),
+        }
     }
 }

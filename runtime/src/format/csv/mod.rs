@@ -6,6 +6,7 @@ mod records;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod width;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -39,7 +40,8 @@ struct Typing {
 
 impl Csv {
     pub(super) fn new(options: CsvOptions, columns: &[Column]) -> Csv {
-        let readers = columns.iter().map(|column| TextReader::new(column, &options.spelling)).collect();
+        let readers =
+            columns.iter().map(|column| TextReader::new(column, &options.spelling).refusing_shortened()).collect();
         let typing = Typing { columns: columns.to_vec(), readers, schema: arrow_schema(columns, &[]) };
         Csv { options, typing: Arc::new(typing), block_size: BLOCK_SIZE }
     }
@@ -96,7 +98,7 @@ impl Typing {
         let mut bad = BTreeMap::new();
         while let Some(record) = records.next() {
             let reason = match record.flaw {
-                None if record.fields.len() == layout.width => {
+                None if layout.width.admits(&mut records, &record.fields) => {
                     rows.push(record.bytes);
                     continue;
                 }
@@ -107,7 +109,7 @@ impl Typing {
                     "text follows a closing quote: a quote inside the field is not doubled; see `quote` and `escape`"
                         .to_owned()
                 }
-                None => format!("the row has {}, not {}", counted(record.fields.len(), "field"), layout.width),
+                None => layout.width.mismatch(record.fields.len()),
             };
             records.fields.truncate(record.fields.start);
             bad.insert(record.bytes.start, Bad { bytes: record.bytes, column: None, reason });
@@ -116,12 +118,15 @@ impl Typing {
         let malformed: Vec<usize> = bad.keys().copied().collect();
         let mut arrays = Vec::new();
         for ((column, reader), binding) in self.columns.iter().zip(&self.readers).zip(&layout.bindings) {
-            let Some(field) = *binding else {
-                arrays.push(new_null_array(&column.data_type.to_arrow(), rows.len()));
-                continue;
+            let width = layout.width.fields;
+            let (array, misfits) = match *binding.as_slice() {
+                [] => (new_null_array(&column.data_type.to_arrow(), rows.len()), Vec::new()),
+                [field] => reader.read((0..rows.len()).map(|row| Some(records.field(row * width + field)))),
+                [first, ..] => reader.read((0..rows.len()).map(|row| {
+                    let mut texts = binding.iter().map(|field| records.field(row * width + field));
+                    texts.find(|text| !reader.is_missing(text)).or(Some(records.field(row * width + first)))
+                })),
             };
-            let (array, misfits) =
-                reader.read((0..rows.len()).map(|row| Some(records.field(row * layout.width + field))));
             arrays.push(array);
             for (row, reason) in misfits {
                 bad.entry(rows[row].start).or_insert_with(|| Bad {

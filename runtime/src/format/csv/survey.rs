@@ -7,6 +7,7 @@ use elt_compiler::internal::CsvOptions;
 use super::blocks::{Blocks, after_lines};
 use super::layout::DELIMITERS;
 use super::records::{Records, Syntax};
+use super::width::filled;
 use crate::format::decode::{count_lines, open_text};
 use crate::format::{BLOCK_SIZE, Content, HEADER_LINES, ReadError};
 
@@ -26,7 +27,7 @@ pub(crate) fn first_rows(
     }
     let split = |delimiter: &str| {
         let syntax = Syntax { delimiter: delimiter.into(), quote: options.quote, escape: options.escape };
-        let (mut by_width, mut offset) = (BTreeMap::<usize, Rows>::new(), 0);
+        let (mut rows, mut offset) = (Rows::new(), 0);
         loop {
             let mut records = Records::new(&text[offset..], &syntax);
             let Some(record) = records.next() else { break };
@@ -37,9 +38,12 @@ pub(crate) fn first_rows(
                 continue;
             }
             let row = (count_lines(&text.as_bytes()[..start]) + 1, records.texts(&record).map(str::to_owned).collect());
-            by_width.entry(record.fields.len()).or_default().push(row);
+            rows.push(row);
             offset += records.position;
         }
+        fit_header(&mut rows);
+        let mut by_width = BTreeMap::<usize, Rows>::new();
+        rows.into_iter().for_each(|row| by_width.entry(row.1.len()).or_default().push(row));
         by_width
     };
     // Rows of one field are titles, unless they are nearly all there is.
@@ -52,4 +56,21 @@ pub(crate) fn first_rows(
         (*width > 1 && (rows.len() > 1 || rows[0].0 == 1) && rows.len() * 5 >= lines.min(10), rows.len(), *width)
     });
     Ok(best.map_or((",", Vec::new()), |(delimiter, _, rows)| (delimiter, rows)))
+}
+
+/// Gives the header as many fields as most rows have, where only a delimiter at the end sets it apart from them.
+fn fit_header(rows: &mut Rows) {
+    let count = |width: usize| rows.iter().filter(|(_, fields)| fields.len() == width).count();
+    let Some(width) = rows.iter().map(|(_, fields)| fields.len()).max_by_key(|&width| count(width)) else { return };
+    let first = rows.iter().position(|(_, fields)| fields.len() == width);
+    let Some(([.., (_, header)], below)) = first.map(|first| rows.split_at_mut(first)) else { return };
+    let names = filled(header);
+    let mut usual = below.iter().filter(|(_, fields)| fields.len() == width).map(|(_, fields)| filled(fields));
+    let fits = match header.len() > width {
+        true => names == width,
+        false => names == header.len() && usual.next().is_some_and(|filled| filled <= names),
+    };
+    if fits {
+        header.resize(width, String::new());
+    }
 }

@@ -3,7 +3,7 @@
 use elt_compiler::internal::{PathStep, excerpt};
 
 use super::input::Place;
-use super::messages::{MEND, absent, describe, malformed, not_an_array};
+use super::messages::{MEND, absent, describe, malformed, not_an_array, spelled};
 use super::parse::{TOO_DEEP, parse};
 use crate::format::decode::as_text;
 use crate::format::fields::is_same;
@@ -28,9 +28,12 @@ impl Block {
     pub(super) fn typed(self, path: &[PathStep], typing: &Typing, wanted: Wanted) -> Result<Chunk, ReadError> {
         let is_lone = matches!(self, Block::Records { is_lone: true, .. });
         let tree = self.parsed(path)?;
+        if is_lone {
+            typing.check_depth(&tree, Some(&spelled(path)))?;
+        }
         // A forgotten `records`, or an API's word of failure, would otherwise be one row of nulls.
         if let ([record], true) = (tree.records.as_slice(), is_lone)
-            && typing.finds_nothing(&tree, record)
+            && typing.finds_nothing(&tree, record.node)
         {
             let keys: Vec<&str> = tree.children(record.node).map(|member| tree.name(member)).collect();
             let cause = format!(
@@ -43,21 +46,30 @@ impl Block {
         typing.records(&tree, wanted)
     }
 
-    /// This parses on the thread that cuts, so it goes past the first record only if that has no declared field.
-    pub(super) fn note_on_missed(&self, path: &[PathStep], typing: &Typing) -> Option<String> {
+    /// Refuses a first block whose records do not hold the declared fields. This parses on the thread that cuts, so it
+    /// goes past the first record only if that lacks most of them. Text that does not parse fails when it is typed.
+    pub(super) fn check_records(&self, path: &[PathStep], typing: &Typing) -> Result<(), ReadError> {
         let first = match self {
             Block::Lines(bytes, line) => {
-                Block::Lines(bytes.split(|byte| b"\n\r".contains(byte)).next()?.to_vec(), *line)
+                Block::Lines(bytes.split(|byte| b"\n\r".contains(byte)).next().unwrap_or_default().to_vec(), *line)
             }
-            // That fails when it is typed.
-            Block::Records { is_lone: true, .. } => return None,
+            Block::Records { is_lone: true, .. } => return Ok(()),
             Block::Records { bytes, records, .. } => {
-                let &(end, place) = records.first()?;
+                let Some(&(end, place)) = records.first() else { return Ok(()) };
                 Block::Records { bytes: bytes[..end].to_vec(), records: vec![(end, place)], is_lone: false }
             }
         };
-        let note = |block: Block| typing.note_on_missed(&block.parsed(path).ok()?);
-        note(first).and_then(|_| note(self.clone()))
+        if !first.parsed(path).is_ok_and(|first| typing.lacks_most_fields(&first)) {
+            return Ok(());
+        }
+        let Ok(tree) = self.clone().parsed(path) else { return Ok(()) };
+        // In JSON Lines, `records` can go on from an object that is the one record of its line.
+        let is_in_array = |record: &Record| {
+            let holds = |node: NodeId| tree.kind(node) == Kind::Array && tree.nodes[node as usize].end > record.node;
+            (0..record.node).any(holds)
+        };
+        let can_go_on = matches!(self, Block::Lines(..)) && !tree.records.first().is_some_and(is_in_array);
+        typing.check_records(&tree, can_go_on.then(|| spelled(path)).as_deref())
     }
 
     pub(in crate::format) fn parsed(self, path: &[PathStep]) -> Result<Tree, ReadError> {

@@ -18,14 +18,18 @@ pub(super) fn malformed(place: Place, text: &str, start: usize, error: &Malforme
 }
 
 pub(super) fn describe(path: &[PathStep]) -> String {
+    if path.is_empty() { "the top level".to_owned() } else { format!("`{}`", spelled(path)) }
+}
+
+/// A path as `records` writes it.
+pub(super) fn spelled(path: &[PathStep]) -> String {
     let step = |step: &PathStep| match step {
+        PathStep::Name(name) if name.contains(['.', '[', '"']) => format!(".\"{}\"", name.replace('"', "\"\"")),
         PathStep::Name(name) => format!(".{name}"),
         PathStep::Position(position) => format!("[{position}]"),
     };
-    match path.iter().map(step).collect::<String>() {
-        text if text.is_empty() => "the top level".to_owned(),
-        text => format!("`{}`", text.strip_prefix('.').unwrap_or(&text)),
-    }
+    let text: String = path.iter().map(step).collect();
+    text.strip_prefix('.').unwrap_or(&text).to_owned()
 }
 
 /// The step at `depth` leads nowhere.

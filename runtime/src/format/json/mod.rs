@@ -38,12 +38,14 @@ impl Format for Json {
     fn open(&self, name: &str, content: Content) -> Result<Option<Opened>, ReadError> {
         let Some(blocks) = blocks(name, content, &self.options)? else { return Ok(None) };
         let (mut blocks, options, typing) = (blocks.peekable(), Arc::clone(&self.options), Arc::clone(&self.typing));
-        let note = blocks.peek().and_then(|first| first.as_ref().ok()?.note_on_missed(&options.records, &typing));
+        if let Some(Ok(first)) = blocks.peek() {
+            first.check_records(&options.records, &typing)?;
+        }
         let pieces = blocks.map(move |block| {
             let (block, options, typing) = (block?, Arc::clone(&options), Arc::clone(&typing));
             Ok(Box::new(move |wanted: Wanted| block.typed(&options.records, &typing, wanted)) as Piece)
         });
-        Ok(Some(Opened { undeclared: None, note, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared: None, note: None, pieces: Box::new(pieces) }))
     }
 }
 

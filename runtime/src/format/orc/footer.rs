@@ -1,76 +1,124 @@
-//! A look at a file's types before the library's. It follows a damaged one that holds itself until the stack is used up,
-//! which ends the process.
+//! A file's footers. They are read here, and the library is given changed copies, because it refuses or misreads some
+//! valid ones, and follows a damaged type that holds itself until the stack is used up.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use bytes::Bytes;
-use orc_rust::compression::Decompressor;
-use orc_rust::reader::metadata::read_metadata;
+use orc_rust::compression::{Compression, Decompressor};
+use orc_rust::proto::r#type::Kind;
+use orc_rust::proto::{Footer, PostScript, StripeFooter, Type};
+use orc_rust::reader::ChunkReader;
+use orc_rust::reader::metadata::{FileMetadata, read_metadata};
+use orc_rust::stripe::StripeMetadata;
+use prost::Message;
 
+use super::Outcome;
 use crate::format::DEEPEST_NESTING;
 use crate::format::content::Seekable;
 
-/// The numbers of the Protocol Buffers fields that are needed.
-const FOOTER_LENGTH: u64 = 1;
-const COMPRESSION: u64 = 2;
-const TYPES: u64 = 4;
-const SUBTYPES: u64 = 2;
+/// The end of a file.
+pub(super) struct Tail {
+    postscript: PostScript,
+    pub(super) footer: Footer,
+    compression: Option<Compression>,
+}
 
-/// False also where the footer cannot be found.
-pub(super) fn has_sound_types(file: &Seekable) -> bool {
-    footer(file).is_some_and(|footer| {
-        let types: Vec<&[u8]> = fields(&footer, TYPES).collect();
-        let mut depths = vec![0; types.len()];
-        types.iter().enumerate().all(|(index, own)| {
-            // Types are listed before their parts, and each is a part of only one.
-            fields(own, SUBTYPES).all(|mut packed| {
-                std::iter::from_fn(|| integer(&mut packed)).all(|part| {
-                    let depth = depths[index] + 1;
-                    let slot =
-                        usize::try_from(part).ok().filter(|&part| part > index).and_then(|part| depths.get_mut(part));
-                    slot.is_some_and(|slot| std::mem::replace(slot, depth) == 0 && depth <= DEEPEST_NESTING)
-                })
-            })
+impl Tail {
+    /// `None` if there is no footer, or if its types are not a tree.
+    pub(super) fn read(file: &Seekable) -> Option<Tail> {
+        let last = file.size().checked_sub(1)?;
+        let start = last.checked_sub(file.range(last, 1).ok()?[0].into())?;
+        let postscript = PostScript::decode(file.range(start, last - start).ok()?).ok()?;
+        let length = postscript.footer_length?;
+        let stored = file.range(start.checked_sub(length)?, length).ok()?;
+        // The library gives out a decompressor only for a file that it has opened, so it gets an empty one first.
+        let mut tail = Tail { postscript, footer: Footer::default(), compression: None };
+        let empty_struct = Type { kind: Some(Kind::Struct.into()), ..Type::default() };
+        tail.compression = tail.metadata(vec![empty_struct]).ok()?.compression();
+        tail.footer = tail.decode(stored).ok()?;
+        is_tree(&tail.footer.types).then_some(tail)
+    }
+
+    /// Such as `[0, 12]`. The oldest files have none.
+    pub(super) fn version(&self) -> &[u32] {
+        &self.postscript.version
+    }
+
+    /// What the library needs to read the file as one with these types. Statistics are not used, and are left out.
+    pub(super) fn metadata(&self, types: Vec<Type>) -> Outcome<FileMetadata> {
+        let mut bytes = self.encode(&Footer { types, stripes: self.footer.stripes.clone(), ..Footer::default() });
+        // Hive 0.11 wrote no metadata section, and no length for one.
+        let (footer_length, metadata_length) = (Some(bytes.len() as u64), Some(0));
+        let PostScript { compression, compression_block_size, .. } = self.postscript;
+        let postscript =
+            PostScript { footer_length, metadata_length, compression, compression_block_size, ..PostScript::default() };
+        bytes.extend(postscript.encode_to_vec());
+        bytes.push(postscript.encoded_len() as u8);
+        Ok(read_metadata(&mut Bytes::from(bytes))?)
+    }
+
+    pub(super) fn stripe_footer(&self, file: &Seekable, stripe: &StripeMetadata) -> Outcome<StripeFooter> {
+        self.decode(file.range(stripe.footer_offset(), stripe.footer_length())?)
+    }
+
+    /// The file, with another footer for one of its stripes.
+    pub(super) fn replacing(&self, file: &Seekable, stripe: &StripeMetadata, footer: &StripeFooter) -> Replaced {
+        let place = (stripe.footer_offset(), stripe.footer_length());
+        Replaced { file: file.clone(), place, footer: self.encode(footer).into() }
+    }
+
+    pub(super) fn decompress(&self, stored: Bytes) -> Decompressor {
+        Decompressor::new(stored, self.compression, Vec::new())
+    }
+
+    fn decode<M: Message + Default>(&self, stored: Bytes) -> Outcome<M> {
+        let mut bytes = Vec::new();
+        self.decompress(stored).read_to_end(&mut bytes)?;
+        Ok(M::decode(bytes.as_slice())?)
+    }
+
+    /// A compressed file may hold chunks as they are, each after three bytes with its length and a flag.
+    fn encode(&self, message: &impl Message) -> Vec<u8> {
+        let bytes = message.encode_to_vec();
+        if self.postscript.compression.unwrap_or(0) == 0 {
+            return bytes;
+        }
+        let chunk = |chunk: &[u8]| [&(chunk.len() << 1 | 1).to_le_bytes()[..3], chunk].concat();
+        bytes.chunks(1 << 16).flat_map(chunk).collect()
+    }
+}
+
+/// Types are listed before their parts, and each is a part of only one.
+fn is_tree(types: &[Type]) -> bool {
+    let mut depths = vec![0; types.len()];
+    types.iter().enumerate().all(|(index, own)| {
+        own.subtypes.iter().all(|&part| {
+            let depth = depths[index] + 1;
+            let slot = depths.get_mut(part as usize).filter(|_| part as usize > index);
+            slot.is_some_and(|slot| std::mem::replace(slot, depth) == 0 && depth <= DEEPEST_NESTING)
         })
     })
 }
 
-fn footer(file: &Seekable) -> Option<Vec<u8>> {
-    let last = file.size().checked_sub(1)?;
-    let start = last.checked_sub(file.range(last, 1).ok()?[0].into())?;
-    let postscript = file.range(start, last - start).ok()?;
-    let number = |field| fields(&postscript, field).last().and_then(|mut bytes| integer(&mut bytes));
-    let length = number(FOOTER_LENGTH)?;
-    let stored = file.range(start.checked_sub(length)?, length).ok()?;
-    let kind = match number(COMPRESSION) {
-        None | Some(0) => return Some(stored.into()),
-        Some(kind) => u8::try_from(kind).ok()?,
-    };
-    // The library gives out a decompressor only for a file that it has opened, so this is the least such file: a stored
-    // block with one empty struct, and a postscript with that block's length and this compression.
-    let least = vec![9, 0, 0, 0x22, 2, 8, 12, 8, 7, 0x10, kind, 0x28, 0, 6];
-    let compression = read_metadata(&mut Bytes::from(least)).ok()?.compression();
-    let mut footer = Vec::new();
-    Decompressor::new(stored, compression, Vec::new()).read_to_end(&mut footer).ok().map(|_| footer)
+pub(super) struct Replaced {
+    file: Seekable,
+    /// The start and the length of the stored footer.
+    place: (u64, u64),
+    footer: Bytes,
 }
 
-/// The values of one field of a message, as far as that can be read.
-fn fields(mut message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
-    let next = move || {
-        let key = integer(&mut message)?;
-        let length = match key & 7 {
-            0 => message.iter().position(|byte| *byte < 0x80)? + 1,
-            1 => 8,
-            2 => usize::try_from(integer(&mut message)?).ok()?,
-            5 => 4,
-            _ => 0,
-        };
-        Some((key >> 3, message.split_off(..length)?))
-    };
-    std::iter::from_fn(next).filter_map(move |(field, value)| (field == number).then_some(value))
-}
+impl ChunkReader for Replaced {
+    type T = Seekable;
 
-fn integer(bytes: &mut &[u8]) -> Option<u64> {
-    let digits = bytes.split_off(..=bytes.iter().position(|byte| *byte < 0x80)?)?;
-    Some(digits.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
+    fn len(&self) -> u64 {
+        self.file.size()
+    }
+
+    fn get_read(&self, start: u64) -> io::Result<Seekable> {
+        Ok(self.file.at(start))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        if (start, length) == self.place { Ok(self.footer.clone()) } else { self.file.range(start, length) }
+    }
 }

@@ -1,96 +1,102 @@
 //! ORC, a stripe at a time.
 
+mod decimals;
 mod footer;
+mod stripe;
+mod times;
 
-use std::io;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Decimal128Type, Fields, Schema, TimestampMicrosecondType};
-use bytes::Bytes;
-use orc_rust::projection::ProjectionMask;
-use orc_rust::reader::ChunkReader;
-use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
-use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
+use arrow::datatypes::{DataType, Fields};
+use decimals::{Extent, has_no_precision};
+use footer::Tail;
+use orc_rust::proto::Type;
+use orc_rust::proto::r#type::Kind;
+use orc_rust::{ArrowSchemaOptions, TimestampPrecision};
+use stripe::{Selection, StripeRows};
 
 use super::ReadError;
 use super::content::Seekable;
 use super::guard::guarded;
-use super::table::{Batches, Convert, Table, converted, retyped, rows_in_piece};
+use super::table::{Batches, Table, converted, retyped};
 
 const NAME: &str = "ORC";
+const NO_FOOTER: &str = "it has no sound footer";
 
-/// As timestamps, the library refuses either the years past 2262 or the digits past microseconds. This holds both.
-const SECONDS: DataType = DataType::Decimal128(38, 9);
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub(super) fn open(file: Seekable) -> Result<Table, ReadError> {
-    let size = file.size();
-    guarded(NAME, || footer::has_sound_types(&file).then_some(()).ok_or("it has no sound footer"))?;
-    let (builder, fields) = guarded(NAME, || {
-        let builder = ArrowReaderBuilder::try_new(file)?.with_timestamp_precision(TimestampPrecision::Microsecond);
-        let fields = builder.schema().fields().clone();
-        Ok::<_, orc_rust::error::OrcError>((builder, fields))
-    })?;
+    let tail = guarded(NAME, || Tail::read(&file).ok_or(NO_FOOTER))?;
+    let fields = guarded(NAME, || fields(&tail))?;
     let all = fields.clone();
     let read = move |wanted: &[usize]| {
-        let fields: Fields = wanted.iter().map(|&field| Arc::clone(&all[field])).collect();
-        let mut change = |own: &DataType| if let DataType::Timestamp(..) = own { SECONDS } else { own.clone() };
-        let decoded = Schema::new(fields.iter().map(|field| retyped(field, &mut change)).collect::<Fields>());
-        let root = builder.file_metadata().root_data_type();
-        let mask =
-            ProjectionMask::roots(root, wanted.iter().map(|&field| root.children()[field].data_type().column_index()));
-        let rows = rows_in_piece(size / builder.file_metadata().number_of_rows().max(1));
-        let starts_early = |column: &ColumnStatistics| {
-            matches!(column.type_statistics(), Some(TypeStatistics::Timestamp { min_utc: ..=0, .. }))
+        let selection = guarded(NAME, || Selection::new(file, tail, &all, wanted))?;
+        let (mut stripes, mut current) = (0..selection.stripe_count(), None::<StripeRows>);
+        let mut next = move || -> Outcome<_> {
+            loop {
+                if let Some(rows) = current.as_mut().map(|stripe| stripe.next(&selection)).transpose()?.flatten() {
+                    return Ok(Some(rows));
+                }
+                // One stripe is in memory at a time.
+                current = None;
+                let Some(index) = stripes.next() else { return Ok(None) };
+                current = Some(StripeRows::open(&selection, index)?);
+            }
         };
-        let has_early_times = builder.file_metadata().column_file_statistics().iter().any(starts_early);
-        let convert: Convert = if has_early_times { |array, to| timestamps(&unwrapped(array), to) } else { timestamps };
-        let mut reader = builder.with_projection(mask).with_schema(Arc::new(decoded)).with_batch_size(rows).build();
-        let next = move || {
-            let rows = guarded(NAME, || reader.next().transpose()).transpose()?;
-            Some(rows.and_then(|rows| converted(rows, &fields, convert)))
-        };
-        Ok(Box::new(std::iter::from_fn(next)) as Batches)
+        Ok(Box::new(std::iter::from_fn(move || guarded(NAME, &mut next).transpose())) as Batches)
     };
     Ok(Table { fields, read: Box::new(read) })
 }
 
-/// Arrow's writer gives a time before 1970 a negative fraction. The library takes that as unsigned, and so adds 2^64
-/// nanoseconds and takes off a second. Among times in whole microseconds, the last three digits show where it has.
-fn unwrapped(array: &ArrayRef) -> ArrayRef {
-    const WRAP: i128 = 1 << 64;
-    const SECOND: i128 = 1_000_000_000;
-    let is_wrapped = |time: i128| time < WRAP && (time - WRAP) % 1_000 == 0;
-    let times = array.as_primitive_opt::<Decimal128Type>();
-    let Some(times) = times.filter(|times| times.iter().flatten().all(|time| time % 1_000 == 0 || is_wrapped(time)))
-    else {
-        return Arc::clone(array);
+/// The file's fields for `infer`. A decimal with no precision gets a type that holds all its values.
+pub(super) fn measured_fields(file: Seekable) -> Result<Fields, ReadError> {
+    let Table { fields, read } = open(file.clone())?;
+    let types = guarded(NAME, || Tail::read(&file).ok_or(NO_FOOTER))?.footer.types;
+    let unmeasured = |leaf: usize| has_no_precision(&types[leaf]).then(Extent::default);
+    let mut extents: Vec<Option<Extent>> = leaves(&types, 0).into_iter().map(unmeasured).collect();
+    if extents.iter().all(Option::is_none) {
+        return Ok(fields);
+    }
+    for rows in read(&Vec::from_iter(0..fields.len()))? {
+        let mut extents = extents.iter_mut();
+        converted(rows?, &fields, &mut |array, _| {
+            extents.next().into_iter().flatten().for_each(|extent| extent.add(array));
+            Ok(Arc::clone(array))
+        })?;
+    }
+    let mut extents = extents.into_iter();
+    let mut change = |own: &DataType| extents.next().flatten().map_or_else(|| own.clone(), Extent::data_type);
+    Ok(fields.iter().map(|field| retyped(field, &mut change)).collect())
+}
+
+/// The file's fields, with the types that their values are given in.
+fn fields(tail: &Tail) -> Outcome<Fields> {
+    let types = &tail.footer.types;
+    if types.first().is_none_or(|root| root.kind() != Kind::Struct) {
+        return Err("its rows are single values, and not structs of named fields".into());
+    } else if tail.version().first().is_some_and(|&major| major > 0)
+        && types.iter().any(|own| own.kind() == Kind::Decimal)
+    {
+        return Err("it has the decimals of a version after 0.12".into());
+    }
+    let options = ArrowSchemaOptions::new().with_timestamp_precision(TimestampPrecision::Microsecond);
+    let schema =
+        tail.metadata(types.clone())?.root_data_type().create_arrow_schema_with_options(&HashMap::new(), options);
+    let mut leaves = leaves(types, 0).into_iter();
+    let mut change = |own: &DataType| match leaves.next() {
+        Some(leaf) if has_no_precision(&types[leaf]) => DataType::Utf8,
+        _ => own.clone(),
     };
-    Arc::new(times.unary::<_, Decimal128Type>(|time| match time - WRAP {
-        _ if !is_wrapped(time) => time,
-        early if early < -SECOND => early + SECOND,
-        early => early,
-    }))
+    Ok(schema.fields().iter().map(|field| retyped(field, &mut change)).collect())
 }
 
-fn timestamps(array: &ArrayRef, to: &DataType) -> ArrayRef {
-    let Some(seconds) = array.as_primitive_opt::<Decimal128Type>() else { return Arc::clone(array) };
-    let microseconds = |nanoseconds: i128| i64::try_from(nanoseconds.div_euclid(1_000)).unwrap_or(i64::MAX);
-    Arc::new(seconds.unary::<_, TimestampMicrosecondType>(microseconds).with_data_type(to.clone()))
-}
-
-impl ChunkReader for Seekable {
-    type T = Seekable;
-
-    fn len(&self) -> u64 {
-        self.size()
-    }
-
-    fn get_read(&self, start: u64) -> io::Result<Seekable> {
-        Ok(self.at(start))
-    }
-
-    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
-        self.range(start, length)
+/// The numbers of the scalar columns in a column, in order.
+fn leaves(types: &[Type], column: usize) -> Vec<usize> {
+    match types[column].kind() {
+        Kind::Struct | Kind::List | Kind::Map | Kind::Union => {
+            types[column].subtypes.iter().flat_map(|&part| leaves(types, part as usize)).collect()
+        }
+        _ => vec![column],
     }
 }

@@ -2,67 +2,141 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, UInt32Array, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, make_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::kernels::zip::zip;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields};
-use elt_compiler::internal::{Origin, PathStep};
+use elt_compiler::internal::{Column, Origin, PathStep};
 
 use super::{Dialect, Fitted, Found, Shape, Target, lists, structs};
 use crate::error::counted;
 use crate::format::ReadError;
-use crate::format::fields::{find, is_same};
+use crate::format::fields::{Header, find, is_same};
 use crate::format::json::parse_texts;
 
-/// Where a target's values lie: a field, and the path on from it. `None` if it is absent and may be.
-pub(in crate::format) fn bind<'t>(
-    target: &'t Target,
+/// Where a target's values lie: a field, and the path on from it.
+pub(in crate::format) struct Bound {
+    pub(in crate::format) field: usize,
+    pub(in crate::format) path: Vec<PathStep>,
+}
+
+/// One for each of the target's names that the fields have. There is none if it is absent and may be.
+pub(in crate::format) fn bind(
+    target: &Target,
+    siblings: &[Target],
     fields: &Fields,
     holder: &str,
-) -> Result<Option<(usize, &'t [PathStep])>, ReadError> {
-    let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
-    let has = |name: &str| names.iter().any(|field| is_same(field, name));
-    // A name is meant literally, and is a path only where no field has it.
-    let (step, rest) = match (&target.column.from, target.path.as_slice()) {
-        (Some(Origin::Name(from)), [first @ PathStep::Name(start), rest @ ..]) if !has(from) && has(start) => {
-            (first.clone(), rest)
+) -> Result<Vec<Bound>, ReadError> {
+    let names = names(fields);
+    let mut found = Vec::new();
+    for target in target.by_each_name() {
+        found.extend(target.locate(&names, holder).map_err(|cause| ReadError::new(None, cause))?);
+    }
+    // With several paths, those that lead nowhere are old names. If all do, fitting the first says what it lacks.
+    let leads_somewhere = |bound: &Bound| has_path(fields[bound.field].data_type(), &bound.path);
+    if found.iter().any(leads_somewhere) {
+        found.retain(leads_somewhere);
+    }
+    if found.is_empty() && !target.may_be_absent() {
+        let columns: Vec<&Column> = siblings.iter().map(|sibling| &sibling.column).collect();
+        let cause = match target.column.from {
+            Some(Origin::Position(position)) => format!(
+                "`{}` is field {position}, and {holder} has {}; mend its `from`, or declare it `optional`",
+                target.column.name,
+                counted(names.len(), "field")
+            ),
+            _ => Header { fields: &names, columns: &columns, holder }.missing(&target.column),
+        };
+        return Err(ReadError::new(None, cause));
+    }
+    Ok(found)
+}
+
+fn names(fields: &Fields) -> Vec<String> {
+    fields.iter().map(|field| field.name().clone()).collect()
+}
+
+fn has_path(data_type: &DataType, path: &[PathStep]) -> bool {
+    match (data_type, path) {
+        (_, []) | (DataType::Null, _) => true,
+        (DataType::Struct(fields), [PathStep::Name(name), rest @ ..]) => {
+            fields.iter().any(|field| is_same(field.name(), name) && has_path(field.data_type(), rest))
         }
-        (Some(Origin::Name(from)), _) => (PathStep::Name(from.clone()), &[][..]),
-        (Some(Origin::Position(position)), _) => (PathStep::Position(*position), &[][..]),
-        (None, _) => (PathStep::Name(target.column.name.clone()), &[][..]),
-    };
-    Ok(target.field(&step, &names, holder)?.map(|field| (field, rest)))
+        (DataType::List(element), [PathStep::Position(_), rest @ ..]) => has_path(element.data_type(), rest),
+        _ => false,
+    }
 }
 
 impl Target {
-    fn field(&self, step: &PathStep, names: &[String], holder: &str) -> Result<Option<usize>, ReadError> {
-        let optional = self.column.optional || self.dialect == Dialect::PartOfTable;
-        let found = match *step {
-            PathStep::Name(ref name) => find(name, optional, names, holder),
-            PathStep::Position(position) if position <= names.len() => Ok(Some(position - 1)),
-            PathStep::Position(_) if optional => Ok(None),
-            PathStep::Position(position) => Err(format!(
-                "`{}` is field {position}, and {holder} has {}; mend its `from`, or declare it `optional`",
-                self.column.name,
-                counted(names.len(), "field")
-            )),
-        };
-        found.map_err(|cause| ReadError::new(None, cause))
+    fn may_be_absent(&self) -> bool {
+        self.column.optional || self.dialect == Dialect::PartOfTable
     }
 
-    /// The values at `path` in a field, which is called `name`. With no field, `count` nulls.
-    pub(in crate::format) fn fit_field(
+    /// By its first name or its position alone.
+    fn locate(&self, names: &[String], holder: &str) -> Result<Option<Bound>, String> {
+        let has = |name: &str| names.iter().any(|field| is_same(field, name));
+        // A name is meant literally, and is a path only where no field has it.
+        let (field, path) = match (&self.column.from, self.path.as_slice()) {
+            (Some(Origin::Name(from)), [PathStep::Name(start), rest @ ..]) if !has(from) => {
+                (find(start, names, holder)?, rest)
+            }
+            (Some(Origin::Name(from)), _) => (find(from, names, holder)?, &[][..]),
+            (Some(Origin::Position(position)), _) => ((*position <= names.len()).then(|| position - 1), &[][..]),
+            (None, _) => (find(&self.column.name, names, holder)?, &[][..]),
+        };
+        Ok(field.map(|field| Bound { field, path: path.to_vec() }))
+    }
+
+    /// The field of a struct that a path goes through. `None` if it is absent and may be.
+    fn step_into(&self, step: &str, fields: &Fields, holder: &str) -> Result<Option<usize>, ReadError> {
+        let names = names(fields);
+        match find(step, &names, holder).map_err(|cause| ReadError::new(None, cause))? {
+            None if !self.may_be_absent() => {
+                // The advice needs whole paths, so each field is named as the column's `from` would name it.
+                let first = self.column.field_names().next().unwrap_or_default();
+                let (before, after) = first.rsplit_once(step).unwrap_or_default();
+                let paths: Vec<String> = names.iter().map(|name| format!("{before}{name}{after}")).collect();
+                Err(ReadError::new(None, Header { fields: &paths, columns: &[], holder }.missing(&self.column)))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// In each row, the first value that is not null among the bound fields. `field` gives a field's name and values.
+    pub(in crate::format) fn fit_bound<'f>(
         &self,
-        field: Option<(&str, &ArrayRef, &[PathStep])>,
+        bound: &[Bound],
         count: usize,
+        field: impl Fn(usize) -> Result<(&'f str, ArrayRef), ReadError>,
     ) -> Result<Fitted, ReadError> {
-        let Some((name, array, path)) = field else { return Ok(self.nulls(count)) };
+        let mut merged: Option<Fitted> = None;
+        for bound in bound {
+            let (name, array) = field(bound.field)?;
+            let later = self.fit_field(name, &array, &bound.path, count)?;
+            merged = Some(match merged {
+                None => later,
+                Some(Fitted { array, mut misfits }) => {
+                    // A value that does not fit is null in the array, and must not be replaced.
+                    let mut is_open: Vec<bool> = (0..count).map(|row| array.is_null(row)).collect();
+                    misfits.iter().for_each(|(row, _)| is_open[*row] = false);
+                    misfits.extend(later.misfits.into_iter().filter(|(row, _)| is_open[*row]));
+                    Fitted { array: zip(&BooleanArray::from(is_open), &later.array, &array)?, misfits }
+                }
+            });
+        }
+        Ok(merged.unwrap_or_else(|| self.nulls(count)))
+    }
+
+    /// The values at `path` in a field, which is called `name`.
+    fn fit_field(&self, name: &str, array: &ArrayRef, path: &[PathStep], count: usize) -> Result<Fitted, ReadError> {
         let Some((step, rest)) = path.split_first() else { return self.fit_array(array, name) };
         let inner = match (array.data_type(), step) {
             (DataType::Null, _) => return Ok(self.nulls(count)),
-            (DataType::Struct(fields), PathStep::Name(_)) => {
-                let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
-                let Some(index) = self.field(step, &names, &format!("`{name}`"))? else { return Ok(self.nulls(count)) };
+            (DataType::Struct(fields), PathStep::Name(step)) => {
+                let Some(index) = self.step_into(step, fields, &format!("`{name}`"))? else {
+                    return Ok(self.nulls(count));
+                };
                 member(array.as_struct(), index)?
             }
             (DataType::List(_), PathStep::Position(position)) => {
@@ -81,7 +155,7 @@ impl Target {
                 return Err(ReadError::new(None, cause));
             }
         };
-        self.fit_field(Some((name, &inner, rest)), count)
+        self.fit_field(name, &inner, rest, count)
     }
 
     fn fit_array(&self, array: &ArrayRef, name: &str) -> Result<Fitted, ReadError> {
@@ -96,12 +170,9 @@ impl Target {
                 lists(element, offsets, list.nulls().cloned(), element.fit_array(&values, name)?)
             }
             (Shape::Struct(members), DataType::Struct(fields)) => {
-                let fit = |target: &Target| match bind(target, fields, &format!("`{name}`"))? {
-                    Some((index, path)) => {
-                        let values = member(array.as_struct(), index)?;
-                        target.fit_field(Some((fields[index].name(), &values, path)), array.len())
-                    }
-                    None => Ok(target.nulls(array.len())),
+                let field = |index: usize| Ok((fields[index].name().as_str(), member(array.as_struct(), index)?));
+                let fit = |target: &Target| {
+                    target.fit_bound(&bind(target, members, fields, &format!("`{name}`"))?, array.len(), field)
                 };
                 structs(members, array.nulls().cloned(), members.iter().map(fit).collect::<Result<_, _>>()?)
             }

@@ -1,28 +1,31 @@
 //! Fits values to their declared types, a column at a time, and makes rejects of the records that have one which does
 //! not fit. Values come as Arrow arrays or as the nodes of a `Tree`, and text goes through the compiler's `TextReader`.
 
+mod absent;
 mod arrays;
 mod nodes;
 mod scalars;
 mod select;
+mod sheet;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(super) use arrays::bind;
+pub(super) use arrays::{Bound, bind};
 use arrow::array::{Array, ArrayRef, BooleanArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::filter;
 use arrow::datatypes::{Field, SchemaRef};
 use elt_compiler::internal::{
-    Column, Member, Misfits, Origin, PathStep, Spelling, TextReader, Type, arrow_schema, excerpt, json_path, xml_path,
+    Column, Member, Misfits, Origin, PathStep, Spelling, TextReader, Type, arrow_schema, json_path, xml_path,
 };
 pub(crate) use nodes::has_leading_zero;
 pub(super) use select::Found;
 use select::select;
+pub(crate) use sheet::{has_lost_digits, rounded_as_shown};
 
 use super::fields::Claims;
-use super::tree::{Record, Tree};
+use super::tree::Tree;
 use super::{Chunk, ReadError, Reject, Wanted};
 
 /// What `from` means, and what a missing field does.
@@ -50,6 +53,8 @@ pub(super) struct Target {
     dialect: Dialect,
     pub(super) path: Vec<PathStep>,
     pub(super) shape: Shape,
+    /// The same column by each of its other names.
+    others: Vec<Target>,
 }
 
 #[derive(Debug)]
@@ -84,7 +89,7 @@ impl Typing {
     pub(super) fn new(columns: &[Column], dialect: Dialect, spelling: &Spelling) -> Typing {
         let targets: Vec<Target> = columns.iter().map(|column| Target::new(column, dialect, spelling)).collect();
         let mut claims = Claims::default();
-        targets.iter().for_each(|target| claims.add(&target.path, target));
+        targets.iter().for_each(|target| claims.add_by_every_name(target));
         Typing { columns: targets, schema: arrow_schema(columns, &[]), claims }
     }
 
@@ -94,23 +99,10 @@ impl Typing {
             tree.records.iter().for_each(|record| self.claims.search_tree(tree, record.node, "", found));
         }
         let records: Vec<Found> = tree.records.iter().map(|record| Found::One(record.node)).collect();
-        self.values(tree, &select(tree, &records, &self.columns), wanted.lines)
-    }
-
-    pub(super) fn finds_nothing(&self, tree: &Tree, record: &Record) -> bool {
-        select(tree, &[Found::One(record.node)], &self.columns).iter().all(|found| matches!(found[0], Found::Absent))
-    }
-
-    /// A note on a file whose first tree has only other fields. A `records` that stops short gives such rows of nulls.
-    pub(super) fn note_on_missed(&self, first: &Tree) -> Option<String> {
-        if !first.records.iter().all(|record| self.finds_nothing(first, record)) {
-            return None;
-        }
-        let mut others = BTreeSet::new();
-        first.records.iter().for_each(|record| self.claims.search_tree(first, record.node, "", &mut others));
-        let others = Vec::from_iter(others).join(", ");
-        (!others.is_empty())
-            .then(|| format!("no declared column is in its first records, only {}; check `records`", excerpt(&others)))
+        let values = select(tree, &records, &self.columns);
+        let mut chunk = self.values(tree, &values, wanted.lines)?;
+        self.suggest_new_names(tree, &values, &mut chunk.rejects);
+        Ok(chunk)
     }
 
     /// The records of a tree, given each column's values.
@@ -175,11 +167,14 @@ impl Target {
             Type::Struct(_) => Shape::Struct(column.fields.iter().map(target).collect()),
             _ => {
                 let plain = Spelling { decimal: '.', thousands: None, ..spelling.clone() };
+                let text = TextReader::new(column, spelling);
+                // A database gives some exact numbers as text with an exponent.
+                let is_table = matches!(dialect, Dialect::Table | Dialect::PartOfTable);
                 Shape::Scalar(Box::new(Readers {
                     has_format: column.format.is_some()
                         || spelling.date_format.is_some()
                         || spelling.timestamp_format.is_some(),
-                    text: TextReader::new(column, spelling),
+                    text: if is_table { text } else { text.refusing_shortened() },
                     number: TextReader::new(column, &plain),
                     time: TextReader::new(&Column { format: None, ..column.clone() }, &Spelling::default()),
                 }))
@@ -193,7 +188,16 @@ impl Target {
                 path.unwrap_or_else(|_| vec![PathStep::Name(from.clone())])
             }
         };
-        Target { column: column.clone(), dialect, path, shape }
+        let by_name = |name: &String| {
+            target(&Column { from: Some(Origin::Name(name.clone())), other_names: Vec::new(), ..column.clone() })
+        };
+        let others = column.other_names.iter().map(by_name).collect();
+        Target { column: column.clone(), dialect, path, shape, others }
+    }
+
+    /// Itself, and then the same column by each of its other names.
+    pub(super) fn by_each_name(&self) -> impl Iterator<Item = &Target> {
+        std::iter::once(self).chain(&self.others)
     }
 
     fn nulls(&self, count: usize) -> Fitted {

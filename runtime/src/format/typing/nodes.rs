@@ -6,6 +6,7 @@ use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use elt_compiler::internal::{Misfits, PathStep, Type, excerpt};
 
+use super::sheet::{has_lost_digits, rounded_for};
 use super::{Dialect, Fitted, Found, Readers, Shape, Target, lists, select, structs};
 use crate::format::ReadError;
 use crate::format::tree::{Kind, NodeId, Tree};
@@ -73,6 +74,13 @@ impl Target {
         let data_type = &self.column.data_type;
         let is_text = matches!(data_type, Type::String(_) | Type::Binary);
         let is_number = !is_text && !data_type.is_time() && *data_type != Type::Bool;
+        let is_sheet = self.dialect == Dialect::Sheet;
+        let needs_all_digits = is_sheet && !matches!(data_type, Type::Float32 | Type::Float64);
+        let round = |value: &Found| match *value {
+            Found::One(node) if tree.kind(node) == Kind::Number => rounded_for(tree.text(node), data_type),
+            _ => None,
+        };
+        let rounded: Vec<Option<String>> = if is_sheet { values.iter().map(round).collect() } else { Vec::new() };
         // The texts for each reader, in the order of `Readers`. Mostly one has them all.
         let mut texts: [Vec<Option<&str>>; 3] = Default::default();
         for (row, value) in values.iter().enumerate() {
@@ -81,7 +89,7 @@ impl Target {
                 None
             });
             let Some(node) = node else { continue };
-            let text = tree.text(node);
+            let text = rounded.get(row).and_then(Option::as_deref).unwrap_or_else(|| tree.text(node));
             let unfit = |cause| Err(self.misfit(&excerpt(text), cause));
             let reader = match tree.kind(node) {
                 // Eight digits may spell a day.
@@ -93,6 +101,9 @@ impl Target {
                         _ => "it is a number; give the column a `format`, such as 'epoch_s' or 'epoch_ms'",
                     })
                 }
+                Kind::Number if needs_all_digits && has_lost_digits(tree.text(node)) => unfit(
+                    "a sheet keeps only 15 digits of a number; store it as text, or declare it `float64` if it is approximate",
+                ),
                 Kind::Number | Kind::Bool => Ok(1),
                 Kind::Time if is_text || data_type.is_time() => Ok(2),
                 Kind::Time => unfit("it is a date or time"),

@@ -2,9 +2,11 @@
 
 use elt_compiler::internal::PathStep;
 
-use super::{Dialect, Target};
+use super::{Dialect, Shape, Target};
 use crate::format::fields::is_same;
 use crate::format::tree::{Kind, NodeId, Tree};
+
+const REPEATED_KEY: &str = "its key stands twice in one object";
 
 #[derive(Clone)]
 pub(in crate::format) enum Found {
@@ -18,9 +20,39 @@ pub(in crate::format) enum Found {
 
 /// For each target, its value in each of the holders.
 pub(super) fn select(tree: &Tree, holders: &[Found], targets: &[Target]) -> Vec<Vec<Found>> {
+    let by_each_name: Vec<&Target> = targets.iter().flat_map(Target::by_each_name).collect();
+    let mut values = follow_paths(tree, holders, &by_each_name).into_iter();
+    targets.iter().map(|target| target.first_present(tree, values.by_ref().take(1 + target.others.len()))).collect()
+}
+
+impl Target {
+    /// Given the values under each of its names, the first in each row that is not null.
+    pub(in crate::format) fn first_present(&self, tree: &Tree, values: impl Iterator<Item = Vec<Found>>) -> Vec<Found> {
+        let is_missing = |value: &Found| match (value, &self.shape) {
+            (Found::One(node), Shape::Scalar(readers)) => {
+                readers.text.is_missing(tree.text(*node)) || tree.kind(*node) == Kind::Null
+            }
+            (Found::One(node), _) => tree.kind(*node) == Kind::Null,
+            (Found::Many(_), _) => false,
+            (Found::Absent, _) => true,
+            (Found::Fault(cause), _) => *cause != REPEATED_KEY,
+        };
+        let fill = |mut earlier: Vec<Found>, later: Vec<Found>| {
+            for (earlier, later) in earlier.iter_mut().zip(later) {
+                if matches!(earlier, Found::Absent) || is_missing(earlier) && !is_missing(&later) {
+                    *earlier = later;
+                }
+            }
+            earlier
+        };
+        values.reduce(fill).unwrap_or_default()
+    }
+}
+
+fn follow_paths(tree: &Tree, holders: &[Found], targets: &[&Target]) -> Vec<Vec<Found>> {
     if targets.first().is_some_and(|target| target.dialect == Dialect::Xml) {
         let values = |target| holders.iter().map(|holder| in_element(tree, holder, target, targets)).collect();
-        return targets.iter().map(values).collect();
+        return targets.iter().copied().map(values).collect();
     }
     let mut values = vec![Vec::new(); targets.len()];
     let paths: Vec<_> = targets.iter().map(|target| target.path.as_slice()).enumerate().collect();
@@ -107,7 +139,7 @@ fn members(tree: &Tree, holders: &[Found], names: &[&str]) -> Vec<Vec<Found>> {
                     (true, false, _) => (*value, exact_in[name]) = (Found::One(member), row),
                     (false, true, _) => {}
                     (false, false, Found::Absent) => *value = Found::One(member),
-                    _ => *value = Found::Fault("its key stands twice in one object"),
+                    _ => *value = Found::Fault(REPEATED_KEY),
                 }
             }
         }
@@ -116,7 +148,7 @@ fn members(tree: &Tree, holders: &[Found], names: &[&str]) -> Vec<Vec<Found>> {
 }
 
 /// A name with no `from` takes an attribute where there is no such element.
-fn in_element(tree: &Tree, holder: &Found, target: &Target, siblings: &[Target]) -> Found {
+fn in_element(tree: &Tree, holder: &Found, target: &Target, siblings: &[&Target]) -> Found {
     let Found::One(holder) = *holder else { return Found::Absent };
     let mut nodes = vec![holder];
     let mut steps = target.path.iter().peekable();

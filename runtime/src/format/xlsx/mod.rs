@@ -1,17 +1,20 @@
 //! Excel workbooks. One sheet is read a row at a time, and its header is found as a CSV file's is.
 
 mod cells;
+mod merges;
+mod parts;
 
 use std::sync::Arc;
 
 pub(crate) use cells::Sheet;
 pub(super) use cells::open as open_sheet;
 use elt_compiler::internal::{Column, FileOptions, excerpt};
+pub(crate) use merges::{Merged, headings};
 
 use super::content::Seekable;
-use super::fields::{find, is_same, shown_name, wanted_name, wanted_position};
-use super::tree::{NodeId, Tree};
-use super::typing::{Dialect, Found, Typing};
+use super::fields::{Header, goes_by_name, is_same, named_columns, shown_name, wanted_position};
+use super::tree::{Record, Tree};
+use super::typing::{Dialect, Found, Target, Typing};
 use super::{Content, Format, HEADER_LINES, Opened, Piece, ReadError, Wanted};
 use crate::error::counted;
 
@@ -36,15 +39,11 @@ impl Xlsx {
     /// The first row that holds the declared names, or else the one that holds the most of them, and how many those
     /// are. `WHOLE` stands for all that are needed.
     fn header(&self, tree: &Tree) -> (usize, usize) {
-        let names: Vec<_> = self
-            .columns
-            .iter()
-            .filter_map(|column| Some((column, wanted_name(column, self.options.header)?)))
-            .collect();
+        let columns = named_columns(&self.columns, self.options.header);
         let score = |row: usize| {
-            let holds = |name| tree.children(tree.records[row].node).any(|cell| is_same(tree.text(cell), name));
-            let held = names.iter().filter(|(_, name)| holds(name)).count();
-            let is_whole = held > 0 && names.iter().all(|(column, name)| column.optional || holds(name));
+            let has = |name| tree.children(tree.records[row].node).any(|cell| is_same(tree.text(cell), name));
+            let held = columns.iter().filter(|column| column.field_names().any(has)).count();
+            let is_whole = held > 0 && columns.iter().all(|column| column.optional || column.field_names().any(has));
             (row, if is_whole { WHOLE } else { held })
         };
         (0..tree.records.len().min(HEADER_LINES as usize))
@@ -63,7 +62,7 @@ impl Xlsx {
             Ok::<_, ReadError>((first.as_ref().map_or(0, |first| self.header(first).1), sheet, first))
         };
         let (held, sheet, first) = start(&self.options)?;
-        let has_names = self.columns.iter().any(|column| wanted_name(column, self.options.header).is_some());
+        let has_names = self.columns.iter().any(|column| goes_by_name(column, self.options.header));
         let mut found = Vec::new();
         for other in sheet.visible.iter().filter(|_| held == 0 && has_names && self.options.sheet.is_none()) {
             if let (WHOLE, sheet, first) = start(&FileOptions { sheet: Some(other.clone()), ..self.options.clone() })? {
@@ -76,10 +75,10 @@ impl Xlsx {
         Ok(found.pop().filter(|_| found.is_empty()).unwrap_or((sheet, first, false)))
     }
 
-    fn bind(&self, index: usize, column: &Column, fields: &[String], holder: &str) -> Result<Option<usize>, String> {
-        match wanted_name(column, self.options.header) {
-            Some(name) => find(name, column.optional, fields, holder),
-            None => Ok(Some(wanted_position(index, column) - 1)),
+    fn bind(&self, index: usize, column: &Column, header: &Header) -> Result<Vec<usize>, String> {
+        match goes_by_name(column, self.options.header) {
+            true => header.fields_of(column),
+            false => Ok(vec![wanted_position(index, column) - 1]),
         }
     }
 }
@@ -101,24 +100,31 @@ impl Format for Xlsx {
             None => return Err(ReadError::new(None, format!("the sheet {} is empty{advice}", excerpt(&sheet)))),
         };
         let (header, _) = self.header(&first);
-        let (line, fields) = (first.records[header].line, first.texts(first.records[header].node));
+        let (line, fields) = (first.records[header].line, headings(&first, first.records[header].node));
         let holder = format!("the header of {}", excerpt(&sheet));
-        let bind = |(index, column)| {
-            self.bind(index, column, &fields, &holder).map_err(|cause| ReadError::new(line, cause + &advice))
-        };
-        let bindings: Arc<[Option<usize>]> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
-        if bindings.iter().all(Option::is_none) {
+        let columns = Vec::from_iter(&self.columns);
+        let names = Header { fields: &fields, columns: &columns, holder: &holder };
+        let bind =
+            |(index, column)| self.bind(index, column, &names).map_err(|cause| ReadError::new(line, cause + &advice));
+        let bindings: Arc<[Vec<usize>]> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
+        if bindings.iter().all(Vec::is_empty) {
             return Err(ReadError::new(
                 None,
                 format!("no row of {} is a header with a declared name{advice}", excerpt(&sheet)),
             ));
         }
-        first.records.drain(..header + usize::from(self.options.header));
+        // A header is more than one row high where the cell of a declared name is merged downwards.
+        let continues_header = |record: &&Record| {
+            let mut cells = bindings.iter().flatten().filter_map(|&field| first.nth_leaf(record.node, field));
+            cells.any(|cell| Merged::of(&first, cell) == Merged::Down)
+        };
+        let height = 1 + first.records[header + 1..].iter().take_while(continues_header).count();
+        first.records.drain(..header + if self.options.header { height } else { 0 });
 
         let untaken = fields
             .iter()
             .enumerate()
-            .filter(|(index, field)| !bindings.contains(&Some(*index)) && !field.trim().is_empty());
+            .filter(|(index, field)| !bindings.iter().any(|bound| bound.contains(index)) && !field.trim().is_empty());
         let undeclared = Some(untaken.map(|(index, field)| shown_name(index, field, self.options.header)).collect());
         let skipped =
             format!("skipped {} above the header", counted(line.saturating_sub(1 + self.options.skip), "row"));
@@ -130,12 +136,16 @@ impl Format for Xlsx {
         let typing = Arc::clone(&self.typing);
         let pieces = [Ok(first)].into_iter().chain(rows).map(move |tree| {
             let (tree, typing, bindings) = (tree?, Arc::clone(&typing), Arc::clone(&bindings));
-            let column = move |tree: &Tree, binding: Option<usize>| {
-                let cell = |row: NodeId| tree.nth_leaf(row, binding?);
-                tree.records.iter().map(|record| cell(record.node).map_or(Found::Absent, Found::One)).collect()
-            };
             Ok(Box::new(move |wanted: Wanted| {
-                let values: Vec<_> = bindings.iter().map(|&binding| column(&tree, binding)).collect();
+                let cells = |&field: &usize| -> Vec<Found> {
+                    let cell = |record: &Record| tree.nth_leaf(record.node, field).map_or(Found::Absent, Found::One);
+                    tree.records.iter().map(cell).collect()
+                };
+                let column = |(target, fields): (&Target, &Vec<usize>)| match fields.is_empty() {
+                    true => vec![Found::Absent; tree.records.len()],
+                    false => target.first_present(&tree, fields.iter().map(cells)),
+                };
+                let values: Vec<_> = typing.columns.iter().zip(bindings.iter()).map(column).collect();
                 typing.values(&tree, &values, wanted.lines)
             }) as Piece)
         });

@@ -12,7 +12,7 @@ use quick_xml::events::BytesStart;
 
 use super::fields::{is_same, near};
 use super::tree::{Kind, NodeId, Record, Span, Tree};
-use super::typing::{Dialect, Typing};
+use super::typing::{Dialect, Target, Typing};
 use super::{BLOCK_SIZE, Content, Format, Opened, Piece, ReadError, Wanted};
 
 /// How many names are remembered for a message.
@@ -33,15 +33,16 @@ impl Xml {
 impl Format for Xml {
     fn open(&self, name: &str, content: Content) -> Result<Option<Opened>, ReadError> {
         let mut records = Records::open(name, content, &self.options)?;
-        records.fields = self.typing.columns.iter().filter_map(|column| names(&column.path).next()).collect();
+        let columns = self.typing.columns.iter().flat_map(Target::by_each_name);
+        records.fields = columns.filter_map(|column| names(&column.path).next()).collect();
         let first = records.next().transpose()?;
         if records.reach.depth == 0 {
             return Ok(None);
         }
-        let note = match &first {
-            Some(first) => self.typing.note_on_missed(first),
-            None => (!records.reach.others.is_empty()).then(|| records.absence()),
-        };
+        if let Some(first) = &first {
+            self.typing.check_records(first, Some(&records.path.join("/")))?;
+        }
+        let note = (first.is_none() && !records.reach.others.is_empty()).then(|| records.absence());
         let typing = Arc::clone(&self.typing);
         let pieces = first.map(Ok).into_iter().chain(records).map(move |tree| {
             let (tree, typing) = (tree?, Arc::clone(&typing));

@@ -9,7 +9,7 @@ use super::Subject;
 use super::declaration::{Draft, Field, Shape, Value};
 use super::scalar::Scalars;
 use crate::error::Result;
-use crate::format::untyped::{self, Kind, first_rows};
+use crate::format::untyped::{self, Kind, Merged, first_rows, has_lost_digits, headings, rounded_as_shown};
 use crate::format::{HEADER_LINES, ReadError, Wanted, fold, format};
 use crate::infer::spelling::{string, template};
 
@@ -98,8 +98,16 @@ fn one_sheet(mut sheet: untyped::Sheet) -> Result<Draft, ReadError> {
     let mut draft = Draft { format: "xlsx", ..Draft::default() };
     let Some(first) = sheet.rows.next().transpose()? else { return Ok(draft) };
     let rows: Vec<Row> =
-        first.records.iter().take(HEADER_LINES as usize).map(|row| (row.line, first.texts(row.node))).collect();
+        first.records.iter().take(HEADER_LINES as usize).map(|row| (row.line, headings(&first, row.node))).collect();
     let Some(mut grid) = Grid::under_heading(&rows) else { return Ok(draft) };
+    // A header is more than one row high where its cells are merged downwards. Its last row has the names.
+    let header_line = grid.line;
+    for (record, (line, names)) in first.records.iter().zip(&rows).filter(|(record, _)| record.line > header_line) {
+        if !grid.has_header || !first.children(record.node).any(|cell| Merged::of(&first, cell) == Merged::Down) {
+            break;
+        }
+        (grid.line, grid.names) = (*line, names.iter().map(|name| name.trim().to_owned()).collect());
+    }
     let (start, mut errors) = (grid.line + u64::from(grid.has_header), BTreeSet::new());
     for tree in [Ok(first)].into_iter().chain(sheet.rows) {
         let tree = tree?;
@@ -108,10 +116,19 @@ fn one_sheet(mut sheet: untyped::Sheet) -> Result<Draft, ReadError> {
             for (index, cell) in tree.children(row.node).enumerate() {
                 match (tree.kind(cell), tree.text(cell)) {
                     (Kind::Null, _) => {}
+                    _ if Merged::of(&tree, cell) == Merged::Across
+                        && grid.names.get(index).is_none_or(String::is_empty) => {}
                     (Kind::Fault, reason) if reason.starts_with('#') => {
                         errors.extend(reason.split(' ').next().map(template))
                     }
                     (Kind::Fault, _) => is_broken = true,
+                    // With an exponent it counts as a float, which is all that it fits.
+                    (Kind::Number, text) if has_lost_digits(text) => {
+                        grid.add(index, Kind::Number, &format!("{text}e0"))
+                    }
+                    (Kind::Number, text) => {
+                        grid.add(index, Kind::Number, rounded_as_shown(text).as_deref().unwrap_or(text))
+                    }
                     (kind, text) => grid.add(index, kind, text),
                 }
             }
@@ -195,7 +212,7 @@ impl Grid {
         let mut has_names = false;
         for (index, (name, values)) in self.names.into_iter().zip(self.values).enumerate() {
             // A margin, or what a last delimiter leaves.
-            if self.has_header && name.is_empty() && values.count == 0 {
+            if (self.has_header || index > 0 && index + 1 == width) && name.is_empty() && values.count == 0 {
                 continue;
             }
             let is_alone = !name.is_empty() && folded.iter().filter(|other| **other == folded[index]).count() == 1;

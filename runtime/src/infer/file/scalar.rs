@@ -1,6 +1,6 @@
 //! The narrowest type that holds every value of a field, with nothing lost.
 
-use elt_compiler::internal::{Column, Spelling, TextReader, Type};
+use elt_compiler::internal::{Column, Spelling, TextReader, Type, is_shortened};
 
 use super::declaration::Shape;
 use crate::format::untyped::{Kind, has_leading_zero};
@@ -22,6 +22,8 @@ pub(super) struct Scalars {
     has_sure_comma: bool,
     /// The values that may be numbers with their thousands set apart, or plain ones.
     grouped: u64,
+    /// Whether some value looks like a long number that a spreadsheet has shortened, such as `4.00638E+12`.
+    has_shortened: bool,
     has_clock: bool,
     /// The ways to read a time that every value has fitted so far, once any has been tried.
     times: Option<Vec<(Column, TextReader)>>,
@@ -49,6 +51,7 @@ impl Scalars {
             self.point.add(text, '.', kind == Kind::Number);
             self.comma.add(text, ',', false);
             self.has_sure_comma |= text.split_once(',').is_some_and(|(_, fraction)| fraction.len() != 3);
+            self.has_shortened |= kind != Kind::Number && is_shortened_by_sheet(text);
             self.grouped += u64::from(may_be_grouped(text));
         }
         // Eight digits are more often a number or a code than a date.
@@ -83,6 +86,10 @@ impl Scalars {
             return text(Some("no value here tells its type"));
         } else if self.bools == self.count {
             return Type::Bool.into();
+        } else if self.has_shortened && digits.scale == 0 {
+            return text(Some(
+                "some values look like long numbers that a spreadsheet has shortened; export them again",
+            ));
         } else if digits.count == self.count {
             return digits.data_type().into();
         }
@@ -151,6 +158,10 @@ impl Digits {
             scale => Type::Decimal(if digits <= 18 { 18 } else { 38 }, scale as u8),
         }
     }
+}
+
+fn is_shortened_by_sheet(text: &str) -> bool {
+    text.contains("E+") && is_shortened(text) && text.replace(',', ".").parse::<f64>().is_ok()
 }
 
 /// As `1,250.00` and `1.250,00` are.

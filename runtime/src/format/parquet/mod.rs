@@ -1,9 +1,11 @@
 //! Parquet, a page at a time.
 
+mod spark;
+
 use std::io::BufReader;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -12,6 +14,8 @@ use parquet::basic::{LogicalType, Type as Physical};
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnDescriptor;
+
+use spark::LegacyCalendar;
 
 use super::ReadError;
 use super::content::Seekable;
@@ -42,6 +46,8 @@ pub(super) fn open(file: Seekable) -> Result<Table, ReadError> {
             |group: &RowGroupMetaData| group.total_byte_size().unsigned_abs() / group.num_rows().max(1).unsigned_abs();
         let rows = rows_in_piece(metadata.metadata().row_groups().iter().map(row_size).max().unwrap_or(0));
         let mask = ProjectionMask::roots(metadata.parquet_schema(), wanted.iter().copied());
+        let legacy = LegacyCalendar::of(metadata.metadata().file_metadata(), &mask);
+        let is_as_stored = legacy.is_none() && all == *metadata.schema().fields();
         let stated: i128 = metadata.metadata().row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         let mut reader = guarded(NAME, || builder.with_projection(mask).with_batch_size(rows).build())?;
@@ -51,7 +57,15 @@ pub(super) fn open(file: Seekable) -> Result<Table, ReadError> {
                 None if found != stated => Err(format!("it states {stated} rows, and has {found}")),
                 rows => Ok(rows.inspect(|rows| found += rows.num_rows() as i128)),
             });
-            rows.transpose().map(|rows| converted(rows?, &fields, uuids))
+            let convert = |rows: RecordBatch| {
+                let mut leaves = 0..;
+                converted(rows, &fields, &mut |array, to| match (&legacy, leaves.next()) {
+                    _ if array.data_type() != to => Ok(uuids(array)),
+                    (Some(legacy), Some(leaf)) => legacy.rebased(leaf, array),
+                    _ => Ok(Arc::clone(array)),
+                })
+            };
+            rows.transpose().map(|rows| if is_as_stored { rows } else { convert(rows?) })
         };
         Ok(Box::new(std::iter::from_fn(next)) as Batches)
     };
@@ -65,7 +79,7 @@ fn with_leaves(metadata: &ArrowReaderMetadata, is_chosen: fn(&ColumnDescriptor) 
     metadata.schema().fields().iter().map(|field| retyped(field, &mut change)).collect()
 }
 
-fn uuids(array: &ArrayRef, _: &DataType) -> ArrayRef {
+fn uuids(array: &ArrayRef) -> ArrayRef {
     let Some(values) = array.as_fixed_size_binary_opt() else { return Arc::clone(array) };
     let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
     Arc::new(values.iter().map(text).collect::<StringArray>())

@@ -1,0 +1,94 @@
+"""`from 'old' or 'new'`, and the errors that offer it."""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+import pytest
+from project import Project
+from test_formats import declare, orc, parquet, workbook
+
+Rows = list[dict[str, Any]]
+
+
+def csv(rows: Rows) -> str:
+    lines = [list(rows[0]), *([str(value or "") for value in row.values()] for row in rows)]
+    return "".join(",".join(line) + "\n" for line in lines)
+
+
+def xml(rows: Rows) -> str:
+    records = ("".join(f"<{name}>{value or ''}</{name}>" for name, value in row.items()) for row in rows)
+    return "<a>" + "".join(f"<b>{record}</b>" for record in records) + "</a>"
+
+
+WRITERS: dict[str, Callable[[Rows], str | bytes]] = {
+    "csv": csv,
+    "json": json.dumps,
+    "jsonl": lambda rows: "\n".join(map(json.dumps, rows)),
+    "xml { records = 'a/b' }": xml,
+    "xlsx": lambda rows: workbook({"t": [list(rows[0]), *(list(row.values()) for row in rows)]}),
+    "parquet": lambda rows: parquet(pa.Table.from_pylist(rows)),
+    "orc": lambda rows: orc(pa.Table.from_pylist(rows)),
+}
+BOTH_NAMES = "tier: string from 'tier' or 'level'"
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_the_error_offers_the_text_that_reads_both_names(project: Project, format: str) -> None:
+    project.declare(f"""
+        stream drop.s -> bronze {{ path = '*'\n format {format}\n load files\n columns {{ id: int8, tier: string }} }}
+        l1 silver.t {{ from drop.s }}""")
+    project.write("in/1", WRITERS[format]([{"id": 1, "tier": "gold"}]))
+    project.run()
+    project.write("in/2", WRITERS[format]([{"id": 2, "level": "iron", "unused": "x"}]))
+    assert f"`{BOTH_NAMES}`" in project.fail("run")
+    project.edit("tier: string", BOTH_NAMES)
+    both = [{"id": 3, "level": "new", "tier": "old"}, {"id": 4, "level": "tin", "tier": None}]
+    project.write("in/3", WRITERS[format](both))
+    project.run()
+    assert project.column("select tier from silver.t order by id") == ["gold", "iron", "old", "tin"]
+
+
+@pytest.mark.parametrize("format", ["json", "parquet"])
+def test_paths_and_the_fields_of_structs_have_other_names_too(project: Project, format: str) -> None:
+    project.write("in/1", WRITERS[format]([{"a": {"old": 1}, "s": [{"x": 2}]}]))
+    project.write("in/2", WRITERS[format]([{"a": {"new": 3}, "t": [{"y": 4}]}]))
+    columns = "n: int8 from 'a.old' or 'a.new', s: list<struct { x: int8 from 'x' or 'y' }> from 's' or 't'"
+    declare(project, "*", format, columns, "extra_columns = fail")
+    assert project.rows("select * from drop.t order by n") == [(1, [{"x": 2}]), (3, [{"x": 4}])]
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "parquet"])
+def test_a_value_that_does_not_fit_is_not_replaced(project: Project, format: str) -> None:
+    project.write("in/1", WRITERS[format]([{"a": "x", "b": "1"}, {"a": "2", "b": "x"}]))
+    declare(project, "1", format, "n: int8 from 'a' or 'b'")
+    assert project.column("select n from drop.t") == [2]
+
+
+def test_the_offer_keeps_the_rest_of_the_declaration(project: Project) -> None:
+    project.write("in/1", "id,it's\n1,2024\n")
+    declare(project, "1", "csv", "id: int8, born: date? from 'a' or 'b' format '%Y' @pii")
+    assert "`born: date? from 'a' or 'b' or 'it''s' format '%Y' @pii`" in project.fail("run")
+
+
+def test_a_database_may_rename_its_key_and_its_watermark(project: Project) -> None:
+    def execute(script: str) -> None:
+        with closing(sqlite3.connect(project.folder / "app.db")) as database:
+            database.executescript(script)
+
+    execute("create table t (id integer, tier text); insert into t values (1, 'gold')")
+    project.declare("""
+        source app: sqlite { url = 'app.db' }
+        stream app.t -> bronze { table = 't'\n load watermark id\n key id\n columns { id: int64, tier: string } }
+        l1 silver.t { from app.t }""")
+    project.run()
+    execute("alter table t rename id to ids; alter table t rename tier to level; insert into t values (2, 'iron')")
+    assert "`id: int64 from 'id' or 'ids'`" in project.fail("run")
+    project.edit("id: int64", "id: int64 from 'id' or 'ids'")
+    assert f"`{BOTH_NAMES}`" in project.fail("run")
+    project.edit("tier: string", BOTH_NAMES)
+    project.run()
+    assert project.rows("select * from silver.t order by id") == [(1, "gold"), (2, "iron")]
