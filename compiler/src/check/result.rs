@@ -13,7 +13,7 @@ use super::keys::{Shown, across_slices, keys};
 use super::labels::labelled;
 use super::rule::DeclaredRule;
 use super::typing::{Takes, Typing};
-use crate::analysis::{Facts, Flow, Grain, Trace};
+use crate::analysis::{Facts, Flow, Grain, Sign, Trace};
 use crate::diagnostic::{Code, Problem};
 use crate::plan::fingerprint::fingerprint;
 use crate::plan::model::{Load, Node, NodeKind, split_column};
@@ -79,6 +79,10 @@ impl Checker<'_> {
         let mut keys = keys(&rule, shown, &stated);
         if let Some(sliced) = &typing.sliced {
             let periods = self.check_periods(typing, sliced, shown);
+            if let Some(slicing) = rule.slicing.as_mut().filter(|slicing| slicing.overlap > 0) {
+                let kept = columns.iter().zip(&places).find(|(column, _)| Some(&column.name) == slicing.keep.as_ref());
+                slicing.keeps_later_times = kept.is_some_and(|(_, &place)| periods.signs[place] <= Sign::Likely);
+            }
             keys = across_slices(keys, &sliced.slicing, &periods, shown, &stated, typing.checked);
             rule.lineage.rows.extend(sliced.slicing.on.iter().map(|(table, column)| format!("{table}.{column}")));
             rule.lineage.rows.sort();

@@ -95,8 +95,17 @@ impl Checker<'_> {
             _ => self.expected(item, "an input, as in `silver.customers`"),
         });
         let (ignore_changes, kept) = (ignored.collect(), keep.as_ref().map(|keep| keep.value.clone()));
-        let slicing =
-            Slicing { by, on, bound_type: bound_type?, timezone, overlap, keep: kept, parallel, ignore_changes };
+        let slicing = Slicing {
+            by,
+            on,
+            bound_type: bound_type?,
+            timezone,
+            overlap,
+            keep: kept,
+            keeps_later_times: false,
+            parallel,
+            ignore_changes,
+        };
         (self.errors == before).then_some(Sliced {
             slicing,
             period: period.span,

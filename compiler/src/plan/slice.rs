@@ -19,6 +19,9 @@ pub struct Slicing {
     /// In microseconds.
     pub overlap: i64,
     pub keep: Option<String>,
+    /// Whether `keep` may be a later time than that of the input's rows, so that rows in the overlap alone make a slice.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_later_times: bool,
     pub parallel: usize,
     pub ignore_changes: Vec<String>,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::row::{RowConverter, SortField};
-use elt_compiler::internal::{Calendar, Column, Node, fingerprint};
+use elt_compiler::internal::{Calendar, Column, Node, Slicing, fingerprint};
 use futures::TryStreamExt;
 use object_store::PutMode;
 use serde::{Deserialize, Serialize};
@@ -94,7 +94,7 @@ impl Census {
             let columns = surveyed_columns(order, node, column);
             let shape: Vec<Column> = node.columns.iter().map(Column::as_read).collect();
             let method =
-                fingerprint(&(order.slicing.by, &order.slicing.timezone, order.slicing.overlap, &columns, shape));
+                fingerprint(&(order.slicing.by, &order.slicing.timezone, reach(order.slicing), &columns, shape));
             let known = earlier.and_then(|earlier| earlier.inputs.get(name)).filter(|known| known.method == method);
             let known = known
                 .zip(order.stored.as_ref().and_then(|stored| stored.inputs.get(name)))
@@ -187,10 +187,10 @@ impl Task for Survey {
         let rejects =
             self.instance.map(|instance| RejectStore::new(workspace, rule, instance, &post.name)).transpose()?;
         let (table, scan) = self.portion.open(workspace, workspace.node(&self.input)?, rejects)?;
-        let (calendar, overlap, mut tasks) = (slicing.calendar(), slicing.overlap, JoinSet::new());
+        let (calendar, reach, mut tasks) = (slicing.calendar(), reach(slicing), JoinSet::new());
         for rows in streams(post, table, &self.columns, self.portion.size()).await? {
             tasks.spawn(rows.try_fold(HashMap::new(), move |mut found, rows| {
-                std::future::ready(note(&rows, calendar, overlap, &mut found).map(|()| found))
+                std::future::ready(note(&rows, calendar, reach, &mut found).map(|()| found))
             }));
         }
         while let Some(found) = tasks.join_next().await {
@@ -201,7 +201,17 @@ impl Task for Survey {
     }
 }
 
-fn note(rows: &RecordBatch, calendar: Calendar, overlap: i64, found: &mut HashMap<i64, Tally>) -> Result<()> {
+/// The overlap, and whether a row also makes the later slices whose overlap holds it.
+fn reach(slicing: &Slicing) -> (i64, bool) {
+    (slicing.overlap, slicing.keeps_later_times)
+}
+
+fn note(
+    rows: &RecordBatch,
+    calendar: Calendar,
+    (overlap, makes_all): (i64, bool),
+    found: &mut HashMap<i64, Tally>,
+) -> Result<()> {
     let fields = rows.columns().iter().map(|column| SortField::new(column.data_type().clone()));
     let encoded = RowConverter::new(fields.collect())?.convert_columns(rows.columns())?;
     for (row, readers) in encoded.iter().zip(calendar.readers_of(rows.column(0), overlap)) {
@@ -210,7 +220,7 @@ fn note(rows: &RecordBatch, calendar: Calendar, overlap: i64, found: &mut HashMa
         hasher.write(row.data());
         let (hash, own) = (hasher.finish(), *readers.start());
         readers.for_each(|slice| {
-            found.entry(slice).or_default().add(Tally { rows: (slice == own).into(), read: 1, hash }, 1)
+            found.entry(slice).or_default().add(Tally { rows: (slice == own || makes_all).into(), read: 1, hash }, 1)
         });
     }
     Ok(())
