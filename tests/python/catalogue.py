@@ -143,7 +143,7 @@ def add_sales(project: Project, name: str, *rows: str) -> None:
 
 
 def people(project: Project) -> None:
-    """Three rules fail on it, each with an error that quotes a labelled value."""
+    """Three rules fail on it, each because of a labelled value."""
     project.declare(PEOPLE)
     project.write("in/people.csv", "email,born,age\nkim@x,1971-02-03,9\nkim@x,1971-02-03,40\nkim@y,sometime,40\n")
 

@@ -174,6 +174,17 @@ async def test_the_ledger_is_shown(page: Page, project: Project) -> None:
     await expect(page.locator(".error")).to_contain_text("few does not hold")
 
 
+async def test_a_failure_says_what_it_blocks(page: Page, project: Project) -> None:
+    sales(project)
+    project.run()
+    add_sales(project, "2", "7,a,200,2025-03-04")
+    project.fail("run")
+    await show(page, project, "silver.sales")
+    await expect(page.locator(".blocks .chip")).to_have_text(["gold.cities", "gold.daily"])
+    await page.locator(".blocks .chip", has_text="gold.daily").click()
+    await expect(page.locator(".standing")).to_contain_text("Blockedsilver.sales failed")
+
+
 async def test_a_link_to_what_is_not_there_says_so(page: Page, project: Project) -> None:
     sales(project)
     project.edit("  key id\n", "  derive origin = _file\n  key id\n")

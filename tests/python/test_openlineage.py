@@ -246,10 +246,11 @@ def test_the_next_run_aborts_what_a_killed_one_began(project: Project, later_nam
 def test_no_labelled_value_is_in_an_event(project: Project) -> None:
     people(project)
     send_to(project)
-    assert project.fail("run").count("kim@") >= 3
+    assert "kim@" not in project.fail("run")
     events = run_events(project)
     assert [event["eventType"] for event in events].count("FAIL") == 3
     assert "`adult` does not hold" in of(events, "silver.checked")[-1]["run"]["facets"]["errorMessage"]["message"]
+    assert "does not fit int32" in of(events, "gold.cast")[-1]["run"]["facets"]["errorMessage"]["message"]
     assert not any(value in json.dumps(events) for value in LABELLED_VALUES)
 
 

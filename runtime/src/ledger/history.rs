@@ -14,14 +14,19 @@ use crate::workspace::Workspace;
 
 /// The error of each node whose last run failed. Without a ledger that can be read, there are none.
 pub(crate) fn last_errors(workspace: &Workspace) -> HashMap<String, String> {
-    let query = "select node, error from {instances} as failed
+    let Ok(Some(mut book)) = Book::open(workspace) else { return HashMap::new() };
+    let query = "select node, error, id from {instances} as failed
         join (select node, run_id from {instances} where id in (select max(id) from {instances} group by node)) as last using (node, run_id)
         where status in ('failed', 'abandoned') and error <> ? and not exists (
             select 1 from {instances} where id > failed.id and node = failed.node and range_from is not distinct from failed.range_from)
         order by id desc";
-    let rows =
-        Book::open(workspace).ok().flatten().and_then(|mut book| book.ask(query, &[Cell::Text(OVERTAKEN.into())]).ok());
-    rows.into_iter().flatten().filter_map(|row| row[0].clone().zip(row[1].clone())).collect()
+    let failures = book.ask(query, &[Cell::Text(OVERTAKEN.into())]).unwrap_or_default();
+    // The table is absent until a run has found a node up to date.
+    let checks = book.ask("select node, last_id from {up_to_date}", &[]).unwrap_or_default();
+    let id = |text: &Option<String>| text.as_ref()?.parse::<i64>().ok();
+    let checked: HashMap<_, _> = checks.iter().map(|row| (&row[0], id(&row[1]))).collect();
+    let current = failures.iter().filter(|row| id(&row[2]) > checked.get(&row[0]).copied().flatten());
+    current.filter_map(|row| row[0].clone().zip(row[1].clone())).collect()
 }
 
 /// The table `elt.instances`, which is empty where there is no ledger.

@@ -181,6 +181,25 @@ impl Ledger {
         self.ask(update, &values).map(drop)
     }
 
+    /// Notes that these nodes had nothing to do. They write no row, and so an earlier failure would still look current.
+    pub(crate) fn note_up_to_date<'a>(&self, nodes: impl Iterator<Item = &'a str>) -> Result<()> {
+        let names: Vec<Cell> = nodes.map(|name| Cell::Text(name.into())).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let upsert = format!(
+            "insert into {{up_to_date}} (node, last_id)
+            select column1, (select max(id) from {{instances}}) from (values {}) as nodes where true order by 1
+            on conflict (node) do update set last_id = excluded.last_id",
+            vec!["(?)"; names.len()].join(", ")
+        );
+        // The table is made when it is first needed.
+        self.ask(&upsert, &names).map(drop).or_else(|_| {
+            self.ask("create table if not exists {up_to_date} (node text primary key, last_id bigint)", &[])?;
+            self.ask(&upsert, &names).map(drop)
+        })
+    }
+
     pub(crate) fn known_hash(&self, stream: &str, file: &SourceFile) -> Option<String> {
         let query = "select hash from {file_hashes} where stream = ? and file = ? and size = ? and version = ?";
         let values = [

@@ -26,7 +26,8 @@ pub(super) fn schema() -> SchemaRef {
         text("column_name", true),
         text("reason", false),
         text("record", true),
-        // Null in the files of releases that did not store it.
+        // These two are null in the files of releases that did not store them.
+        text("rule", true),
         text("read_from", true),
     ];
     arrow_schema(&columns, &[])
@@ -38,6 +39,7 @@ pub(crate) struct RejectStore {
     workspace: Arc<Workspace>,
     folder: Folder,
     instance: i64,
+    rule: String,
     withheld: Arc<[String]>,
     /// Where the attempt started to read its inputs, as a hash. Empty if it read them whole.
     read_from: String,
@@ -60,6 +62,7 @@ impl RejectStore {
             workspace: Arc::clone(workspace),
             folder,
             instance,
+            rule: rule.name.clone(),
             withheld,
             read_from: String::new(),
             name: format!("{name}.parquet"),
@@ -115,7 +118,7 @@ fn home(workspace: &Workspace, rule: &Node) -> Result<Folder> {
 }
 
 fn blanked(rows: &RecordBatch) -> Result<RecordBatch> {
-    let [kept @ .., reasons, records, read_from] = rows.columns() else { return Ok(rows.clone()) };
+    let [kept @ .., reasons, records, rule, read_from] = rows.columns() else { return Ok(rows.clone()) };
     // A reason quotes any value that it shows.
     let reason = |reason: Option<&'_ str>| {
         reason.map(|reason| if reason.contains('\'') { WITHHELD_REASON } else { reason }.to_owned())
@@ -123,7 +126,11 @@ fn blanked(rows: &RecordBatch) -> Result<RecordBatch> {
     let reasons: ArrayRef = Arc::new(StringArray::from_iter(reasons.as_string::<i32>().iter().map(reason)));
     Ok(RecordBatch::try_new(
         schema(),
-        [kept, &[reasons, new_null_array(records.data_type(), rows.num_rows()), Arc::clone(read_from)]].concat(),
+        [
+            kept,
+            &[reasons, new_null_array(records.data_type(), rows.num_rows()), Arc::clone(rule), Arc::clone(read_from)],
+        ]
+        .concat(),
     )?)
 }
 
@@ -179,6 +186,7 @@ impl RejectWriter {
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.column.as_deref()))),
             Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
             Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.record.as_deref()))),
+            Arc::new(StringArray::new_repeated(&self.store.rule, rejects.len())),
             Arc::new(StringArray::new_repeated(&self.store.read_from, rejects.len())),
         ];
         let writer = self

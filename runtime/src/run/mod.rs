@@ -155,6 +155,11 @@ pub fn run(
             forecasts: Mutex::default(),
         });
         let nodes = schedule(Arc::clone(&run), &nodes, !selected.is_empty()).await;
+        if let Some(ledger) = &run.ledger {
+            // The ledger is only history, so its failure here fails no node.
+            let fresh = nodes.iter().filter(|node| node.state == State::Fresh);
+            let _ = ledger.note_up_to_date(fresh.map(|node| node.name.as_str()));
+        }
         let warning = if let Some(lineage) = &run.lineage { lineage.finish().await } else { None };
         Ok(Report { run_id, nodes, warnings: Vec::from_iter(warning) })
     })
