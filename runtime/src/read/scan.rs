@@ -136,6 +136,7 @@ impl Scan {
                 let content =
                     tokio::runtime::Handle::current().block_on(self.content(&input.batches[batch], landed))?;
                 let content = content.watched(Arc::clone(&self.progress.0)).in_partition(each.clone());
+                let content = content.loaded_at(input.batches[batch].number.map(|_| input.batches[batch].loaded_at));
                 let opened = input.format.open(name, content);
                 let Some(opened) = opened.map_err(|error| error.in_file(name))? else {
                     empty_files += 1;

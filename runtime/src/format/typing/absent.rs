@@ -87,18 +87,18 @@ impl Typing {
     /// Adds advice to the rejects that lack a column's field, where they have a likely new name for it.
     pub(super) fn suggest_new_names(&self, tree: &Tree, values: &[Vec<Found>], rejects: &mut [Reject]) {
         // Neighbouring rejects mostly have the same fields, and so get the same advice.
-        let mut last: Option<((usize, Vec<String>), (String, bool))> = None;
+        let (mut last, mut advice) = (None, None);
         for reject in rejects {
             let column = self.columns.iter().position(|target| Some(&target.column.name) == reject.column.as_ref());
             let Some(column) = column.filter(|&column| matches!(values[column][reject.position], Found::Absent)) else {
                 continue;
             };
             let key = (column, field_names(tree, &[tree.records[reject.position].node]));
-            if last.as_ref().is_none_or(|(known, _)| *known != key) {
-                let advice = self.advice_on_new_name(&self.columns[column], &key.1);
-                last = Some((key, advice));
+            if last.as_ref() != Some(&key) {
+                let (text, names_a_field) = self.advice_on_new_name(&self.columns[column], &key.1);
+                (last, advice) = (Some(key), names_a_field.then_some(text));
             }
-            if let Some((_, (advice, true))) = &last {
+            if let Some(advice) = &advice {
                 reject.reason = format!("its field is absent. {advice}");
             }
         }
