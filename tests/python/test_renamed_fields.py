@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pytest
 from project import Project
+from standins import serve
 from test_formats import declare, orc, parquet, workbook
 
 Rows = list[dict[str, Any]]
@@ -91,4 +92,21 @@ def test_a_database_may_rename_its_key_and_its_watermark(project: Project) -> No
     assert f"`{BOTH_NAMES}`" in project.fail("run")
     project.edit("tier: string", BOTH_NAMES)
     project.run()
+    assert project.rows("select * from silver.t order by id") == [(1, "gold"), (2, "iron")]
+
+
+def test_an_api_may_rename_a_field(project: Project) -> None:
+    records: Rows = [{"id": 1, "tier": "gold"}]
+    with serve(lambda _: records) as server:
+        project.declare(f"""
+            source api: rest {{ url = '{server.url}' }}
+            stream api.t -> bronze {{
+              path = '/t'\n format json\n load watermark id\n params = {{ after = '${{from}}' }}
+              columns {{ id: int64, tier: string }}
+            }}
+            l1 silver.t {{ from api.t }}""")
+        project.run()
+        records[:] = [{"id": 1, "level": "gold"}, {"id": 2, "level": "iron"}]
+        project.edit("tier: string", BOTH_NAMES)
+        project.run()
     assert project.rows("select * from silver.t order by id") == [(1, "gold"), (2, "iron")]
