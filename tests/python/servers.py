@@ -71,11 +71,22 @@ def serving(command: list[str], probe: Callable[[], object], **options: Any) -> 
             process.send_signal(signal.SIGQUIT if "postgres" in command[0] else signal.SIGKILL)
 
 
-def certificates(folder: Path) -> None:
-    """An authority, a certificate from it that is for `localhost` alone, and an authority that has signed nothing."""
+def certificates(folder: Path, version: int = 3) -> None:
+    """An authority, a certificate from it that is for `localhost` alone, and an authority that has signed nothing.
+
+    The certificate of X.509 `version` 1 is self-signed.
+    """
     new = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
     for name in ("authority", "stranger"):
         output_of(*new, "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", cwd=folder)
+    if version == 1:
+        # Without extensions OpenSSL writes version 1, up to its release 3.2, from which it must be asked to.
+        (folder / "empty.cnf").touch()
+        is_asked = "-x509v1" in subprocess.run([*new[:2], "-help"], capture_output=True, text=True, check=False).stderr
+        plain = ["-config", "empty.cnf", "-subj", "/CN=localhost", *["-x509v1"] * is_asked]
+        output_of(*new, *plain, "-keyout", "server.key", "-out", "server.pem", cwd=folder)
+        assert "Version: 1" in output_of(new[0], "x509", "-in", "server.pem", "-text", cwd=folder)
+        return
     signed = ["-CA", "authority.pem", "-CAkey", "authority.key", "-addext", "basicConstraints=CA:FALSE"]
     names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
     output_of(*new, *signed, *names, "-keyout", "server.key", "-out", "server.pem", cwd=folder)
@@ -124,7 +135,7 @@ QUOTED_PASSWORD = urllib.parse.quote(PASSWORD, safe="")
 
 
 @contextmanager
-def postgres() -> Iterator[Callable[[], Database]]:
+def postgres(version: int = 3) -> Iterator[Callable[[], Database]]:
     """Its clock is not on UTC. It takes TLS, and asks `app` for a password."""
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     initdb, server, psql = (program(name, *folders) for name in ("initdb", "postgres", "psql"))
@@ -136,7 +147,7 @@ def postgres() -> Iterator[Callable[[], Database]]:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        certificates(folder)
+        certificates(folder, version)
         (folder / "hosts").write_text(f"host all admin {HOST}/32 trust\nhost all app {HOST}/32 scram-sha-256\n")
         # The server refuses to run as root.
         owner: dict[str, Any] = {"cwd": folder, "user": "postgres" if IS_ROOT else None}
@@ -168,14 +179,14 @@ def over_odbc(database: Database) -> Database:
 
 
 @contextmanager
-def mariadb() -> Iterator[Callable[[], Database]]:
+def mariadb(version: int = 3) -> Iterator[Callable[[], Database]]:
     """Its clock is not on UTC, and it is not strict. It takes TLS, and asks `app` for a password."""
     install, server, shell = (program(name) for name in ("mariadb-install-db", "mariadbd", "mariadb"))
     port = free_port()
     client = [shell, "--no-defaults", "-NBr", "--default-character-set=utf8mb4", "-h", HOST, "-P", str(port), "-uroot"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        certificates(folder)
+        certificates(folder, version)
         shared = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M"] + ["--user=root"] * IS_ROOT
         output_of(install, *shared, "--auth-root-authentication-method=normal", "--skip-test-db")
         settings = {"bind-address": HOST, "port": port, "socket": folder / "socket", "default-time-zone": "+09:30"}
@@ -194,7 +205,7 @@ def mariadb() -> Iterator[Callable[[], Database]]:
 
 
 @contextmanager
-def mysql() -> Iterator[Callable[[], Database]]:
+def mysql(version: int = 3) -> Iterator[Callable[[], Database]]:
     """MySQL itself, set up as `mariadb` is. As at many hosting services, every table must have a primary key."""
     server = os.environ.get("MYSQLD") or program("mysqld", TOOLS / "mysql/bin", only_there=True)
     port = free_port()
@@ -202,7 +213,7 @@ def mysql() -> Iterator[Callable[[], Database]]:
     client = [program("mariadb"), "--no-defaults", "-NBr", "--default-character-set=utf8mb4", *address]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        certificates(folder)
+        certificates(folder, version)
         shared = ["--no-defaults", f"--datadir={folder}/data", "--skip-log-bin", "--performance-schema=off"]
         shared += ["--innodb-redo-log-capacity=16M", "--innodb-flush-method=nosync"] + ["--user=root"] * IS_ROOT
         output_of(server, *shared, "--initialize-insecure")

@@ -241,7 +241,7 @@ def test_tls(project: Project, database: Database) -> None:
         ("127.0.0.1", "disable", False),
         ("127.0.0.1", "prefer", True),
         ("127.0.0.1", "require", True),
-        ("127.0.0.1", "verify-ca" + ours, database.kind == "postgres" or "not valid for name"),
+        ("127.0.0.1", "verify-ca" + ours, True),
         ("localhost", "verify-full" + ours, True),
         ("127.0.0.1", "verify-full" + ours, "not valid for name"),
         ("localhost", "verify-full", "UnknownIssuer"),
@@ -252,7 +252,7 @@ def test_tls(project: Project, database: Database) -> None:
         if isinstance(outcome, bool):
             assert project.column("select * from app.t") == [outcome]
         else:
-            assert outcome in project.fail("query", "select * from app.t")
+            assert str(outcome) in project.fail("query", "select * from app.t")
 
 
 def test_infer_writes_streams_that_load(project: Project, database: Database) -> None:

@@ -74,12 +74,12 @@ impl Dialect {
         }
     }
 
-    /// What every session starts with.
+    /// What every session starts with, or on PostgreSQL every transaction.
     pub(super) fn settings(self) -> &'static [&'static str] {
         match self {
-            Dialect::Postgres => {
-                &["set time zone 'UTC'; set datestyle = iso; set intervalstyle = postgres; set extra_float_digits = 3"]
-            }
+            Dialect::Postgres => &[
+                "set local time zone 'UTC'; set local datestyle = iso; set local intervalstyle = postgres; set local extra_float_digits = 3",
+            ],
             // A slow store must not make the server give up on sending.
             Dialect::Mysql | Dialect::MariaDb => &["set names utf8mb4, time_zone = '+00:00', net_write_timeout = 3600"],
             Dialect::Oracle => &[

@@ -1,13 +1,18 @@
 //! Connects to a database, and keeps its passwords out of every message.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use elt_compiler::internal::{Database, DatabaseKind, check_database_url};
 
-use super::{CONNECT_TIMEOUT, Connection, mysql, postgres, sqlite};
-use crate::error::{Error, Result};
+use super::{Connection, mysql, postgres, sqlite, watch};
+use crate::error::{Error, Result, counted};
 use crate::stop::Stop;
 use crate::workspace::Workspace;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// All that it takes to connect.
 #[derive(Clone)]
@@ -19,6 +24,10 @@ pub(crate) struct Login {
     /// Where relative paths start.
     pub(super) directory: PathBuf,
     pub(crate) stop: Stop,
+    /// How long connecting may take.
+    pub(super) timeout: Duration,
+    /// Set for a connection that asks about another, as `watch` explains. It holds whether the server has refused it.
+    probe: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +43,8 @@ impl Login {
         passwords(&url).for_each(|password| workspace.keep_secret(&password));
         Ok(Login {
             kind: database.kind,
+            timeout: connect_timeout(&url).unwrap_or(DEFAULT_TIMEOUT),
+            probe: None,
             url,
             owner: owner.to_owned(),
             directory: workspace.path(""),
@@ -51,14 +62,43 @@ impl Login {
             #[cfg(not(feature = "odbc"))]
             DatabaseKind::Odbc => Err(Error::new("this elt was built without ODBC; install it with `--features odbc`")),
         };
-        connected.map_err(|error| error.map(|cause| format!("cannot connect to {}: {cause}", self.owner)))
+        let mut connection =
+            connected.map_err(|error| error.map(|cause| format!("cannot connect to {}: {cause}", self.owner)))?;
+        if !self.is_probe() {
+            watch::end_abandoned_sessions(self, &mut *connection);
+        }
+        Ok(connection)
     }
 
     /// A server may take the call and then say nothing.
     pub(super) fn in_time<T>(&self, connecting: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| Error::passing(format!("it did not answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
-        self.stop.wait(async { tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(late)? })
+        let late =
+            |_| Error::passing(format!("it did not answer within {}", counted(self.timeout.as_secs(), "second")));
+        self.stop.wait(async { tokio::time::timeout(self.timeout, connecting).await.map_err(late)? })
     }
+
+    pub(super) fn for_probe(&self) -> Login {
+        Login { stop: Stop::default(), probe: Some(Arc::default()), ..self.clone() }
+    }
+
+    pub(super) fn is_probe(&self) -> bool {
+        self.probe.is_some()
+    }
+
+    /// A server that refuses a connection, as when it is full, is still there.
+    pub(super) fn note_refusal(&self) {
+        self.probe.iter().for_each(|was_refused| was_refused.store(true, Ordering::Relaxed));
+    }
+
+    pub(super) fn was_refused(&self) -> bool {
+        self.probe.as_ref().is_some_and(|was_refused| was_refused.load(Ordering::Relaxed))
+    }
+}
+
+/// `connect_timeout=10` in a URL or a connection string.
+fn connect_timeout(url: &str) -> Option<Duration> {
+    let seconds = url.split(['?', '&', ';']).find_map(|part| part.trim().strip_prefix("connect_timeout="))?;
+    seconds.parse::<u32>().ok().filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()))
 }
 
 /// Those in a URL or a connection string, as they are written and as they are meant.

@@ -11,6 +11,7 @@ mod odbc;
 mod postgres;
 mod sqlite;
 mod tls;
+mod watch;
 
 use std::time::Duration;
 
@@ -23,12 +24,13 @@ pub(crate) use login::{Login, Purpose};
 
 use crate::error::Result;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// How long a line may be quiet before TCP asks whether the server is still there.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// A session on UTC. Dropping it rolls back what is not committed.
+///
+/// On PostgreSQL a call outside `begin` and `end` is a transaction of its own, and nothing lasts from one transaction to
+/// the next, since a pool such as PgBouncer may give each to another session.
 pub(crate) trait Connection: Send {
     fn dialect(&self) -> Dialect;
 
@@ -41,7 +43,7 @@ pub(crate) trait Connection: Send {
     /// Gives a query's rows in at least one batch. A column's type may differ between batches, as `Gatherer` says.
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()>;
 
-    /// `types` are those of the table's columns, in SQL.
+    /// `table` may be followed by a list of columns. `types` are those of the columns, in SQL.
     fn insert(&mut self, table: &str, types: &[String], rows: &[Vec<Cell>]) -> Result<()>;
 
     fn begin(&mut self) -> Result<()> {

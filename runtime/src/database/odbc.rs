@@ -1,13 +1,17 @@
 //! Any server with an ODBC driver. Values are fetched one by one, since a bound buffer would cut long text.
+//!
+//! A driver's call cannot be interrupted, so each runs on a thread of its own, which is left behind if the server goes silent.
 
-use arrow::array::RecordBatch;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{ArrayRef, RecordBatch};
 use elt_compiler::internal::Type;
 use odbc_api::parameter::{InputParameter, VarBinaryBox, VarWCharBox, WithDataType};
 use odbc_api::{ConnectionOptions, Cursor, CursorRow, DataType, Nullable, ResultSetMetadata};
 
-use super::{CONNECT_TIMEOUT, Cell, Connection, Dialect, Field, Gatherer, Login, one_statement, postgres};
-use crate::error::{Error, Result};
-use crate::stop::Stop;
+use super::watch::{Activity, Session, Watch};
+use super::{Cell, Connection, Dialect, Field, Gatherer, Login, one_statement, postgres};
+use crate::error::{Context, Error, Result};
 
 /// SQL Server takes 2,100.
 const MOST_PARAMETERS: usize = 2_000;
@@ -15,10 +19,14 @@ const MOST_PARAMETERS: usize = 2_000;
 /// SQL Server's `datetimeoffset`.
 const TIMESTAMP_WITH_OFFSET: i16 = -155;
 
+type Line = odbc_api::Connection<'static>;
+
 struct Odbc {
-    line: odbc_api::Connection<'static>,
+    /// Shared with the thread of the call in hand.
+    line: Arc<Mutex<Line>>,
     dialect: Dialect,
-    stop: Stop,
+    watch: Watch,
+    is_in_transaction: bool,
 }
 
 pub(super) fn connect(login: &Login) -> Result<Box<dyn Connection>> {
@@ -30,13 +38,155 @@ pub(super) fn connect(login: &Login) -> Result<Box<dyn Connection>> {
     if is_postgres && !lower.contains("fetch=") {
         text += ";UseDeclareFetch=1;Fetch=5000";
     }
-    let options = ConnectionOptions { login_timeout_sec: Some(CONNECT_TIMEOUT.as_secs() as u32), ..Default::default() };
-    let line = odbc_api::environment()?.connect_with_connection_string(&text, options)?;
-    let dialect =
-        Dialect::named(&line.database_management_system_name()?, line.identifier_quote_char()?.unwrap_or('"'));
-    let mut odbc = Odbc { line, dialect, stop: login.stop.clone() };
-    dialect.settings().iter().try_for_each(|setting| odbc.execute(setting))?;
-    Ok(Box::new(odbc))
+    let seconds = login.timeout.as_secs().try_into().ok();
+    let connected = on_thread(move || {
+        let options = ConnectionOptions { login_timeout_sec: seconds, ..Default::default() };
+        let line = odbc_api::environment()?.connect_with_connection_string(&text, options)?;
+        let dialect =
+            Dialect::named(&line.database_management_system_name()?, line.identifier_quote_char()?.unwrap_or('"'));
+        if dialect == Dialect::Postgres {
+            let session = postgres_session(&line)?;
+            return Ok((line, dialect, session));
+        }
+        dialect.settings().iter().try_for_each(|setting| execute(&line, setting))?;
+        Ok((line, dialect, None))
+    });
+    // Drivers have one state for a server that is full and for one that is gone, so only their words tell.
+    let is_unreachable = |error: &Error| {
+        let message = error.to_string().to_lowercase();
+        ["refused", "timeout", "timed out", "no route", "unreachable"].iter().any(|word| message.contains(word))
+    };
+    let (line, dialect, session) = login.in_time(async {
+        connected.await.inspect_err(|error| {
+            if !is_unreachable(error) {
+                login.note_refusal();
+            }
+        })
+    })?;
+    let (line, mut watch) = (Arc::new(Mutex::new(line)), Watch::new(login));
+    watch.session = session;
+    Ok(Box::new(Odbc { line, dialect, watch, is_in_transaction: false }))
+}
+
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).context("cannot start a thread")?;
+    receiver.await.map_err(|_| Error::new("the ODBC driver failed"))?
+}
+
+impl Odbc {
+    fn start<T, Work>(&self, work: Work) -> impl Future<Output = Result<T>> + use<T, Work>
+    where
+        T: Send + 'static,
+        Work: FnOnce(&Line) -> Result<T> + Send + 'static,
+    {
+        let line = Arc::clone(&self.line);
+        on_thread(move || work(&line.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn call<T: Send + 'static>(&self, work: impl FnOnce(&Line) -> Result<T> + Send + 'static) -> Result<T> {
+        self.watch.wait(self.start(work))
+    }
+
+    /// On PostgreSQL, runs `work` in the open transaction or in one of its own.
+    fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Odbc) -> Result<T>) -> Result<T> {
+        if self.is_in_transaction || self.dialect != Dialect::Postgres {
+            return work(self);
+        }
+        let outcome = self.begin().and_then(|()| work(self));
+        let ended = self.end(outcome.is_ok());
+        outcome.and_then(|value| ended.map(|()| value))
+    }
+
+    fn fields(&mut self, query: &str) -> Result<Vec<Field>> {
+        let (own, dialect) = (query.to_owned(), self.dialect);
+        let mut fields = self.call(move |line| fields(&mut line.prepare(&own)?, dialect))?;
+        if dialect != Dialect::Postgres {
+            return Ok(fields);
+        }
+        // This is how PostgreSQL's driver describes a `numeric` that has no bounds.
+        for field in fields.iter_mut().filter(|field| field.data_type == Type::Decimal(28, 6)) {
+            *field = Field::foreign(&field.name, "numeric");
+        }
+        // It describes `money` as a float. `case` gives the type that a domain is based on.
+        if fields.iter().any(|field| field.data_type == Type::Float64) {
+            let no_rows = format!("select * from ({query}\n) as q limit 0");
+            let nulls = format!("select q.* from (select 1) as one left join ({no_rows}) as q on true");
+            let types =
+                postgres::recast(&nulls, &fields, |name, _| format!("pg_typeof(case when true then {name} end)::text"));
+            let types = (self as &mut dyn Connection).texts(&types)?.concat();
+            for (field, _) in fields.iter_mut().zip(types).filter(|(_, name)| name.as_deref() == Some("money")) {
+                *field = Field::foreign(&field.name, "money");
+            }
+        }
+        Ok(fields)
+    }
+
+    fn fetch(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let described = (self.dialect == Dialect::Postgres).then(|| self.fields(query)).transpose()?;
+        let query = described.as_ref().map_or(query.to_owned(), |fields| with_exact_texts(query, fields));
+        let (dialect, activity) = (self.dialect, self.watch.activity.clone());
+        let (sender, mut batches) = tokio::sync::mpsc::channel(1);
+        let mut reading = Box::pin(self.start(move |line| {
+            let mut cursor = line.execute(&query, (), None)?.ok_or_else(|| Error::new("the query gives no columns"))?;
+            let fields = described.map_or_else(|| fields(&mut cursor, dialect), Ok)?;
+            let send = |rows| sender.blocking_send(rows).map_err(|_| Error::new("the reading was given up"));
+            gather(&mut cursor, &fields, &activity, send)
+        }));
+        loop {
+            // The last batch is the thread's result, and the others have come before it.
+            let (rows, is_last) = self.watch.wait(async {
+                tokio::select! {
+                    biased;
+                    Some(rows) = batches.recv() => Ok((rows, false)),
+                    last = &mut reading => Ok((last?, true)),
+                }
+            })?;
+            if is_last {
+                return batches.try_recv().into_iter().chain([rows]).try_for_each(take);
+            }
+            take(rows)?;
+        }
+    }
+}
+
+fn execute(line: &Line, sql: &str) -> Result<()> {
+    // A later statement's error comes after an earlier one's rows.
+    let mut result = line.execute(sql, (), None)?;
+    while let Some(rows) = result {
+        result = rows.more_results()?;
+    }
+    Ok(())
+}
+
+fn postgres_session(line: &Line) -> Result<Option<Session>> {
+    let Some(mut cursor) = line.execute(&Session::query(Dialect::Postgres), (), None)? else { return Ok(None) };
+    let fields = fields(&mut cursor, Dialect::Postgres)?;
+    let rows = gather(&mut cursor, &fields, &Activity::default(), |_| Ok(()))?;
+    let first = |column: &ArrayRef| Cell::at(column, 0).text().map(Into::into);
+    Ok((rows.num_rows() == 1)
+        .then(|| Session::new(Dialect::Postgres, rows.columns().iter().map(first).collect()))
+        .flatten())
+}
+
+/// Sends each full batch, and gives the last one.
+fn gather(
+    cursor: &mut impl Cursor,
+    fields: &[Field],
+    activity: &Activity,
+    send: impl Fn(RecordBatch) -> Result<()>,
+) -> Result<RecordBatch> {
+    let (mut gatherer, mut buffers) = (Gatherer::new(fields)?, Buffers::default());
+    while let Some(mut row) = cursor.next_row()? {
+        activity.note();
+        for (index, field) in fields.iter().enumerate() {
+            gatherer.push(index, &buffers.cell(&mut row, index as u16 + 1, &field.data_type)?);
+        }
+        if gatherer.is_full() {
+            send(gatherer.finish()?)?;
+        }
+    }
+    gatherer.finish()
 }
 
 impl Connection for Odbc {
@@ -45,36 +195,16 @@ impl Connection for Odbc {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        self.stop.check()?;
-        // A later statement's error comes after an earlier one's rows.
-        let mut result = self.line.execute(sql, (), None)?;
-        while let Some(rows) = result {
-            result = rows.more_results()?;
-        }
-        Ok(())
+        let sql = sql.to_owned();
+        self.in_transaction(|own| own.call(move |line| execute(line, &sql)))
     }
 
     fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
-        fields(&mut self.line.prepare(query)?, self.dialect)
+        self.in_transaction(|own| own.fields(query))
     }
 
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        let described = (self.dialect == Dialect::Postgres).then(|| self.describe(query)).transpose()?;
-        let query = described.as_ref().map_or(query.to_owned(), |fields| with_times_as_text(query, fields));
-        let mut cursor =
-            self.line.execute(&query, (), None)?.ok_or_else(|| Error::new("the query gives no columns"))?;
-        let fields = described.map_or_else(|| fields(&mut cursor, self.dialect), Ok)?;
-        let (mut gatherer, mut buffers) = (Gatherer::new(&fields)?, Buffers::default());
-        while let Some(mut row) = cursor.next_row()? {
-            for (index, field) in fields.iter().enumerate() {
-                gatherer.push(index, &buffers.cell(&mut row, index as u16 + 1, &field.data_type)?);
-            }
-            if gatherer.is_full() {
-                self.stop.check()?;
-                take(gatherer.finish()?)?;
-            }
-        }
-        take(gatherer.finish()?)
+        self.in_transaction(|own| own.fetch(query, take))
     }
 
     fn insert(&mut self, table: &str, types: &[String], mut rows: &[Vec<Cell>]) -> Result<()> {
@@ -87,33 +217,47 @@ impl Connection for Odbc {
             ["binary", "blob", "raw"].iter().any(|word| sql.contains(word) && !sql.starts_with("binary_"))
         };
         while let Some(some) = rows.split_off(..one_statement(rows, most)) {
-            self.stop.check()?;
             let cells = some.iter().flat_map(|row| row.iter().zip(types));
             let parameters: Vec<_> = cells.map(|(cell, sql)| parameter(cell, is_binary(sql))).collect();
             let statement = format!("insert into {table} values {}", vec![places.as_str(); some.len()].join(", "));
-            self.line.execute(&statement, parameters.as_slice(), None)?;
+            self.call(move |line| Ok(line.execute(&statement, parameters.as_slice(), None).map(drop)?))?;
         }
         Ok(())
     }
 
     fn begin(&mut self) -> Result<()> {
-        Ok(self.line.set_autocommit(false)?)
+        self.watch.leave_session();
+        self.call(|line| Ok(line.set_autocommit(false)?))?;
+        self.is_in_transaction = true;
+        if self.dialect == Dialect::Postgres {
+            self.watch.session = self.call(|line| {
+                Dialect::Postgres.settings().iter().try_for_each(|setting| execute(line, setting))?;
+                postgres_session(line)
+            })?;
+        }
+        Ok(())
     }
 
     fn end(&mut self, commits: bool) -> Result<()> {
-        if commits {
-            self.line.commit()?
-        } else {
-            self.line.rollback()?
-        }
-        Ok(self.line.set_autocommit(true)?)
+        self.is_in_transaction = false;
+        self.call(move |line| {
+            if commits {
+                line.commit()?
+            } else {
+                line.rollback()?
+            }
+            Ok(line.set_autocommit(true)?)
+        })
     }
 }
 
-/// PostgreSQL's driver would make the year 9999 of infinity. It does not say which times are instants, so none has a zone.
-fn with_times_as_text(query: &str, fields: &[Field]) -> String {
-    postgres::recast(query, fields, |name, field| {
-        if field.data_type.is_time() { format!("replace({name}::text, '+00', '')") } else { name.to_owned() }
+/// PostgreSQL's driver would make the year 9999 of infinity, and a float of `money`. It does not say which times are
+/// instants, so none has a zone.
+fn with_exact_texts(query: &str, fields: &[Field]) -> String {
+    postgres::recast(query, fields, |name, field| match field.foreign_type.as_deref() {
+        Some("money" | "numeric") => format!("{name}::numeric::text"),
+        _ if field.data_type.is_time() => format!("replace({name}::text, '+00', '')"),
+        _ => name.to_owned(),
     })
 }
 

@@ -9,7 +9,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signatur
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::login::{Login, decoded};
 use crate::error::{Context, Error, Result};
@@ -43,6 +43,8 @@ impl Tls {
                 "sslrootcert" | "ssl-ca" => &mut authority,
                 "sslcert" | "ssl-cert" => &mut certificate,
                 "sslkey" | "ssl-key" => &mut key,
+                // `Login` has read it.
+                "connect_timeout" => continue,
                 _ => {
                     others.push(parameter);
                     continue;
@@ -142,7 +144,10 @@ impl ServerCertVerifier for Verifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        self.signature(|| verify_tls12_signature(message, own, signed, &self.algorithms))
+        match ParsedCertificate::try_from(own) {
+            Ok(_) => verify_tls12_signature(message, own, signed, &self.algorithms),
+            Err(_) => self.verify_by_key(message, own, signed),
+        }
     }
 
     fn verify_tls13_signature(
@@ -151,7 +156,10 @@ impl ServerCertVerifier for Verifier {
         own: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        self.signature(|| verify_tls13_signature(message, own, signed, &self.algorithms))
+        match ParsedCertificate::try_from(own) {
+            Ok(_) => verify_tls13_signature(message, own, signed, &self.algorithms),
+            Err(_) => self.verify_by_key(message, own, signed),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -160,11 +168,42 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
-    /// Where any certificate will do, its signature proves nothing, and one of X.509's first version cannot be parsed.
-    fn signature(
+    /// For a certificate that rustls takes only as an authority's, such as one of X.509 version 1. The signature is checked
+    /// even where any certificate will do, since channel binding relies on the server having the certificate's key.
+    fn verify_by_key(
         &self,
-        verify: impl FnOnce() -> Verified<HandshakeSignatureValid>,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        if self.mode >= Mode::VerifyAuthority { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+        let mut parsed = RootCertStore::empty();
+        parsed.add(own.clone())?;
+        let (kind, key) = parsed
+            .roots
+            .first()
+            .and_then(|root| public_key(&root.subject_public_key_info))
+            .ok_or(CertificateError::BadEncoding)?;
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let is_signed = of_scheme.flat_map(|(_, algorithms)| algorithms.iter()).any(|algorithm| {
+            *algorithm.public_key_alg_id() == *kind
+                && algorithm.verify_signature(key, message, signed.signature()).is_ok()
+        });
+        is_signed.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
+}
+
+/// The kind of key and the key itself, from the two DER values of a `SubjectPublicKeyInfo`.
+fn public_key(mut info: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut next_value = || {
+        let length = match *info.split_off(..2)?.last()? {
+            short @ ..0x80 => usize::from(short),
+            long => info
+                .split_off(..usize::from(long - 0x80))?
+                .iter()
+                .fold(0, |length, byte| length << 8 | usize::from(*byte)),
+        };
+        info.split_off(..length)
+    };
+    // A bit string starts with the number of its unused bits.
+    Some((next_value()?, next_value()?.strip_prefix(&[0])?))
 }

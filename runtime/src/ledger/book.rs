@@ -107,10 +107,10 @@ impl Book {
                     std::thread::sleep(Duration::from_millis(10));
                 }
                 self.connection.execute("pragma synchronous = normal")?;
-                ("begin immediate", format!("pragma user_version = {FORMAT_VERSION}"))
+                ("", format!("pragma user_version = {FORMAT_VERSION}"))
             }
             _ => (
-                "begin; select pg_advisory_xact_lock(hashtext('elt_ledger'))",
+                "select pg_advisory_xact_lock(hashtext('elt_ledger'));",
                 format!("create table if not exists elt_ledger as select {FORMAT_VERSION} as format_version"),
             ),
         };
@@ -120,15 +120,19 @@ impl Book {
             .iter()
             .map(|(name, data_type)| format!("{name} {}", if *data_type == TEXT { "text" } else { number }));
         let tables = format!(
-            "{start};
+            "{start}
             create table if not exists {{instances}} ({}, process_id {number}, process_start {number}, primary key (id));
             create index if not exists {{running}} on {{instances}} (host) where status = 'running';
             create table if not exists {{file_hashes}} (stream text, file text, size {number}, version text, hash text, primary key (stream, file));
-            {end};
-            commit",
+            {end}",
             columns.collect::<Vec<_>>().join(", ")
         );
-        if is_new { self.connection.execute(&self.named(&tables)) } else { Ok(()) }
+        if !is_new {
+            return Ok(());
+        }
+        self.connection.begin()?;
+        self.connection.execute(&self.named(&tables))?;
+        self.connection.end(true)
     }
 
     /// In a shared database, our names start with `elt_`.

@@ -9,23 +9,36 @@ use binary::Decoder;
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
 use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls::{Mode, Tls};
+use super::watch::{Session, Watch};
 use super::{Cell, Connection, Dialect, Field, Gatherer, KEEPALIVE, Login, Purpose};
 use crate::error::{Error, Result};
-use crate::stop::Stop;
 
 struct Postgres {
     client: Client,
     /// The task that owns the socket. It would wait for a running statement to end.
     line: tokio::task::AbortHandle,
     purpose: Purpose,
-    stop: Stop,
+    watch: Watch,
+    /// Whether the server can look out for a client that is gone. Those before 14, and on Windows, cannot.
+    checks_client: bool,
+    is_in_transaction: bool,
+    /// Whether the next transaction needs a new connection.
+    must_reconnect: bool,
 }
 
+/// Or a statement would run on, with its locks, after we are gone.
+const CHECK_CLIENT: &str = "select set_config('client_connection_check_interval', '1000', true)";
+
 pub(super) fn connect(login: &Login, purpose: Purpose) -> Result<Box<dyn Connection>> {
+    Ok(Box::new(open(login, purpose)?))
+}
+
+fn open(login: &Login, purpose: Purpose) -> Result<Postgres> {
     let (tls, url) = Tls::from_url(login)?;
     // The driver's reason could quote a part of the password.
     let mut config: Config = url.parse().map_err(|_| {
@@ -40,37 +53,104 @@ pub(super) fn connect(login: &Login, purpose: Purpose) -> Result<Box<dyn Connect
         config.application_name("elt");
     }
     let connector = MakeRustlsConnect::new(tls.client()?);
-    let (client, line) = login.in_time(async { Ok(config.connect(connector).await?) })?;
-    let mut postgres = Postgres { client, line: tokio::spawn(line).abort_handle(), purpose, stop: login.stop.clone() };
-    Dialect::Postgres.settings().iter().try_for_each(|setting| postgres.execute(setting))?;
-    // Or a statement would run on, with its locks, after we are gone. Servers before 14, and on Windows, refuse this.
-    let _ = postgres.execute("set client_connection_check_interval = 1000");
-    Ok(Box::new(postgres))
+    // Each of several hosts gets a share of the time, so that a silent one leaves some for the next.
+    if let Ok(hosts @ 2..) = u32::try_from(config.get_hosts().len()) {
+        config.connect_timeout(login.timeout / hosts);
+    }
+    let (client, line) = login.in_time(async {
+        let connected = config.connect(connector).await;
+        Ok(connected.inspect_err(|error| error.as_db_error().iter().for_each(|_| login.note_refusal()))?)
+    })?;
+    let watch = Watch::new(login);
+    let activity = watch.activity.clone();
+    let line = tokio::spawn(async move { activity.during(line).await }).abort_handle();
+    let mut postgres = Postgres {
+        client,
+        line,
+        purpose,
+        watch,
+        checks_client: false,
+        is_in_transaction: false,
+        must_reconnect: false,
+    };
+    // A probe may have to wait for a full pool, which must not count as a failure to connect.
+    if !login.is_probe() {
+        (postgres.checks_client, postgres.watch.session) = login.in_time(async {
+            let checks_client = postgres.client.batch_execute(CHECK_CLIENT).await.is_ok();
+            Ok((checks_client, postgres.session_after("").await?))
+        })?;
+    }
+    Ok(postgres)
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        if self.stop.check().is_err() {
+        if self.watch.login.stop.check().is_err() || self.watch.is_lost() {
             self.line.abort();
         }
     }
 }
 
 impl Postgres {
-    fn decoders(&self, query: &str) -> Result<Vec<(Field, Decoder)>> {
-        let statement = self.stop.wait(async { Ok(self.client.prepare(query).await?) })?;
-        Ok(statement.columns().iter().map(Decoder::of).collect())
+    /// The rows of all the statements, as text.
+    async fn simple_rows(&self, statements: &str) -> Result<Vec<Vec<Option<String>>>> {
+        let texts = |message| match message {
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|index| row.get(index).map(Into::into)).collect()),
+            _ => None,
+        };
+        Ok(self.client.simple_query(statements).await?.into_iter().filter_map(texts).collect())
     }
 
-    fn copy(&self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    async fn session_after(&self, statements: &str) -> Result<Option<Session>> {
+        let mut rows = self.simple_rows(&format!("{statements}; {}", Session::query(Dialect::Postgres))).await?;
+        Ok(rows.pop().and_then(|row| Session::new(Dialect::Postgres, row)))
+    }
+
+    /// Runs `work` in the open transaction, or in one of its own.
+    fn in_transaction<T>(&mut self, work: impl FnOnce(&mut Postgres) -> Result<T>) -> Result<T> {
+        if self.is_in_transaction {
+            return work(self);
+        }
+        let outcome = self.begin().and_then(|()| work(self)).and_then(|value| self.end(true).map(|()| value));
+        if outcome.is_err() {
+            // A rollback would first wait for all the rows that are still to come.
+            self.line.abort();
+            (self.is_in_transaction, self.must_reconnect) = (false, true);
+        }
+        outcome
+    }
+
+    fn decoders(&mut self, query: &str) -> Result<Vec<(Field, Decoder)>> {
+        let statement = self.watch.wait(async { Ok(self.client.prepare(query).await?) })?;
+        let decoders = statement.columns().iter().map(Decoder::of).collect();
+        let has_custom_type = statement.columns().iter().any(|column| Type::from_oid(column.type_().oid()).is_none());
+        drop(statement);
+        if has_custom_type {
+            self.remove_type_queries()?;
+        }
+        Ok(decoders)
+    }
+
+    /// The driver looks up a custom type by statements that it prepares once and never closes. Behind a pool they would
+    /// stay in a session that we lose, and clash with the next client's.
+    fn remove_type_queries(&mut self) -> Result<()> {
+        let query = "select name from pg_prepared_statements where name ~ '^s[0-9]+$' and prepare_time >= now()";
+        for name in self.watch.wait(self.simple_rows(query))?.into_iter().flatten().flatten() {
+            self.must_reconnect = true;
+            self.watch.wait(self.simple_rows(&format!("deallocate {name}")))?;
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let (fields, decoders): (Vec<Field>, Vec<Decoder>) = self.decoders(query)?.into_iter().unzip();
         let mut gatherer = Gatherer::new(&fields)?;
         let query = recast(query, &decoders, |name, decoder| format!("{name}{}", decoder.cast()));
         let copy = format!("copy ({query}\n) to stdout (format binary)");
-        let mut messages = Box::pin(self.stop.wait(async { Ok(self.client.copy_out(&copy).await?) })?);
+        let mut messages = Box::pin(self.watch.wait(async { Ok(self.client.copy_out(&copy).await?) })?);
         let (mut is_first, mut is_whole) = (true, false);
         loop {
-            let has_ended = self.stop.wait(async {
+            let has_ended = self.watch.wait(async {
                 while !gatherer.is_full() {
                     let Some(message) = messages.try_next().await? else { return Ok(true) };
                     let read = binary::read_row(&message, std::mem::take(&mut is_first), &decoders, &mut gatherer);
@@ -93,21 +173,34 @@ impl Connection for Postgres {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        self.stop.wait(async { Ok(self.client.batch_execute(sql).await?) })
+        self.in_transaction(|own| own.watch.wait(async { Ok(own.client.batch_execute(sql).await?) }))
     }
 
     fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
-        Ok(self.decoders(query)?.into_iter().map(|(field, _)| field).collect())
+        Ok(self.in_transaction(|own| own.decoders(query))?.into_iter().map(|(field, _)| field).collect())
     }
 
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        if self.purpose == Purpose::Writing {
-            return self.copy(query, take);
-        }
         // The lock that preparing takes also keeps the columns as they are until they are copied.
-        self.execute("begin read only")?;
-        self.copy(query, take)?;
-        self.end(true)
+        self.in_transaction(|own| own.copy(query, take))
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        if self.must_reconnect {
+            *self = open(&self.watch.login, self.purpose)?;
+        }
+        let begin = if self.purpose == Purpose::Reading { "begin read only" } else { Dialect::Postgres.begin() };
+        let check_client = if self.checks_client { CHECK_CLIENT } else { "" };
+        let statements = format!("{begin}; {}; {check_client}", Dialect::Postgres.settings().join("; "));
+        self.watch.leave_session();
+        self.watch.session = self.watch.wait(self.session_after(&statements))?;
+        self.is_in_transaction = true;
+        Ok(())
+    }
+
+    fn end(&mut self, commits: bool) -> Result<()> {
+        self.is_in_transaction = false;
+        self.watch.wait(self.simple_rows(if commits { "commit" } else { "rollback" })).map(drop)
     }
 
     fn insert(&mut self, table: &str, _: &[String], rows: &[Vec<Cell>]) -> Result<()> {
@@ -127,10 +220,12 @@ impl Connection for Postgres {
                 lines.push(if index + 1 == row.len() { b'\n' } else { b'\t' });
             }
         }
-        self.stop.wait(async {
-            let mut copy = std::pin::pin!(self.client.copy_in(&format!("copy {table} from stdin")).await?);
-            copy.send(Bytes::from(lines)).await?;
-            Ok(copy.finish().await.map(drop)?)
+        self.in_transaction(|own| {
+            own.watch.wait(async {
+                let mut copy = std::pin::pin!(own.client.copy_in(&format!("copy {table} from stdin")).await?);
+                copy.send(Bytes::from(lines)).await?;
+                Ok(copy.finish().await.map(drop)?)
+            })
         })
     }
 }

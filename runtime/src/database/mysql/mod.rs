@@ -1,5 +1,8 @@
 //! MySQL and MariaDB. Rows come by prepared statements, since the text protocol rounds floats.
 
+#[cfg(unix)]
+mod relay;
+
 use arrow::array::RecordBatch;
 use chrono::NaiveDate;
 use elt_compiler::internal::Type;
@@ -8,9 +11,9 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Column, Conn, DriverError, IoError, Opts, OptsBuilder, SslOpts, Value};
 
 use super::tls::{Mode, Tls};
+use super::watch::{Session, Watch};
 use super::{Cell, Connection, Dialect, Field, Gatherer, KEEPALIVE, Login, Purpose, one_statement};
 use crate::error::{Error, Result};
-use crate::stop::Stop;
 
 const BINARY_CHARACTER_SET: u16 = 63;
 const MOST_PARAMETERS: usize = u16::MAX as usize;
@@ -19,7 +22,7 @@ struct Mysql {
     line: Conn,
     dialect: Dialect,
     purpose: Purpose,
-    stop: Stop,
+    watch: Watch,
 }
 
 pub(super) fn connect(login: &Login, purpose: Purpose) -> Result<Box<dyn Connection>> {
@@ -36,32 +39,53 @@ pub(super) fn connect(login: &Login, purpose: Purpose) -> Result<Box<dyn Connect
         .with_disable_built_in_roots(tls.mode >= Mode::VerifyAuthority)
         .with_root_certs(tls.authorities()?.iter().map(|certificate| certificate.to_vec().into()).collect())
         .with_client_identity(
-            tls.identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
+            tls.identity.clone().map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
         );
-    let line = login.in_time(async {
-        if tls.mode != Mode::Disable {
-            match Conn::new(plain.clone().ssl_opts(secure)).await {
-                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if tls.mode == Mode::Prefer => {
-                }
-                connected => return Ok(connected?),
-            }
+    let refused = |error: mysql_async::Error| {
+        if matches!(error, mysql_async::Error::Server(_)) {
+            login.note_refusal();
         }
-        Ok(Conn::new(plain).await?)
+        Error::from(error)
+    };
+    let (line, version) = login.in_time(async {
+        let first = if tls.mode == Mode::Disable { plain.clone() } else { plain.clone().ssl_opts(secure) };
+        let mut line = match Conn::new(first).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if tls.mode == Mode::Prefer => {
+                Conn::new(plain).await.map_err(refused)?
+            }
+            // TLS refuses a certificate as invalid data.
+            #[cfg(unix)]
+            Err(mysql_async::Error::Io(IoError::Io(cause)))
+                if tls.mode != Mode::Disable && cause.kind() == std::io::ErrorKind::InvalidData =>
+            {
+                // The server has answered once, so a probe has reached it whatever happens now.
+                login.note_refusal();
+                relay::connect(plain.into(), tls.client()?).await?
+            }
+            connected => connected.map_err(refused)?,
+        };
+        line.query_drop(Dialect::Mysql.settings().join("; ")).await?;
+        let version: Option<String> = line.query_first("select version()").await?;
+        Ok((line, version))
     })?;
-    let mut mysql = Mysql { line, dialect: Dialect::Mysql, purpose, stop: login.stop.clone() };
-    Dialect::Mysql.settings().iter().try_for_each(|setting| mysql.execute(setting))?;
-    if (&mut mysql as &mut dyn Connection)
-        .value::<String>("select version()")?
-        .is_some_and(|name| name.contains("MariaDB"))
-    {
-        mysql.dialect = Dialect::MariaDb;
-    }
+    let dialect = if version.is_some_and(|name| name.contains("MariaDB")) { Dialect::MariaDb } else { Dialect::Mysql };
+    let mut mysql = Mysql { line, dialect, purpose, watch: Watch::new(login) };
+    let row = login.in_time(async {
+        let row = mysql
+            .line
+            .query_first::<(Option<String>, Option<String>, Option<String>), _>(Session::query(dialect))
+            .await;
+        Ok(row.ok().flatten().map(|(id, server, host)| vec![id, server, host]))
+    })?;
+    // A proxy that shares its sessions among clients greets each with an id of its own.
+    let is_direct = |session: &Session| session.id == u64::from(mysql.line.id());
+    mysql.watch.session = row.and_then(|row| Session::new(dialect, row)).filter(is_direct);
     Ok(Box::new(mysql))
 }
 
 impl Mysql {
     fn fetch(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        let mut result = self.stop.wait(async { Ok(self.line.exec_iter(query, ()).await?) })?;
+        let mut result = self.watch.wait(async { Ok(self.line.exec_iter(query, ()).await?) })?;
         let columns = result.columns_ref().to_vec();
         let fields: Vec<Field> = columns.iter().map(field).collect();
         // A `timestamp` is an instant. It lands as the session's clock shows it, so that it can be declared either way.
@@ -71,7 +95,7 @@ impl Mysql {
         };
         let mut gatherer = Gatherer::new(&fields.iter().map(zoneless).collect::<Vec<_>>())?;
         loop {
-            let has_ended = self.stop.wait(async {
+            let has_ended = self.watch.wait(async {
                 while !gatherer.is_full() {
                     let Some(row) = result.next().await? else { return Ok(true) };
                     for (index, value) in row.unwrap().iter().enumerate() {
@@ -94,11 +118,11 @@ impl Connection for Mysql {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        self.stop.wait(async { Ok(self.line.query_drop(sql).await?) })
+        self.watch.wait(async { Ok(self.line.query_drop(sql).await?) })
     }
 
     fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
-        self.stop.wait(async { Ok(self.line.prep(query).await?.columns().iter().map(field).collect()) })
+        self.watch.wait(async { Ok(self.line.prep(query).await?.columns().iter().map(field).collect()) })
     }
 
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
@@ -115,7 +139,7 @@ impl Connection for Mysql {
         while let Some(some) = rows.split_off(..one_statement(rows, MOST_PARAMETERS)) {
             let statement = format!("insert into {table} values {}", vec![places.as_str(); some.len()].join(", "));
             let values: Vec<Value> = some.iter().flatten().map(parameter).collect();
-            self.stop.wait(async { Ok(self.line.exec_drop(statement, values).await?) })?;
+            self.watch.wait(async { Ok(self.line.exec_drop(statement, values).await?) })?;
         }
         Ok(())
     }
@@ -211,8 +235,9 @@ fn parameter(cell: &Cell) -> Value {
 
 impl From<mysql_async::Error> for Error {
     fn from(error: mysql_async::Error) -> Error {
-        // Too many clients, a shutdown, lost connections, a lock that was not to be had and a deadlock.
-        const PASSING: &[u16] = &[1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1927];
+        // Too many clients, a shutdown, lost connections, a lock that was not to be had, a deadlock and a table
+        // that another session has just made or altered.
+        const PASSING: &[u16] = &[1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1412, 1927];
         match error {
             mysql_async::Error::Server(refusal) => Error::passing_if(PASSING.contains(&refusal.code), refusal.message),
             // TLS refuses a certificate as invalid data.
