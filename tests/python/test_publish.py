@@ -12,6 +12,10 @@ from servers import Database
 NODE = "silver.t->out"
 ALL = "select sku, qty from stock"
 
+with_mysql_itself = pytest.mark.parametrize(
+    "database", ["postgres", "mysql", "real_mysql", "sqlite", "odbc"], indirect=True
+)
+
 
 def declare(
     project: Project, database: Database, steps: str = "key sku", columns: str = "sku: string, qty: int32"
@@ -39,6 +43,7 @@ def load(project: Project, rows: str, header: str = "sku,qty") -> tuple[int, ...
     return tuple(counts[name] for name in ("inserted", "updated", "deleted"))
 
 
+@with_mysql_itself
 def test_only_the_change_is_sent_and_keys_compare_exactly(project: Project, database: Database) -> None:
     declare(project, database)
     assert load(project, "a,1\nA,2\na ,3\ná,4\n'); drop table stock; --\\,5") == (5, 0, 0)
@@ -60,6 +65,7 @@ def test_only_the_change_is_sent_and_keys_compare_exactly(project: Project, data
     ]
 
 
+@with_mysql_itself
 def test_every_type_comes_back_as_it_went(project: Project, database: Database) -> None:
     columns = """sku: string(3), flag: bool?, tiny: int8?, big: int64?, single: float32?, ratio: float64?,
         cost: decimal(9, 2)?, wide: decimal(38, 10)?, "A ""b"" `c`": string?, bytes: binary?, day: date?,
@@ -243,12 +249,13 @@ def test_the_version_never_goes_backwards(project: Project, sqlite: Database) ->
     load(project, "a,2")
     shutil.rmtree(project.folder / "lake")
     (project.folder / "backup").rename(project.folder / "lake")
-    assert project.run("-s", "silver.t")[NODE]["state"] == "skipped" and sqlite.sql(ALL) == [("a", "2")]
+    assert "this lake only version 0" in project.fail("run", "-s", "silver.t") and sqlite.sql(ALL) == [("a", "2")]
     # The lake's version 1 is now another than the one that was published.
     load(project, "a,1\nb,1")
     assert sorted(sqlite.sql(ALL)) == [("a", "1"), ("b", "1")]
 
 
+@with_mysql_itself
 def test_racing_runs_publish_once(project: Project, database: Database) -> None:
     declare(project, database, "")
     project.edit("load full", "load files")

@@ -1,15 +1,18 @@
 //! One Parquet or CSV file, which is replaced whole.
 
+use std::path::{Path, PathBuf};
+
 use async_trait::async_trait;
-use elt_compiler::internal::{self as plan, Place, Publish, export_path, fingerprint};
+use elt_compiler::internal::{self as plan, Place, Publish, SinkKind, export_path, fingerprint};
 use futures::TryStreamExt;
-use object_store::PutMode;
+use object_store::{Attributes, PutMode};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{Outgoing, Sent, Sink, Version};
+use super::owner::{account, local_path, real_path};
+use super::{Outgoing, Owner, Published, Sending, Sent, Sink, Version, mark};
 use crate::Counts;
-use crate::error::{Context, Result, counted};
+use crate::error::{Context, Error, Result, counted};
 use crate::source::version;
 use crate::store::{File, Folder};
 use crate::table::ParquetWriter;
@@ -24,6 +27,8 @@ pub(super) struct Export {
     format: plan::Export,
     escapes_formulas: bool,
     file: File,
+    /// Set if the file is on this machine.
+    local: Option<PathBuf>,
     /// In the table's zone, so that the sink's folder holds only what was asked for.
     receipt: File,
 }
@@ -36,18 +41,22 @@ struct Receipt {
     size: u64,
     file_version: String,
     escapes_formulas: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<Owner>,
 }
 
 impl Export {
     pub(super) fn new(workspace: &Workspace, owner: &str, place: &Place, publish: &Publish) -> Result<Export> {
         let (folder, (path, format)) =
             (workspace.folder(owner, place)?, workspace.setting("the path", &publish.target, export_path)?);
+        refuse_shared_file(workspace, publish)?;
         let (zone, table) = workspace.node(&publish.rule)?.name_parts();
         let receipt = workspace
             .zone(zone)?
             .file(&format!("_elt/published/{table}/{}.json", fingerprint(&(&publish.sink, &path))))?;
         Ok(Export {
             file: folder.file(&path)?,
+            local: local_path(&folder).map(|folder| folder.join(&path)),
             folder,
             path,
             format,
@@ -56,14 +65,37 @@ impl Export {
         })
     }
 
+    /// What an upload carries. A file on a disk is marked once it is there.
+    fn attributes(&self, owner: &Owner) -> Attributes {
+        if self.local.is_some() { Attributes::new() } else { mark::attributes(owner) }
+    }
+
+    /// Marks the file and writes its receipt. `size` is that of a file that was just written. False if the file is gone.
+    async fn record(&self, table: &Outgoing, owner: &Owner, size: Option<u64>) -> Result<bool> {
+        self.local.iter().for_each(|path| mark::write_to_disk(path, owner));
+        let Some(found) = self.file.head().await? else { return Ok(false) };
+        let receipt = Receipt {
+            format_version: FORMAT_VERSION,
+            table: table.version.clone(),
+            size: size.unwrap_or(found.size),
+            file_version: version(&found),
+            escapes_formulas: self.escapes_formulas,
+            owner: Some(owner.clone()),
+        };
+        self.receipt.write_document(&receipt, PutMode::Overwrite).await.map(|_| true)
+    }
+
     /// Gives the size, unless another run has published meanwhile.
-    async fn write_parquet(&mut self, table: &Outgoing, published: Option<&Version>) -> Result<Option<u64>> {
-        let (mut writer, mut batches) =
-            (ParquetWriter::named(&self.folder, self.path.clone(), table.schema())?, table.rows());
+    async fn write_parquet(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<Option<u64>> {
+        let (mut writer, mut batches) = (
+            ParquetWriter::named(&self.folder, self.path.clone(), table.schema())?
+                .with_attributes(self.attributes(owner)),
+            table.rows(),
+        );
         while let Some(rows) = batches.try_next().await? {
             writer.write(&rows).await?;
         }
-        if self.published().await?.as_ref() != published {
+        if self.published().await? != *published {
             return Ok(None);
         }
         Ok(Some(writer.close().await?.size))
@@ -73,11 +105,15 @@ impl Export {
     async fn write_csv(
         &mut self,
         table: &Outgoing,
-        published: Option<&Version>,
+        published: &Published,
+        owner: &Owner,
         escaped: &mut usize,
     ) -> Result<Option<u64>> {
-        let (mut writer, mut batches, failed) =
-            (self.file.writer(), table.rows(), format!("cannot write {}", self.file));
+        let (mut writer, mut batches, failed) = (
+            self.file.writer().with_attributes(self.attributes(owner)),
+            table.rows(),
+            format!("cannot write {}", self.file),
+        );
         let (mut lines, mut size) =
             (vec![table.columns.iter().map(|column| Value::Text(column.name.clone())).collect::<Vec<_>>()], 0);
         loop {
@@ -88,7 +124,7 @@ impl Export {
             let Some(rows) = batches.try_next().await? else { break };
             lines = rows_of(&rows)?;
         }
-        if self.published().await?.as_ref() != published {
+        if self.published().await? != *published {
             return Ok(None);
         }
         writer.shutdown().await.map(|()| Some(size)).context(failed)
@@ -101,35 +137,68 @@ impl Sink for Export {
         self.file.to_string()
     }
 
-    async fn published(&mut self) -> Result<Option<Version>> {
-        let Some(receipt) = self.receipt.read_derived::<Receipt>(FORMAT_VERSION).await? else { return Ok(None) };
-        let is_ours = self
-            .file
-            .head()
-            .await?
-            .is_some_and(|found| found.size == receipt.size && version(&found) == receipt.file_version);
-        Ok((is_ours && receipt.escapes_formulas == self.escapes_formulas).then_some(receipt.table))
+    fn local_file(&self) -> Option<&Path> {
+        self.local.as_deref()
     }
 
-    async fn send(&mut self, table: &Outgoing, published: Option<&Version>, _: bool) -> Result<Option<Sent>> {
-        let mut escaped = 0;
+    async fn published(&mut self) -> Result<Published> {
+        let receipt = self.receipt.read_derived::<Receipt>(FORMAT_VERSION).await?;
+        let Some(found) = self.file.head().await? else { return Ok(Published::default()) };
+        let is_ours = |receipt: &&Receipt| found.size == receipt.size && version(&found) == receipt.file_version;
+        let ours = receipt.as_ref().filter(is_ours);
+        let owner = match (ours.and_then(|receipt| receipt.owner.clone()), &self.local) {
+            (Some(owner), _) => Some(owner),
+            (None, Some(path)) => mark::read_from_disk(path),
+            (None, None) => mark::read_from_cloud(&self.file).await?,
+        };
+        let version = ours
+            .filter(|receipt| receipt.escapes_formulas == self.escapes_formulas)
+            .map(|receipt| receipt.table.clone());
+        // A copy of a lake has the original's receipt, which names the owner of a file that has no mark.
+        Ok(Published { version, owner: owner.or(receipt.and_then(|receipt| receipt.owner)), columns: Vec::new() })
+    }
+
+    async fn claim(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<()> {
+        if self.published().await? == *published {
+            self.record(table, owner, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, table: &Outgoing, published: &Published, sending: &Sending<'_>) -> Result<Option<Sent>> {
+        let (mut escaped, owner) = (0, sending.owner);
         let written = match self.format {
-            plan::Export::Parquet => self.write_parquet(table, published).await?,
-            plan::Export::Csv => self.write_csv(table, published, &mut escaped).await?,
+            plan::Export::Parquet => self.write_parquet(table, published, owner).await?,
+            plan::Export::Csv => self.write_csv(table, published, owner, &mut escaped).await?,
         };
         let Some(size) = written else { return Ok(None) };
         // Whatever watches the folder may have taken the file already.
-        let Some(found) = self.file.head().await? else { return Ok(Some(sent(table, escaped, true))) };
-        let (file_version, escapes_formulas) = (version(&found), self.escapes_formulas);
-        let receipt = Receipt {
-            format_version: FORMAT_VERSION,
-            table: table.version.clone(),
-            size,
-            file_version,
-            escapes_formulas,
-        };
-        self.receipt.write_document(&receipt, PutMode::Overwrite).await?;
-        Ok(Some(sent(table, escaped, false)))
+        let is_there = self.record(table, owner, Some(size)).await?;
+        Ok(Some(sent(table, escaped, !is_there)))
+    }
+}
+
+/// Two sinks may share a folder, under any of its names. This holds before either publish has left its mark.
+fn refuse_shared_file(workspace: &Workspace, own: &Publish) -> Result<()> {
+    let path =
+        |publish: &Publish| workspace.setting("the path", &publish.target, export_path).ok().map(|(path, _)| path);
+    let name = |publish: &Publish| Some(path(publish)?.rsplit('/').next()?.to_lowercase());
+    let locate = |publish: &Publish| {
+        let SinkKind::Files(place) = &workspace.pipeline.sinks.get(&publish.sink)?.kind else { return None };
+        let folder = workspace.folder(&format!("the sink `{}`", publish.sink), place).ok()?;
+        let file = folder.folder(&path(publish)?).ok()?;
+        let location = local_path(&file).map_or(file.to_string(), |path| real_path(&path).display().to_string());
+        Some((location, account(workspace, place, &folder)))
+    };
+    let (own_name, own_place) = (name(own), locate(own));
+    let is_shared = |other: &Publish| {
+        (&other.rule, &other.sink) != (&own.rule, &own.sink) && name(other) == own_name && locate(other) == own_place
+    };
+    match workspace.pipeline.nodes.iter().find(|node| node.schedule.enabled && node.publish().is_some_and(is_shared)) {
+        Some(other) if own_place.is_some() => {
+            Err(Error::new(format!("`{}` publishes to the same file; give one of the two another", other.name)))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -3,12 +3,16 @@
 mod change;
 mod database;
 mod files;
+mod mark;
+mod owner;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 pub(crate) use change::Outgoing;
 use elt_compiler::internal::{Publish, SinkKind};
+pub(crate) use owner::{Owner, Publisher, Relation};
 use serde::{Deserialize, Serialize};
 
 use crate::Counts;
@@ -20,11 +24,35 @@ pub(crate) trait Sink: Send {
     /// The table or the file.
     fn describe(&self) -> String;
 
-    /// What it was last made equal to. `None` if that is not known, or it is gone.
-    async fn published(&mut self) -> Result<Option<Version>>;
+    /// The file on this machine that is the target, or that holds it.
+    fn local_file(&self) -> Option<&Path>;
 
-    /// Makes it equal to the table, by sending all of that if `whole`. `None` if it is no longer at `published`.
-    async fn send(&mut self, table: &Outgoing, published: Option<&Version>, whole: bool) -> Result<Option<Sent>>;
+    async fn published(&mut self) -> Result<Published>;
+
+    /// Records the owner of a target that is equal to the table.
+    async fn claim(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<()>;
+
+    /// Makes it equal to the table. `None` if it is no longer at `published`.
+    async fn send(&mut self, table: &Outgoing, published: &Published, sending: &Sending<'_>) -> Result<Option<Sent>>;
+}
+
+/// What is recorded about a target.
+#[derive(Default, PartialEq)]
+pub(crate) struct Published {
+    /// What it was last made equal to. `None` if that is not known, or it is gone.
+    pub(crate) version: Option<Version>,
+    /// Earlier releases recorded none.
+    pub(crate) owner: Option<Owner>,
+    /// In a database, the columns that it has been sent.
+    columns: Vec<String>,
+}
+
+pub(crate) struct Sending<'a> {
+    pub(crate) owner: &'a Owner,
+    /// Whether all rows are sent, even if the change is known.
+    pub(crate) is_whole: bool,
+    /// Hears what the publish waits for.
+    pub(crate) tell: &'a (dyn Fn(&str) + Sync),
 }
 
 pub(crate) struct Sent {

@@ -2,7 +2,8 @@
 
 use elt_compiler::internal::{Column, Type};
 
-use crate::database::{Dialect, Field};
+use super::layout::Existing;
+use crate::database::Dialect;
 use crate::error::{Error, Result};
 
 /// A column, on its way.
@@ -14,7 +15,7 @@ pub(super) struct Slot {
     /// For a key, which an index has to hold: its most characters or bytes.
     pub(super) longest: Option<u32>,
     /// As the target has it.
-    pub(super) existing: Option<Field>,
+    pub(super) existing: Option<Existing>,
 }
 
 pub(super) fn check_name(dialect: Dialect, name: &str) -> Result<()> {
@@ -33,16 +34,15 @@ pub(super) fn check_name(dialect: Dialect, name: &str) -> Result<()> {
     Err(Error::new(format!("the name `{name}` {cause}; rename it")))
 }
 
-pub(super) fn slots(
-    dialect: Dialect,
-    columns: &[Column],
-    key: &[String],
-    existing: Option<&[Field]>,
-) -> Result<Vec<Slot>> {
-    let is_same = |left: &str, right: &str| match dialect {
+pub(super) fn is_same_name(dialect: Dialect, left: &str, right: &str) -> bool {
+    match dialect {
         Dialect::Postgres | Dialect::Oracle => left == right,
         _ => left.to_lowercase() == right.to_lowercase(),
-    };
+    }
+}
+
+pub(super) fn slots(dialect: Dialect, columns: &[Column], key: &[String], existing: &[Existing]) -> Result<Vec<Slot>> {
+    let is_same = |left: &str, right: &str| is_same_name(dialect, left, right);
     let is_long =
         |column: &&Column| key.contains(&column.name) && matches!(column.data_type, Type::String(_) | Type::Binary);
     // In characters, after room for 17 bytes of each other part.
@@ -73,7 +73,7 @@ pub(super) fn slots(
             _ => None,
         };
         let longest = share.filter(|_| is_long(&column)).map(|share| share.min(stated.unwrap_or(share)));
-        let existing = existing.into_iter().flatten().find(|field| is_same(&field.name, &column.name)).cloned();
+        let existing = existing.iter().find(|existing| is_same(&existing.field.name, &column.name)).cloned();
         let sql_type = sql_type(dialect, &column.data_type, longest, stated.filter(|_| !is_wide));
         Ok(Slot { column: column.clone(), is_key: key.contains(&column.name), sql_type, longest, existing })
     };
@@ -132,7 +132,17 @@ fn sql_type(dialect: Dialect, data_type: &Type, key_length: Option<u32>, stated:
             pick(["timestamptz", "datetime(6)", "timestamp", "datetimeoffset(6)", "timestamp(6) with time zone"])
         }
         Type::List(element) if is_array(dialect, data_type) => sql_type(dialect, &element.data_type, None, None) + "[]",
+        Type::List(_) | Type::Struct(_) if dialect == Dialect::Mysql && has_long_numbers(data_type) => text(),
         Type::List(_) | Type::Struct(_) => pick(["jsonb", "json", "text", "nvarchar(max)", "nclob"]),
+    }
+}
+
+/// MySQL's `json` reads a number with a point as a float, and is sure of only 15 digits.
+fn has_long_numbers(data_type: &Type) -> bool {
+    match data_type {
+        Type::List(item) => has_long_numbers(&item.data_type),
+        Type::Struct(fields) => fields.iter().any(|field| has_long_numbers(&field.data_type)),
+        other => matches!(other, Type::Decimal(16.., _) | Type::Float32 | Type::Float64),
     }
 }
 

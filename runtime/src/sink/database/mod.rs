@@ -1,20 +1,26 @@
 //! A table in a database.
 
+mod alter;
 mod columns;
+mod layout;
+mod records;
+mod resend;
 mod statements;
 mod target;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod values;
 
-use std::sync::{Mutex, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use elt_compiler::internal::{Database, DatabaseKind, Publish, table_parts};
 use target::{Order, Target};
 use tokio::task::block_in_place;
 
-use super::{Outgoing, Sent, Sink, Version};
+use super::{Outgoing, Owner, Published, Sending, Sent, Sink};
 use crate::database::{Login, Purpose};
 use crate::error::Result;
 use crate::workspace::Workspace;
@@ -25,7 +31,7 @@ pub(super) struct Warehouse {
     parts: Vec<String>,
     after: Option<String>,
     /// For SQLite, where connecting would make the file.
-    file: Option<std::path::PathBuf>,
+    file: Option<PathBuf>,
 }
 
 impl Warehouse {
@@ -40,6 +46,12 @@ impl Warehouse {
             after: publish.after.as_ref().map(|after| workspace.text("`after`", after)).transpose()?,
             file: file.map(|file| workspace.path(&file)),
         })
+    }
+
+    /// SQLite has one writer at a time, and gives up on waiting for it.
+    fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        static SQLITE: Mutex<()> = Mutex::new(());
+        self.file.as_ref().map(|_| block_in_place(|| SQLITE.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
     fn in_session<T>(&self, purpose: Purpose, work: impl FnOnce(&mut Target) -> Result<T>) -> Result<T> {
@@ -61,26 +73,35 @@ impl Sink for Warehouse {
         self.parts.join(".")
     }
 
-    async fn published(&mut self) -> Result<Option<Version>> {
+    fn local_file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    async fn published(&mut self) -> Result<Published> {
         if self.file.as_ref().is_some_and(|file| !file.exists()) {
-            return Ok(None);
+            return Ok(Published::default());
         }
         // Only a writer can roll back what a killed one left in SQLite's journal.
         self.in_session(Purpose::Writing, |target| target.published())
     }
 
-    async fn send(&mut self, table: &Outgoing, published: Option<&Version>, whole: bool) -> Result<Option<Sent>> {
-        // SQLite has one writer at a time, and gives up on waiting for it.
-        static SQLITE: Mutex<()> = Mutex::new(());
-        let _turn =
-            self.file.as_ref().map(|_| block_in_place(|| SQLITE.lock().unwrap_or_else(PoisonError::into_inner)));
+    async fn claim(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<()> {
+        let _turn = self.take_turn();
+        self.in_session(Purpose::Writing, |target| target.claim(owner, &table.columns, published))
+    }
+
+    async fn send(&mut self, table: &Outgoing, published: &Published, sending: &Sending<'_>) -> Result<Option<Sent>> {
+        let _turn = self.take_turn();
+        let copy = published.version.as_ref().filter(|_| !sending.is_whole);
         let order = Order {
             version: &table.version,
+            owner: sending.owner,
             columns: &table.columns,
             key: &table.key,
             count: table.count(),
             after: self.after.as_deref(),
-            change: &|is_whole| self.login.stop.wait(table.change(published.filter(|_| !whole && !is_whole))),
+            change: &|is_whole| self.login.stop.wait(table.change(copy.filter(|_| !is_whole))),
+            tell: sending.tell,
         };
         self.in_session(Purpose::Writing, |target| target.publish(&order, published))
     }

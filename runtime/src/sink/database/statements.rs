@@ -5,8 +5,13 @@ use std::collections::BTreeSet;
 use elt_compiler::internal::{Type, fingerprint};
 
 use super::columns::{Slot, exact_collation};
-use crate::database::{Cell, Dialect, Field};
+use crate::database::{Cell, Dialect};
 use crate::sink::change::{Clearing, Operation};
+
+pub(super) const STAGING: &str = "elt_staging";
+
+/// The primary key that MySQL gets where a table has no other, since a server may require one.
+pub(super) const ROW: &str = "elt_row";
 
 /// What is to be done with a staged row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,23 +34,50 @@ pub(super) struct Statements {
     pub(super) dialect: Dialect,
     pub(super) target: String,
     pub(super) staging: String,
-    parts: Vec<String>,
+    pub(super) parts: Vec<String>,
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
 
 impl Statements {
     pub(super) fn new(dialect: Dialect, parts: &[String]) -> Statements {
-        let staging = match dialect {
-            Dialect::Postgres => "pg_temp.elt_staging".to_owned(),
-            Dialect::Sqlite => "temp.elt_staging".to_owned(),
-            Dialect::SqlServer => "#elt_staging".to_owned(),
-            Dialect::Oracle => "ora$ptt_elt_staging".to_owned(),
-            _ => dialect.table(&[&parts[..parts.len() - 1], &["elt_staging".to_owned()]].concat()),
-        };
-        Statements { dialect, target: dialect.table(parts), staging, parts: parts.to_vec() }
+        let sql = Statements { dialect, target: dialect.table(parts), staging: String::new(), parts: parts.to_vec() };
+        Statements { staging: sql.temporary(STAGING), ..sql }
+    }
+
+    pub(super) fn temporary(&self, name: &str) -> String {
+        match self.dialect {
+            Dialect::Postgres => format!("pg_temp.{name}"),
+            Dialect::Sqlite => format!("temp.{name}"),
+            Dialect::SqlServer => format!("#{name}"),
+            Dialect::Oracle => format!("ora$ptt_{name}"),
+            dialect => dialect.table(&[&self.parts[..self.parts.len() - 1], &[name.to_owned()]].concat()),
+        }
+    }
+
+    /// Makes a temporary table of a query's rows, with the types of its columns. `in_mysql` are further definitions.
+    pub(super) fn create_temporary(&self, name: &str, columns: &str, from: &str, in_mysql: &str) -> String {
+        let (table, query) = (self.temporary(name), format!("select {columns} from {from}"));
+        match self.dialect {
+            Dialect::Postgres => format!("create temporary table {table} on commit drop as {query}"),
+            Dialect::Mysql | Dialect::MariaDb => {
+                format!(
+                    "create temporary table {table} ({ROW} bigint auto_increment primary key{in_mysql}) engine = InnoDB {query}"
+                )
+            }
+            Dialect::SqlServer => format!("select {columns} into {table} from {from}"),
+            Dialect::Oracle => {
+                format!("create private temporary table {table} on commit preserve definition as {query}")
+            }
+            _ => format!("create table {table} as {query}"),
+        }
+    }
+
+    pub(super) fn drop_temporary(&self, name: &str) -> String {
+        // Without the word, MySQL would commit.
+        format!("drop {}table {}", if self.dialect.is_mysql() { "temporary " } else { "" }, self.temporary(name))
     }
 
     /// Whether making a table, adding a column and refreshing statistics each end the transaction.
@@ -54,7 +86,9 @@ impl Statements {
     }
 
     pub(super) fn start(&self, name: &str) -> Vec<String> {
-        let strict = "set sql_mode = concat_ws(',', nullif(@@sql_mode, ''), 'STRICT_ALL_TABLES')";
+        // Otherwise a value may be cut, a zero be replaced by the next number, and empty text by null.
+        let strict = "set sql_mode = concat_ws(',', 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO',
+            nullif(trim(',' from replace(concat(',', @@sql_mode), ',EMPTY_STRING_IS_NULL', '')), ''))";
         self.dialect.is_mysql().then(|| strict.to_owned()).into_iter().chain(self.lock(name)).collect()
     }
 
@@ -86,15 +120,21 @@ impl Statements {
         Some((question, format!("create schema {}", self.dialect.name(schema))))
     }
 
-    fn name(&self, slot: &Slot) -> String {
+    pub(super) fn name(&self, slot: &Slot) -> String {
         self.dialect.name(&slot.column.name)
+    }
+
+    /// A column of the target, as it stands before the `=` of an update.
+    pub(super) fn assigned(&self, column: &str) -> String {
+        let owner = if matches!(self.dialect, Dialect::Postgres | Dialect::Sqlite) { "" } else { "t." };
+        format!("{owner}{}", self.dialect.name(column))
     }
 
     fn table_options(&self) -> &'static str {
         if self.dialect.is_mysql() { " engine = InnoDB, character set = utf8mb4" } else { "" }
     }
 
-    pub(super) fn create_staging(&self, slots: &[Slot]) -> String {
+    pub(super) fn create_staging(&self, slots: &[Slot], target_exists: bool) -> String {
         let columns = list(slots.iter().map(|slot| format!("{} {}", self.name(slot), slot.sql_type)));
         let (kind, options) = match self.dialect {
             Dialect::Postgres => ("", " on commit drop"),
@@ -102,23 +142,35 @@ impl Statements {
             Dialect::Mysql | Dialect::MariaDb => ("temporary ", self.table_options()),
             _ => ("", ""),
         };
-        format!("create {kind}table {} ({columns}, {} {}){options}", self.staging, Mark::COLUMN, Mark::TYPE)
+        let mut more = String::new();
+        if self.dialect.is_mysql() {
+            more = format!(", elt_found boolean, {ROW} bigint auto_increment primary key");
+            // Making the index later, when it is known to be needed, would commit.
+            let key = list(slots.iter().filter(|slot| slot.is_key).map(|slot| self.name(slot)));
+            if target_exists && !key.is_empty() {
+                more += &format!(", index ({key})");
+            }
+        }
+        format!("create {kind}table {} ({columns}, {} {}{more}){options}", self.staging, Mark::COLUMN, Mark::TYPE)
     }
 
-    /// Makes the target, or adds the columns that it lacks. With each statement comes the one that takes it back.
-    /// Only the key is `not null`, since a column that the table loses stays in the target.
-    pub(super) fn define(&self, slots: &[Slot], exists: bool) -> Vec<(String, Option<String>)> {
-        let target = &self.target;
-        if exists {
-            let add = |slot| {
-                let name = self.name(slot);
-                (
-                    format!("alter table {target} add {name} {}", slot.sql_type),
-                    Some(format!("alter table {target} drop column {name}")),
-                )
-            };
-            return slots.iter().filter(|slot| slot.existing.is_none()).map(add).collect();
+    /// The staging table, with the columns that are sent if it has others.
+    pub(super) fn staging_to_fill(&self, slots: &[Slot]) -> String {
+        match self.dialect.is_mysql() {
+            true => format!("{} ({}, {})", self.staging, list(slots.iter().map(|slot| self.name(slot))), Mark::COLUMN),
+            false => self.staging.clone(),
         }
+    }
+
+    /// True of the staged rows that are no deletes.
+    pub(super) fn is_to_be_stored(&self) -> String {
+        let deletes = [false, true].map(|has_null_key| Mark { operation: Operation::Delete, has_null_key });
+        format!("s.{} not in ({})", Mark::COLUMN, list(deletes.iter().map(|mark| mark.number().to_string())))
+    }
+
+    /// Makes the target. Only the key is `not null`, since a column that the table loses stays in the target.
+    pub(super) fn create(&self, slots: &[Slot], needs_primary_key: bool) -> Vec<String> {
+        let target = &self.target;
         let keys = || slots.iter().filter(|slot| slot.is_key);
         // To SQL Server's indexes, trailing spaces make no difference.
         let is_loose =
@@ -133,11 +185,12 @@ impl Statements {
             )
         };
         let key = list(keys().map(|slot| self.name(slot)));
-        let columns = list(slots.iter().map(column).chain(is_primary.then(|| format!("primary key ({key})"))));
-        let create = (
-            format!("create table {target} ({columns}){}", self.table_options()),
-            Some(format!("drop table {target}")),
-        );
+        // `select *` leaves an invisible column out. MySQL has those from 8.0.23.
+        let invisible = if self.dialect == Dialect::MariaDb { "invisible" } else { "/*!80023 invisible */" };
+        let numbered = needs_primary_key.then(|| format!("{ROW} bigint auto_increment {invisible} primary key"));
+        let primary_key = is_primary.then(|| format!("primary key ({key})")).or(numbered);
+        let columns = list(slots.iter().map(column).chain(primary_key));
+        let create = format!("create table {target} ({columns}){}", self.table_options());
         let index = (!is_primary && !key.is_empty()).then(|| {
             let name = format!("elt_key_{}", &fingerprint(&self.parts.last())[..12]);
             // SQLite wants the schema before the index's name.
@@ -146,7 +199,7 @@ impl Statements {
             } else {
                 target.clone()
             };
-            (format!("create index {name} on {table} ({key})"), None)
+            format!("create index {name} on {table} ({key})")
         });
         [create].into_iter().chain(index).collect()
     }
@@ -160,14 +213,22 @@ impl Statements {
     }
 
     /// A staged value, as the target's column takes it.
-    fn value(&self, slot: &Slot) -> String {
-        match slot.existing.as_ref().and_then(|field| field.foreign_type.as_ref()) {
-            Some(own) if self.dialect == Dialect::Postgres => format!("cast(s.{} as {own})", self.name(slot)),
-            _ => format!("s.{}", self.name(slot)),
+    pub(super) fn value(&self, slot: &Slot) -> String {
+        let staged = format!("s.{}", self.name(slot));
+        let Some(field) = slot.existing.as_ref().map(|existing| &existing.field) else { return staged };
+        let is_float = matches!(slot.column.data_type, Type::Float32 | Type::Float64);
+        let is_decimal = matches!(field.data_type, Type::Decimal(..))
+            || matches!(field.foreign_type.as_deref(), Some("numeric" | "money"));
+        match &field.foreign_type {
+            _ if self.dialect != Dialect::Postgres => staged,
+            // A direct cast keeps only 15 digits.
+            _ if is_float && is_decimal => format!("{staged}::text::numeric"),
+            Some(own) => format!("cast({staged} as {own})"),
+            None => staged,
         }
     }
 
-    fn matching(&self, slots: &[Slot], mark: Mark) -> String {
+    pub(super) fn matching(&self, slots: &[Slot], mark: Mark) -> String {
         let part = |slot: &Slot| {
             let (name, value) = (self.name(slot), self.value(slot));
             let equal = match (
@@ -208,14 +269,13 @@ impl Statements {
     }
 
     /// `resets` are further assignments.
-    fn update(&self, slots: &[Slot], mark: Mark, resets: &[String]) -> String {
+    pub(super) fn update(&self, slots: &[Slot], mark: Mark, resets: &[String]) -> String {
         let (Statements { target, staging, .. }, matching) = (self, self.matching(slots, mark));
-        let owner = if matches!(self.dialect, Dialect::Postgres | Dialect::Sqlite) { "" } else { "t." };
         let set = list(
             slots
                 .iter()
                 .filter(|slot| !slot.is_key)
-                .map(|slot| format!("{owner}{} = {}", self.name(slot), self.value(slot)))
+                .map(|slot| format!("{} = {}", self.assigned(&slot.column.name), self.value(slot)))
                 .chain(resets.iter().cloned()),
         );
         match self.dialect {
@@ -228,17 +288,23 @@ impl Statements {
         }
     }
 
+    /// True of the target's rows that are sent anew. `owner` comes before a column's name.
+    pub(super) fn scope(&self, clears: &Clearing, owner: &str) -> String {
+        let Clearing::Spans { column, spans, nulls } = clears else { return "1 = 1".to_owned() };
+        let column = format!("{owner}{}", self.dialect.name(column));
+        let text = |cell: &Cell| self.dialect.text(&cell.text().unwrap_or_default());
+        let tests = spans.iter().map(|[first, last]| format!("{column} between {} and {}", text(first), text(last)));
+        let tests =
+            tests.chain(nulls.then(|| format!("{column} is null"))).reduce(|all, test| format!("{all} or {test}"));
+        tests.map_or("1 = 0".to_owned(), |tests| format!("({tests})"))
+    }
+
     /// Brings the staged rows, which have these `marks`, into the target.
     pub(super) fn apply(&self, slots: &[Slot], clears: &Clearing, marks: &BTreeSet<Mark>) -> Vec<String> {
-        let Statements { dialect, target, .. } = self;
+        let target = &self.target;
         let marked = |operation| marks.iter().copied().filter(move |mark| mark.operation == operation);
         let mut statements = match clears {
             Clearing::Nothing => Vec::new(),
-            // Or a foreign key would take the rows of another table along, and they would not come back.
-            Clearing::All if dialect.is_mysql() => {
-                let checks = |state| format!("set foreign_key_checks = {state}");
-                vec![checks(0), format!("delete from {target}"), checks(1)]
-            }
             Clearing::All => vec![format!("delete from {target}")],
             Clearing::Keys => {
                 let deletes =
@@ -249,22 +315,13 @@ impl Statements {
                     .chain(marked(Operation::Update).map(|mark| self.update(slots, mark, &[])))
                     .collect()
             }
-            Clearing::Spans { column, spans, nulls } => {
-                let (column, text) =
-                    (dialect.name(column), |cell: &Cell| dialect.text(&cell.text().unwrap_or_default()));
-                let tests =
-                    spans.iter().map(|[first, last]| format!("{column} between {} and {}", text(first), text(last)));
-                let tests = tests
-                    .chain(nulls.then(|| format!("{column} is null")))
-                    .reduce(|all, test| format!("{all} or {test}"));
-                Vec::from_iter(tests.map(|tests| format!("delete from {target} where {tests}")))
-            }
+            Clearing::Spans { .. } => vec![format!("delete from {target} where {}", self.scope(clears, ""))],
         };
         statements.extend(marked(Operation::Insert).next().map(|_| self.insert(slots, marked(Operation::Insert))));
         statements
     }
 
-    fn insert(&self, slots: &[Slot], marks: impl Iterator<Item = Mark>) -> String {
+    pub(super) fn insert(&self, slots: &[Slot], marks: impl Iterator<Item = Mark>) -> String {
         let Statements { target, staging, .. } = self;
         let (names, values) =
             (list(slots.iter().map(|slot| self.name(slot))), list(slots.iter().map(|slot| self.value(slot))));
@@ -276,35 +333,13 @@ impl Statements {
     }
 
     /// Without these, the two would plan the joins badly.
-    fn prepare_joins(&self, slots: &[Slot]) -> Option<String> {
+    pub(super) fn prepare_joins(&self, slots: &[Slot]) -> Option<String> {
         let key = list(slots.iter().filter(|slot| slot.is_key).map(|slot| self.name(slot)));
         match self.dialect {
             Dialect::Postgres => Some(format!("analyze {}", self.staging)),
             Dialect::Sqlite => Some(format!("create index if not exists temp.elt_staged on elt_staging ({key})")),
             _ => None,
         }
-    }
-
-    /// Brings in all of the table's rows without deleting those that stay, since foreign keys may point at them.
-    pub(super) fn overwrite(&self, slots: &[Slot], existing: &[Field], marks: &BTreeSet<Mark>) -> Option<Vec<String>> {
-        let (Statements { target, staging, .. }, mark) =
-            (self, Mark { operation: Operation::Insert, has_null_key: false });
-        let is_sent = |field: &Field| slots.iter().flat_map(|slot| &slot.existing).any(|own| own.name == field.name);
-        let others = existing.iter().filter(|field| !is_sent(field));
-        let resets: Vec<String> = others.map(|field| format!("{} = default", self.dialect.name(&field.name))).collect();
-        let keys = || slots.iter().filter(|slot| slot.is_key);
-        let has_key = keys().next().is_some() && keys().all(|slot| slot.existing.is_some());
-        // SQLite cannot set a column to its default.
-        let is_able = self.dialect == Dialect::Postgres || self.dialect == Dialect::Sqlite && resets.is_empty();
-        (has_key && is_able && marks.iter().eq([&mark])).then(|| {
-            let matching = self.matching(slots, mark);
-            let delete =
-                format!("delete from {target} as t where not exists (select 1 from {staging} s where {matching})");
-            let update = (keys().count() < slots.len() + resets.len()).then(|| self.update(slots, mark, &resets));
-            let insert = self.insert(slots, [mark].into_iter());
-            let insert = format!("{insert} and not exists (select 1 from {target} t where {matching})");
-            [self.prepare_joins(slots), Some(delete), update, Some(insert)].into_iter().flatten().collect()
-        })
     }
 
     pub(super) fn statistics(&self) -> Option<String> {

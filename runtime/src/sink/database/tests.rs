@@ -8,6 +8,7 @@ use futures::StreamExt;
 
 use super::*;
 use crate::database::{Cell, Connection, Dialect, Field};
+use crate::sink::Version;
 use crate::sink::change::{Change, Clearing, Operation};
 use crate::stop::Stop;
 
@@ -84,11 +85,13 @@ fn conversation(server: &str) -> String {
     let version = Version { table_id: "id".to_owned(), number: 7, rows: "rows".to_owned(), shape: "shape".to_owned() };
     let order = Order {
         version: &version,
+        owner: &Owner::default(),
         columns: &columns,
         key: &keys.map(|column| column.name),
         count: 1,
         after: Some("exec mart.refresh"),
         change: &change,
+        tell: &|_| {},
     };
     let fields: Vec<Field> = columns.iter().map(|column| Field::new(&column.name, column.data_type.clone())).collect();
     let cases = [
@@ -102,7 +105,7 @@ fn conversation(server: &str) -> String {
             ["mart".to_owned(), "sales".to_owned()],
             Stop::default(),
         );
-        Target::new(&mut listener, &parts, &stop).unwrap().publish(&order, None).unwrap().unwrap();
+        Target::new(&mut listener, &parts, &stop).unwrap().publish(&order, &Published::default()).unwrap().unwrap();
         format!("-- {title}\n{}\n", listener.heard.join("\n"))
     });
     told.join("\n")

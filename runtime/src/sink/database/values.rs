@@ -1,7 +1,6 @@
-//! A column's values as a server takes them, and whether they fit there.
+//! A column's values as a server takes them, and whether it can hold them at all.
 
 use arrow::array::{Array, ArrayRef};
-use elt_compiler::internal::{Column, Type};
 
 use super::columns::{Slot, is_array};
 use crate::database::{Cell, Dialect};
@@ -19,12 +18,14 @@ impl Slot {
         } else {
             (0..array.len()).map(|row| sent(dialect, Cell::at(array, row))).collect()
         };
-        let misfit = cells.iter().find_map(|cell| self.never_fits(dialect, cell));
-        match misfit
-            .map(|cause| format!("{cause}; mend or leave out such rows"))
-            .or_else(|| self.misfit_in_existing(dialect, array, &cells))
-        {
-            Some(cause) => Err(Error::new(format!("a value of `{}` {cause}", self.column.name))),
+        // For a null, MySQL and SQLite may store the next number or the time of day.
+        let definition = self.existing.as_ref().and_then(|existing| existing.definition.as_ref());
+        let is_null_refused = array.null_count() > 0 && definition.is_some_and(|definition| !definition.is_nullable);
+        let misfit = is_null_refused.then(|| "is null, which the target's column does not take".to_owned());
+        match misfit.or_else(|| cells.iter().find_map(|cell| self.never_fits(dialect, cell))) {
+            Some(cause) => {
+                Err(Error::new(format!("a value of `{}` {cause}; correct or leave out such rows", self.column.name)))
+            }
             None => Ok(cells),
         }
     }
@@ -59,46 +60,6 @@ impl Slot {
                 self.longest.filter(|&longest| length > longest as usize)?
             ),
         })
-    }
-
-    /// Servers round and cut without a word, so a column that has another type than ours is tried here first.
-    fn misfit_in_existing(&self, dialect: Dialect, array: &ArrayRef, cells: &[Cell]) -> Option<String> {
-        match (&self.column.data_type, &self.existing.as_ref()?.data_type) {
-            (Type::List(ours), Type::List(theirs)) if is_array(dialect, &self.column.data_type) => {
-                let items = |row| if let Cell::List(items) = Cell::at(array, row) { items } else { Vec::new() };
-                let items: Vec<Cell> = (0..array.len()).flat_map(items).map(|item| sent(dialect, item)).collect();
-                self.misfit_between(&ours.data_type, &theirs.data_type, &items)
-            }
-            (ours, theirs) => self.misfit_between(ours, theirs, cells),
-        }
-    }
-
-    fn misfit_between(&self, ours: &Type, theirs: &Type, cells: &[Cell]) -> Option<String> {
-        let field = self.existing.as_ref()?;
-        let theirs = if *theirs == Type::Timestamptz && ours.is_time() { &Type::Timestamp } else { theirs };
-        let is_like = theirs == ours || matches!(theirs, Type::String(None) | Type::Binary) || theirs.is_nested();
-        let read = (!is_like).then(|| Cell::read_as(cells, &Column::new("", theirs.clone(), true)));
-        let number = |cell: &Cell| cell.text()?.parse::<f64>().ok();
-        let step = 10_i64.pow(6_u32.saturating_sub(field.fraction_digits));
-        let is_changed = |(row, cell): (usize, &Cell)| match (cell, read.as_ref().map(|read| Cell::at(read, row))) {
-            (Cell::Time(time, _), _) if theirs.is_time() && time % step != 0 => true,
-            (Cell::Null, _) | (_, None) => false,
-            (_, Some(Cell::Null)) => true,
-            (Cell::Text(_), Some(held)) => held.text() != cell.text(),
-            (Cell::Integer(whole), Some(Cell::Float64(held))) => held as i128 != i128::from(*whole),
-            (_, Some(held @ (Cell::Float32(_) | Cell::Float64(_)))) => {
-                number(&held) != number(cell) && held.text() != cell.text()
-            }
-            _ => false,
-        };
-        let digits = if step > 1 && theirs.is_time() { format!("({})", field.fraction_digits) } else { String::new() };
-        let cause = || {
-            format!(
-                "does not fit the target's column, which is {}{digits}; alter that to `{}`",
-                field.data_type, self.sql_type
-            )
-        };
-        cells.iter().enumerate().any(is_changed).then(cause)
     }
 }
 

@@ -1,0 +1,229 @@
+//! Replaces all of a target's rows, or those of some times, and leaves in place each row that stays. Foreign keys may
+//! point at such a row, and it may have an identity or other columns of the target's own.
+
+use std::collections::BTreeSet;
+
+use elt_compiler::internal::Type;
+
+use super::columns::{Slot, exact_collation};
+use super::layout::{Existing, Reference};
+use super::statements::{Mark, ROW, Statements, list};
+use super::target::{Staged, Target};
+use crate::database::Dialect;
+use crate::error::{Error, Result};
+use crate::sink::change::Clearing;
+
+const TYPED: &str = "elt_typed";
+const OLD: &str = "elt_old";
+const NEW: &str = "elt_new";
+
+/// The row `o` of `elt_old` and the row `s` of `elt_new` are the same.
+const PAIRED: &str = "s.elt_hash = o.elt_hash and s.elt_number = o.elt_number";
+
+/// What a resend must know about the target.
+pub(super) struct Resend<'a> {
+    pub(super) slots: &'a [Slot],
+    pub(super) existing: &'a [Existing],
+    /// The columns that the table had and has lost.
+    pub(super) lost: Vec<&'a Existing>,
+    /// Whether the slots' key is one of the target's unique keys, and not the rule's. Rows may then share a null in it.
+    pub(super) is_targets_key: bool,
+}
+
+impl Target<'_> {
+    pub(super) fn resend(&mut self, resend: &Resend, staged: &Staged) -> Result<()> {
+        let Resend { slots, existing, lost, is_targets_key } = resend;
+        let resets: Vec<String> = lost.iter().map(|column| self.sql.reset(column)).collect();
+        let scope = self.sql.scope(&staged.clears, "t.");
+        let keys = || slots.iter().filter(|slot| slot.is_key);
+        let has_key = keys().next().is_some() && keys().all(|slot| slot.existing.is_some());
+        if has_key && !(*is_targets_key && staged.marks.iter().any(|mark| mark.has_null_key)) {
+            self.run(self.sql.by_key(slots, &scope, &resets, &staged.marks))?;
+            // It has more only if somebody has put a key there twice.
+            if !matches!(staged.clears, Clearing::All) || self.count()? == staged.counts.inserted {
+                return Ok(());
+            }
+        }
+        let references = self.references()?;
+        let ours = slots.iter().flat_map(|slot| &slot.existing).chain(lost.iter().copied());
+        let ours: Vec<&str> = ours.map(|column| &*column.field.name).chain([ROW]).collect();
+        let has_own_columns = existing.iter().any(|column| !ours.contains(&&*column.field.name));
+        let identity =
+            if has_own_columns || !references.is_empty() { self.row_identity(existing)? } else { Vec::new() };
+        if identity.is_empty() {
+            self.spare_references(&references, &scope)?;
+            return self.run(self.sql.apply(slots, &staged.clears, &staged.marks));
+        }
+        self.run(self.sql.pair_rows(slots, &identity, &scope))?;
+        let unpaired = self.sql.unpaired(&identity);
+        self.spare_references(&references, &unpaired)?;
+        self.run([self.sql.delete_where(&unpaired)])?;
+        self.run(self.sql.by_pairs(slots, &identity, &resets))
+    }
+
+    /// Without a key, a row that has changed looks like one that is gone, so the rows that point at it must not go with it.
+    fn spare_references(&mut self, references: &[Reference], is_deleted: &str) -> Result<()> {
+        let (dialect, rows) =
+            (self.sql.dialect, format!("select count(*) from {} t where {is_deleted}", self.sql.target));
+        if references.is_empty() || self.connection.value(&rows)? == Some(0) {
+            return Ok(());
+        }
+        for Reference { table, columns } in references {
+            let pairs =
+                columns.iter().map(|(child, parent)| format!("c.{} = t.{}", dialect.name(child), dialect.name(parent)));
+            let pairs = pairs.collect::<Vec<_>>().join(" and ");
+            let query = format!("{rows} and exists (select 1 from {} c where {pairs})", dialect.table(table));
+            if self.connection.value(&query)? != Some(0) {
+                return Err(Error::new(format!(
+                    "rows of `{}` refer to rows that would be replaced; give the rule a `key`, so that those are updated \
+                    in place, or delete the rows that refer to them",
+                    table.join(".")
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Statements {
+    /// The assignment that empties a column.
+    fn reset(&self, column: &Existing) -> String {
+        let default = column.definition.as_ref().and_then(|definition| definition.default.as_deref());
+        let value = if self.dialect == Dialect::Sqlite { default.unwrap_or("null") } else { "default" };
+        format!("{} = {value}", self.assigned(&column.field.name))
+    }
+
+    fn delete_where(&self, condition: &str) -> String {
+        match self.dialect {
+            Dialect::Mysql | Dialect::MariaDb | Dialect::SqlServer => {
+                format!("delete t from {} t where {condition}", self.target)
+            }
+            Dialect::Oracle => format!("delete from {} t where {condition}", self.target),
+            _ => format!("delete from {} as t where {condition}", self.target),
+        }
+    }
+
+    fn by_key(&self, slots: &[Slot], scope: &str, resets: &[String], marks: &BTreeSet<Mark>) -> Vec<String> {
+        if self.dialect.is_mysql() {
+            return self.by_key_in_mysql(slots, scope, resets);
+        }
+        let Statements { target, staging, .. } = self;
+        let is_not_staged =
+            |mark: &Mark| format!(" and not exists (select 1 from {staging} s where {})", self.matching(slots, *mark));
+        let delete = self.delete_where(&format!("{scope}{}", marks.iter().map(is_not_staged).collect::<String>()));
+        let mut statements: Vec<String> = self.prepare_joins(slots).into_iter().chain([delete]).collect();
+        for &mark in marks {
+            let has_values = !resets.is_empty() || slots.iter().any(|slot| !slot.is_key);
+            statements.extend(has_values.then(|| self.update(slots, mark, resets)));
+            let (insert, matching) = (self.insert(slots, [mark].into_iter()), self.matching(slots, mark));
+            statements.push(format!("{insert} and not exists (select 1 from {target} t where {matching})"));
+        }
+        statements
+    }
+
+    /// MariaDB joins quickly only by an index, and an exact comparison of text can rely only on the staging table's. So
+    /// every statement looks up the target's rows there, and the update notes which staged rows it has found.
+    fn by_key_in_mysql(&self, slots: &[Slot], scope: &str, resets: &[String]) -> Vec<String> {
+        let Statements { target, staging, .. } = self;
+        let equal = |slot: &Slot| match (self.name(slot), exact_collation(self.dialect), &slot.column.data_type) {
+            (name, Some(exact), Type::String(_)) => {
+                format!("s.{name} <=> convert(t.{name} using utf8mb4) collate {exact}")
+            }
+            (name, ..) => format!("s.{name} <=> t.{name}"),
+        };
+        let matching = slots.iter().filter(|slot| slot.is_key).map(equal).collect::<Vec<_>>().join(" and ");
+        let values = slots.iter().filter(|slot| !slot.is_key).map(|slot| format!("t.{0} = s.{0}", self.name(slot)));
+        let set = list(values.chain(resets.iter().cloned()).chain(["s.elt_found = true".to_owned()]));
+        let names = list(slots.iter().map(|slot| self.name(slot)));
+        vec![
+            format!("delete t from {target} t left join {staging} s on {matching} where s.{ROW} is null and {scope}"),
+            format!("update {target} t join {staging} s on {matching} set {set}"),
+            format!("insert into {target} ({names}) select {names} from {staging} where elt_found is null"),
+        ]
+    }
+
+    /// Gives each old and each new row a hash of its values, and a number among the rows with that hash.
+    fn pair_rows(&self, slots: &[Slot], identity: &[String], scope: &str) -> Vec<String> {
+        let Statements { target, staging, .. } = self;
+        let (names, typed) = (list(slots.iter().map(|slot| self.name(slot))), self.temporary(TYPED));
+        let numbered = |columns: &str, side: &str, order: &str| {
+            let hash = self.row_hash(slots).unwrap_or(format!("'{side}'"));
+            format!("{columns}, {hash} as elt_hash, row_number() over (partition by {hash}{order}) as elt_number")
+        };
+        let ids = list(identity.iter().enumerate().map(|(index, name)| format!("t.{name} as elt_id{index}")));
+        let oldest_first = format!(" order by {}", list(identity.iter().map(|name| format!("t.{name}"))));
+        let index = ", elt_hash char(64) character set ascii, elt_number bigint, index (elt_hash, elt_number)";
+        let mut statements = vec![
+            // Values are spelled alike only in columns of the same types.
+            self.create_temporary(TYPED, &names, &format!("{target} where 1 = 0"), ""),
+            format!(
+                "insert into {typed} ({names}) select {} from {staging} s",
+                list(slots.iter().map(|slot| self.value(slot)))
+            ),
+            self.create_temporary(NEW, &numbered(&names, NEW, ""), &format!("{typed} t"), index),
+            self.create_temporary(
+                OLD,
+                &numbered(&ids, OLD, &oldest_first),
+                &format!("{target} t where {scope}"),
+                index,
+            ),
+        ];
+        statements.extend([OLD, NEW].into_iter().filter_map(|name| match self.dialect {
+            Dialect::Postgres => Some(format!("analyze {}", self.temporary(name))),
+            Dialect::Sqlite => Some(format!("create index temp.{name}_pairs on {name} (elt_hash, elt_number)")),
+            _ => None,
+        }));
+        statements
+    }
+
+    /// Of the columns that the target had before this publish, if there are any.
+    fn row_hash(&self, slots: &[Slot]) -> Option<String> {
+        let part = |(slot, existing): (&Slot, &Existing)| match (format!("t.{}", self.name(slot)), self.dialect) {
+            (name, Dialect::Postgres) => name,
+            // `quote` stops at a NUL.
+            (name, Dialect::Sqlite) => format!("iif(typeof({name}) = 'text', 't' || hex({name}), quote({name}))"),
+            // As text, a `float` has only six digits.
+            (name, _) if existing.field.data_type == Type::Float32 => {
+                format!("coalesce(cast({name} + 0e0 as binary), '')")
+            }
+            (name, _) => format!("coalesce(sha2(cast({name} as binary), 256), '')"),
+        };
+        let parts: Vec<String> =
+            slots.iter().filter_map(|slot| Some((slot, slot.existing.as_ref()?))).map(part).collect();
+        (!parts.is_empty()).then(|| match self.dialect {
+            Dialect::Postgres => format!("sha256(textsend(row({})::text))", parts.join(", ")),
+            Dialect::Sqlite => parts.join(" || ',' || "),
+            _ => format!("sha2(concat_ws(',', {}), 256)", parts.join(", ")),
+        })
+    }
+
+    /// True of the target's rows that no new row is paired with.
+    fn unpaired(&self, identity: &[String]) -> String {
+        format!(
+            "({}) in (select {} from {} o where not exists (select 1 from {} s where {PAIRED}))",
+            list(identity.iter().map(|name| format!("t.{name}"))),
+            list((0..identity.len()).map(|index| format!("o.elt_id{index}"))),
+            self.temporary(OLD),
+            self.temporary(NEW)
+        )
+    }
+
+    /// Fills the added columns of the paired rows, and inserts the other new rows.
+    fn by_pairs(&self, slots: &[Slot], identity: &[String], resets: &[String]) -> Vec<String> {
+        let (target, old, new) = (&self.target, self.temporary(OLD), self.temporary(NEW));
+        let added = slots.iter().filter(|slot| slot.existing.is_none());
+        let added = added.map(|slot| format!("{} = s.{}", self.assigned(&slot.column.name), self.name(slot)));
+        let set = list(added.chain(resets.iter().cloned()));
+        let ids = identity.iter().enumerate().map(|(index, name)| format!("t.{name} = o.elt_id{index}"));
+        let ids = ids.collect::<Vec<_>>().join(" and ");
+        let update = (!set.is_empty()).then(|| match self.dialect.is_mysql() {
+            true => format!("update {target} t join {old} o on {ids} join {new} s on {PAIRED} set {set}"),
+            false => format!("update {target} as t set {set} from {old} o join {new} s on {PAIRED} where {ids}"),
+        });
+        let names = list(slots.iter().map(|slot| self.name(slot)));
+        let insert = format!(
+            "insert into {target} ({names}) select {names} from {new} s where not exists (select 1 from {old} o where {PAIRED})"
+        );
+        update.into_iter().chain([insert]).chain([TYPED, OLD, NEW].map(|name| self.drop_temporary(name))).collect()
+    }
+}
