@@ -2,6 +2,8 @@
 
 import json
 import re
+import zlib
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -65,7 +67,7 @@ def test_values(project: Project) -> None:
     assert json.loads(request.body) == {
         "db": "logs",
         "csl": "['it\\'s']",
-        "properties": {"Options": {"notruncation": True}},
+        "properties": {"Options": {"notruncation": True, "servertimeout": "00:10:00"}},
     }
 
 
@@ -89,6 +91,20 @@ def test_a_partial_result_lands_nothing(project: Project, reply: object, words: 
     assert [path for path in (project.folder / "lake").rglob("*") if path.is_file()] == []
 
 
+def counts(query: str, times: list[str]) -> list[Any]:
+    """Answers the query that counts rows by their time."""
+    epoch = datetime.fromtimestamp(0, UTC)
+    numbers = [(datetime.fromisoformat(time) - epoch) // timedelta(microseconds=1) for time in times]
+    for sign, bound in re.findall(r"and n (>=|<) (\d+)", query):
+        numbers = [number for number in numbers if (number >= int(bound)) == (sign == ">=")]
+    [(modulus, width)] = re.findall(r"sum\(n % (\d+)\).* by bucket = n / (\d+)", query)
+    groups: dict[int, list[int]] = {}
+    for number in numbers:
+        groups.setdefault(number // int(width), []).append(number)
+    rows = [[len(own), sum(one % int(modulus) for one in own), min(own), max(own)] for own in groups.values()]
+    return frames(dict.fromkeys(["row_count", "value_sum", "least_value", "greatest_value"], "long"), rows)
+
+
 def test_a_watermark_in_windows(project: Project) -> None:
     rows = [[1, "2025-01-01T00:00:00.0000001Z"], [2, "2025-03-01T00:00:00.0000002Z"]]
 
@@ -96,6 +112,8 @@ def test_a_watermark_in_windows(project: Project) -> None:
         query, found = json.loads(request.body)["csl"], rows
         for sign, bound in re.findall(r"\['at'\] (>=|<) datetime\((.*?)Z\)", query):
             found = [row for row in found if (str(row[1]) >= bound) == (sign == ">=")]
+        if "row_count" in query:
+            return counts(query, [str(row[1]) for row in rows])
         if "summarize" in query:
             return frames({"at": "datetime"}, [[min((str(row[1]) for row in found), default=None)]])
         return frames({"id": "int", "at": "datetime"}, found)
@@ -109,4 +127,25 @@ def test_a_watermark_in_windows(project: Project) -> None:
         assert project.run()["adx.t"]["batches"] == 2
         rows += [[3, "2025-03-01T00:00:00.0000002Z"], [4, "2025-03-01T00:00:00.0000001Z"]]
         project.run()
-    assert project.column("select id from silver.t") == [1, 2, 3]
+        rows.append([5, "2025-02-01T00:00:00.0000000Z"])
+        project.run()
+        assert project.run()["adx.t"]["state"] == "fresh"
+    assert project.column("select id from silver.t order by id") == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("is_permanent", "requests"), [(False, 2), (True, 1)])
+def test_a_520_is_tried_again_unless_it_is_permanent(project: Project, is_permanent: bool, requests: int) -> None:
+    with serve(lambda _: Reply({"error": {"code": "Internal", "@permanent": is_permanent}}, 520)) as server:
+        stream(project, server.url, "table = 'T'\n load full\n columns { id: int32 }")
+        project.edit("retry 0", "retry 1 every 1ms, timeout = 2h")
+        assert "answered 520: " in project.fail("run")
+    assert len(server.requests) == requests and '"servertimeout":"01:00:00"' in server.requests[0].body
+
+
+def test_a_compressed_reply_with_the_token_in_a_row(project: Project) -> None:
+    packed = zlib.compress(json.dumps(frames({"line": "string"}, [["sent a-l0ng-token"]])).encode())
+    with serve(lambda _: Reply(packed, headers={"Content-Encoding": "deflate"})) as server:
+        stream(project, server.url, "table = 'T'\n load full\n columns { line: string }")
+        project.variables["TOKEN"] = "a-l0ng-token"
+        project.run()
+    assert project.column("select line from silver.t") == ["sent ***"]

@@ -90,7 +90,7 @@ def test_dates_and_epochs(project: Project, database: Database) -> None:
     project.run()
     database.sql("insert into t values (2, '2024-12-31', 1735689600), (3, '2024-12-30', 1735689599)")
     project.run()
-    assert project.column(IDS) == project.column("select id from app.u order by id") == [1, 2]
+    assert project.column(IDS) == [1, 2] and project.column("select id from app.u order by id") == [1, 2, 3]
 
 
 def test_with_a_key_only_changed_rows_land(project: Project, database: Database) -> None:
@@ -123,8 +123,8 @@ def test_all_digits_count(project: Project, sqlite: Database) -> None:
     project.run()
     sqlite.sql("insert into t values (2, '2025-01-01 08:00:00.000000001'), (3, '1 Jan 2025 08:00:00.000000002')")
     project.run()
-    assert project.column(IDS) == [1, 3]
-    assert project.rows(RANGES)[1][0] == "2025-01-01T08:00:00.000000002Z"
+    assert project.column(IDS) == [1, 2, 3]
+    assert project.rows(RANGES)[2][0] == "2025-01-01T08:00:00.000000002Z"
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,9 @@ def test_a_discarded_range_stays_out_until_it_is_reloaded(project: Project, sqli
     assert project.column(IDS) == [1, 20, 21]
     assert "batch 3 is discarded: from 30 on" in project.succeed("status")
     assert json.loads(project.succeed("status", "--format=json"))["nodes"][0]["discarded"][0]["range_from"] == "30"
-    project.succeed("reload", "app.t", "--from", "30")
+    project.succeed("reload", "app.t")
+    assert project.column("select id from app.t order by id") == [1, 20, 21]
+    project.succeed("reload", "app.t", "--from", "30", "--discarded")
     project.run()
     assert project.column(IDS) == [1, 20, 21, 999]
 

@@ -48,7 +48,8 @@ impl Checker<'_> {
             Some(StatementKind::Paginate { kind, options }) => self.paging(kind, options, &params),
             _ => None,
         };
-        let request = Request { path: path?, params, body: payload, paging };
+        let (paging, end_status) = paging.map_or((None, None), |(paging, status)| (Some(paging), status));
+        let request = Request { path: path?, params, body: payload, paging, end_status };
         if self.errors > before {
             return None;
         }
@@ -102,18 +103,21 @@ impl Checker<'_> {
         })
     }
 
-    fn paging(&mut self, kind: &Name, block: &Block, params: &[(String, Text)]) -> Option<Paging> {
+    /// With its `end_status`.
+    fn paging(&mut self, kind: &Name, block: &Block, params: &[(String, Text)]) -> Option<(Paging, Option<u16>)> {
         let word = self.kind_among(kind, "kind of paging", PAGING)?;
         let settings: &[&str] = match word {
-            "next_url" => &["path"],
-            "cursor" => &["path", "param"],
-            "offset" => &["param", "size_param", "size"],
-            "page" => &["param", "start"],
+            "next_link" => &["end_status"],
+            "next_url" => &["path", "end_status"],
+            "cursor" => &["path", "param", "end_status"],
+            "offset" => &["param", "size_param", "size", "end_status"],
+            "page" => &["param", "start", "end_status"],
             _ => &[],
         };
         let body = self.body(block, &Shape::settings(&format!("`paginate {word}`"), settings));
+        let end_status = body.get("end_status").and_then(|status| self.end_status(status));
         let mut required = |example| self.required_text(body, kind.span, example);
-        Some(match word {
+        let paging = match word {
             "next_link" => Paging::NextLink,
             "next_url" => Paging::NextUrl { path: required("path = 'links.next'")? },
             "cursor" => {
@@ -134,6 +138,15 @@ impl Checker<'_> {
                     Problem::new(Code::Missing, kind.span, "`paginate fetchxml` has no query to page through");
                 return self.refuse(problem.help("add `params = { 'fetchXml' = '<fetch>…</fetch>' }`"));
             }
-        })
+        };
+        Some((paging, end_status))
+    }
+
+    /// A status that tells of a failed login, a limit or a server's fault would end the pages too early.
+    fn end_status(&mut self, value: &Value) -> Option<u16> {
+        let status = if let ValueKind::Number(digits) = &value.value { digits.parse::<u16>().ok() } else { None };
+        status
+            .filter(|status| matches!(status, 400 | 404 | 410 | 416 | 422))
+            .or_else(|| self.expected(value, "400, 404, 410, 416 or 422"))
     }
 }

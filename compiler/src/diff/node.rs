@@ -166,7 +166,7 @@ fn dataset((old, before): (Side, &Dataset), (new, now): (Side, &Dataset), change
             [
                 fingerprint(&request.params),
                 fingerprint(&request.body),
-                fingerprint(&request.paging),
+                fingerprint(&(&request.paging, request.end_status)),
                 fingerprint(&node.for_each()),
             ]
         });

@@ -142,6 +142,9 @@ pub struct Request {
     pub params: Vec<(String, Text)>,
     pub body: Option<Payload>,
     pub paging: Option<Paging>,
+    /// The HTTP status by which the server says that a page is past the last one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_status: Option<u16>,
 }
 
 impl Request {

@@ -2,51 +2,74 @@
 
 use std::time::{Duration, Instant};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use elt_compiler::internal::{Auth, Text};
-use reqwest::Url;
-use reqwest::header::HeaderValue;
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
+use reqwest::{Response, Url};
 use serde_json::Value;
 
-use super::{broken, header_value, parse_url, refusal};
+use super::{Transport, broken, decode, header_value, parse_url};
 use crate::error::{Error, Result};
-use crate::workspace::Workspace;
+
+const MAX_TOKEN_REPLY: usize = 1 << 20;
 
 pub(super) struct Login {
     /// With the time at which it is to be renewed.
     header: Option<(HeaderValue, Option<Instant>)>,
-    /// For OAuth2: where to post which form.
-    grant: Option<(Url, Vec<(&'static str, String)>)>,
+    grant: Option<Grant>,
+}
+
+/// OAuth2's client credentials grant.
+struct Grant {
+    url: Url,
+    form: Vec<(&'static str, String)>,
+    /// The ways to send the client's id and secret, in the order in which they are tried.
+    methods: Vec<ClientAuth>,
+}
+
+#[derive(PartialEq)]
+enum ClientAuth {
+    Form { id: String, secret: String },
+    Basic(HeaderValue),
 }
 
 impl Login {
-    pub(super) fn new(workspace: &Workspace, source: &str, auth: Option<&Auth>) -> Result<Login> {
-        let setting = format!("the `auth` of `{source}`");
+    pub(super) fn new(transport: &mut Transport, source: &str, auth: Option<&Auth>) -> Result<Login> {
+        let (setting, workspace) = (format!("the `auth` of `{source}`"), transport.workspace.clone());
         let plain = |text: &Text| workspace.text(&setting, text);
-        let hidden = |value: String| {
-            workspace.keep_secret(value.trim());
-            value
-        };
-        let fixed = |header: String| {
-            let header = header_value(&header).map_err(|cause| Error::new(format!("{setting} {cause}")))?;
-            Ok(Login { header: Some((header, None)), grant: None })
-        };
+        let header = |value: String| header_value(&value).map_err(|cause| Error::new(format!("{setting} {cause}")));
+        let fixed = |value: String| Ok(Login { header: Some((header(value)?, None)), grant: None });
         match auth {
             None => Ok(Login { header: None, grant: None }),
-            Some(Auth::Bearer { token }) => fixed(format!("Bearer {}", hidden(plain(token)?))),
+            Some(Auth::Bearer { token }) => {
+                let token = plain(token)?;
+                transport.keep_secret("", &token);
+                fixed(format!("Bearer {token}"))
+            }
             Some(Auth::Basic { user, password }) => {
-                let pair = format!("{}:{}", plain(user)?, hidden(plain(password)?));
-                fixed(format!("Basic {}", hidden(BASE64_STANDARD.encode(pair))))
+                let name = plain(user)?;
+                // Some APIs take their key as the user. An e-mail address is no key, and their records often hold it.
+                if matches!(user, Text::Secret { .. }) && !name.contains('@') {
+                    transport.keep_secret("user", &name);
+                }
+                fixed(transport.basic(&name, &plain(password)?))
             }
             Some(Auth::Oauth2 { token_url, client_id, client_secret, scope }) => {
-                let mut form = vec![
-                    ("grant_type", "client_credentials".to_owned()),
-                    ("client_id", plain(client_id)?),
-                    ("client_secret", hidden(plain(client_secret)?)),
-                ];
+                let (id, secret) = (plain(client_id)?, plain(client_secret)?);
+                if let Text::Secret { .. } = client_id {
+                    transport.keep_secret("client_id", &id);
+                }
+                let encoded = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                // RFC 6749, 2.3.1 has both parts URL-encoded for Basic, but not every server decodes them.
+                let basics = [transport.basic(&encoded(&id), &encoded(&secret)), transport.basic(&id, &secret)];
+                let mut methods = vec![ClientAuth::Form { id, secret }];
+                for basic in basics {
+                    methods.push(ClientAuth::Basic(header(basic)?));
+                }
+                methods.dedup();
+                let mut form = vec![("grant_type", "client_credentials".to_owned())];
                 form.extend(scope.as_ref().map(plain).transpose()?.map(|scope| ("scope", scope)));
-                Ok(Login { header: None, grant: Some((workspace.setting("`token_url`", token_url, parse_url)?, form)) })
+                let url = workspace.setting("`token_url`", token_url, parse_url)?;
+                Ok(Login { header: None, grant: Some(Grant { url, form, methods }) })
             }
         }
     }
@@ -56,23 +79,16 @@ impl Login {
         self.grant.is_some() && self.header.take().is_some()
     }
 
-    pub(super) async fn header(
-        &mut self,
-        http: &reqwest::Client,
-        workspace: &Workspace,
-        timeout: Duration,
-    ) -> Result<Option<HeaderValue>> {
+    pub(super) async fn header(&mut self, transport: &mut Transport) -> Result<Option<HeaderValue>> {
         let is_due = self.header.as_ref().is_none_or(|(_, renewal)| renewal.is_some_and(|time| time <= Instant::now()));
-        if let Some((url, form)) = self.grant.as_ref().filter(|_| is_due) {
-            let (asked_at, failed) =
-                (Instant::now(), |error| broken(error, timeout).map(|cause| format!("at `token_url`, {cause}")));
-            let response =
-                http.post(url.clone()).header("Accept", "application/json").form(form).send().await.map_err(failed)?;
-            if !response.status().is_success() {
-                return Err(refusal("`token_url`", response, workspace).await);
-            }
-            let reply: Value = serde_json::from_slice(&response.bytes().await.map_err(failed)?).unwrap_or_default();
-            let token = reply["access_token"].as_str().inspect(|token| workspace.keep_secret(token));
+        if let Some(grant) = self.grant.as_mut().filter(|_| is_due) {
+            let asked_at = Instant::now();
+            let response = grant.ask(transport).await?;
+            let headers = response.headers().clone();
+            let body = response.bytes().await.map_err(|error| failed(error, transport))?;
+            let reply: Value =
+                serde_json::from_slice(&decode(&headers, body.to_vec(), MAX_TOKEN_REPLY)?).unwrap_or_default();
+            let token = reply["access_token"].as_str().inspect(|token| transport.keep_secret("", token));
             let header = token.and_then(|token| header_value(&format!("Bearer {token}")).ok());
             let header = header
                 .ok_or_else(|| Error::new("the reply from `token_url` has no `access_token`; check that setting"))?;
@@ -82,4 +98,52 @@ impl Login {
         }
         Ok(self.header.as_ref().map(|(header, _)| header.clone()))
     }
+}
+
+impl Grant {
+    /// Gives only a success. The method that gets it is tried first from then on.
+    async fn ask(&mut self, transport: &Transport) -> Result<Response> {
+        let mut refusals = Vec::new();
+        for index in 0..self.methods.len() {
+            let response = self.post(&self.methods[index], transport).await?;
+            let status = response.status();
+            if status.is_success() {
+                self.methods.swap(0, index);
+                return Ok(response);
+            }
+            let refusal = transport.refusal("`token_url`", response).await;
+            if !matches!(status.as_u16(), 400 | 401 | 403) {
+                return Err(refusal);
+            }
+            refusals.push((status == 401 || refusal.to_string().contains("invalid_client"), refusal));
+        }
+        // A refusal for another cause than the client's identity, such as a wrong scope, says the most.
+        let telling = refusals.into_iter().min_by_key(|(is_about_client, _)| *is_about_client);
+        Err(telling.map_or_else(|| Error::new("`token_url` gave no token"), |(_, refusal)| refusal))
+    }
+
+    async fn post(&self, method: &ClientAuth, transport: &Transport) -> Result<Response> {
+        let mut waits = 0;
+        loop {
+            let (request, mut form) =
+                (transport.http.post(self.url.clone()).header(ACCEPT, "application/json"), self.form.clone());
+            let request = match method {
+                ClientAuth::Form { id, secret } => {
+                    form.extend([("client_id", id.clone()), ("client_secret", secret.clone())]);
+                    request
+                }
+                ClientAuth::Basic(header) => request.header(AUTHORIZATION, header.clone()),
+            };
+            let response = request.form(&form).send().await.map_err(|error| failed(error, transport))?;
+            let Some(wait) = transport.wait_before_repeat("`token_url`", &response, waits)? else {
+                return Ok(response);
+            };
+            tokio::time::sleep(wait).await;
+            waits += 1;
+        }
+    }
+}
+
+fn failed(error: reqwest::Error, transport: &Transport) -> Error {
+    broken(error, transport.timeout).map(|cause| format!("at `token_url`, {cause}"))
 }

@@ -1,15 +1,23 @@
 //! Asks an HTTP API. Credentials go to the source's own origin, and nowhere else.
 
+mod encoding;
 mod login;
+mod secrets;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use elt_compiler::internal::{Api, Retry, Text, check_http_url};
+pub(crate) use encoding::{decode, decoder, is_encoded};
 use login::Login;
+use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode, Url};
+use secrets::is_distinctive;
+pub(crate) use secrets::{Secrets, names_a_credential};
 
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
@@ -20,14 +28,24 @@ const MOST_REDIRECTS: usize = 10;
 const MOST_WAITS: u32 = 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
+/// How much of a refusal's body is read.
+const MAX_REFUSAL: usize = 16 << 10;
+
 pub(crate) struct Client {
     pub(crate) base: Url,
     /// The source's own. Any of them may be a credential.
     pub(crate) headers: HeaderMap,
-    http: reqwest::Client,
     login: Login,
+    transport: Transport,
+}
+
+/// What requests for data and requests for a token share.
+struct Transport {
+    http: reqwest::Client,
     retry: Retry,
     timeout: Duration,
+    /// Those that the requests carry.
+    secrets: Secrets,
     workspace: Arc<Workspace>,
 }
 
@@ -47,21 +65,6 @@ impl Client {
         usual_timeout: Duration,
     ) -> Result<Client> {
         let base = workspace.setting(&format!("the `url` of `{source}`"), &api.url, parse_url)?;
-        base.password().inspect(|password| workspace.keep_secret(password));
-        let mut headers = HeaderMap::new();
-        for (name, value) in &api.headers {
-            let setting = format!("the header '{name}' of `{source}`");
-            let name = HeaderName::try_from(name)
-                .map_err(|_| Error::new(format!("{setting} has a name that HTTP does not allow")))?;
-            let header = workspace.setting(&setting, value, header_value)?;
-            // A refusal may quote a token without the word before it.
-            if let (Text::Secret { .. }, Some((_, token))) =
-                (value, header.to_str().ok().and_then(|text| text.split_once(' ')))
-            {
-                workspace.keep_secret(token);
-            }
-            headers.append(name, header);
-        }
         let timeout = api.timeout_ms.map_or(usual_timeout, Duration::from_millis);
         let http = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
@@ -70,16 +73,50 @@ impl Client {
             .read_timeout(timeout)
             .build()
             .map_err(|error| Error::new(format!("cannot set up HTTP: {error}")))?;
-        let login = Login::new(workspace, source, api.auth.as_ref())?;
-        Ok(Client { base, headers, http, login, retry, timeout, workspace: Arc::clone(workspace) })
+        let mut transport =
+            Transport { http, retry, timeout, secrets: Secrets::default(), workspace: Arc::clone(workspace) };
+        transport.keep_secrets_of_url(&base, matches!(api.url, Text::Secret { .. }));
+        let mut headers = HeaderMap::new();
+        for (name, value) in &api.headers {
+            let setting = format!("the header '{name}' of `{source}`");
+            let name = HeaderName::try_from(name)
+                .map_err(|_| Error::new(format!("{setting} has a name that HTTP does not allow")))?;
+            let header = workspace.setting(&setting, value, header_value)?;
+            if matches!(value, Text::Secret { .. }) || name == header::AUTHORIZATION {
+                let text = String::from_utf8_lossy(header.as_bytes());
+                transport.keep_secret(name.as_str(), &text);
+                // A server may quote a token without the word or the cookie's name before it.
+                let parts = text.split(';').filter_map(|part| part.trim().split_once([' ', '=']));
+                for (_, token) in parts.filter(|(_, token)| token.contains(|character| character != '=')) {
+                    transport.keep_secret(name.as_str(), token);
+                }
+            }
+            headers.append(name, header);
+        }
+        let login = Login::new(&mut transport, source, api.auth.as_ref())?;
+        Ok(Client { base, headers, login, transport })
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.transport.timeout
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.transport.secrets
+    }
+
+    /// Notes a secret that requests carry in the param or the field `carrier`.
+    pub(crate) fn keep_secret(&mut self, carrier: &str, secret: &str) {
+        self.transport.keep_secret(carrier, secret);
     }
 
     pub(crate) fn is_own(&self, url: &Url) -> bool {
         url.origin() == self.base.origin()
     }
 
-    /// Gives only a success. No error shows the URL, which may hold a secret in a form that is not known.
-    pub(crate) async fn send(&mut self, mut call: Call) -> Result<Response> {
+    /// Gives only a success, or a reply with the status `expected`. No error shows the URL, which may hold a secret in a
+    /// form that is not known.
+    pub(crate) async fn send(&mut self, mut call: Call, expected: Option<u16>) -> Result<Response> {
         let (mut redirects, mut waits, mut has_new_token) = (0, 0, false);
         loop {
             let is_own = self.is_own(&call.url);
@@ -89,24 +126,27 @@ impl Client {
                 ));
             }
             let mut headers = if is_own { self.headers.clone() } else { HeaderMap::new() };
-            if is_own && let Some(value) = self.login.header(&self.http, &self.workspace, self.timeout).await? {
+            if is_own && let Some(value) = self.login.header(&mut self.transport).await? {
                 headers.insert(header::AUTHORIZATION, value);
             }
-            let mut request =
-                self.http.request(if call.body.is_some() { Method::POST } else { Method::GET }, call.url.clone());
+            let mut request = self
+                .transport
+                .http
+                .request(if call.body.is_some() { Method::POST } else { Method::GET }, call.url.clone());
             if let Some((body, kind)) = &call.body {
                 headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
                 request = request.body(body.clone());
             }
-            let response = request.headers(headers).send().await.map_err(|error| broken(error, self.timeout))?;
-            let (status, header) = (response.status(), |name| response.headers().get(name)?.to_str().ok());
-            let asked_wait =
-                header(header::RETRY_AFTER).and_then(wait_of).filter(|_| matches!(status.as_u16(), 429 | 503));
-            match (asked_wait, header(header::LOCATION).and_then(|place| call.url.join(place).ok())) {
+            let response = request.headers(headers).send().await.map_err(|error| broken(error, self.timeout()))?;
+            let (status, wait) =
+                (response.status(), self.transport.wait_before_repeat("the server", &response, waits)?);
+            let location =
+                response.headers().get(header::LOCATION).and_then(|place| call.url.join(place.to_str().ok()?).ok());
+            match (wait, location) {
                 _ if status == StatusCode::ACCEPTED => {
                     return Err(Error::passing(format!("the server answered {status}, and so has no result yet")));
                 }
-                _ if status.is_success() => return Ok(response),
+                _ if status.is_success() || Some(status.as_u16()) == expected => return Ok(response),
                 (_, Some(url)) if status.is_redirection() && redirects < MOST_REDIRECTS => {
                     redirects += 1;
                     call = Call {
@@ -114,22 +154,15 @@ impl Client {
                         body: call.body.filter(|_| ![StatusCode::FOUND, StatusCode::SEE_OTHER].contains(&status)),
                     };
                 }
-                (Some(wait), _) if wait > LONGEST_WAIT => {
-                    return Err(Error::new(format!(
-                        "the server answered {status}, and asks for a wait of {} minutes; run again then",
-                        wait.as_secs() / 60
-                    )));
-                }
-                // Starting the batch again would only run into the same limit.
-                _ if waits < asked_wait.map_or(if status == 429 { self.retry.times } else { 0 }, |_| MOST_WAITS) => {
-                    tokio::time::sleep(asked_wait.unwrap_or(self.retry.pause(waits))).await;
+                (Some(wait), _) => {
+                    tokio::time::sleep(wait).await;
                     waits += 1;
                 }
                 _ if status == StatusCode::UNAUTHORIZED && is_own && !has_new_token && self.login.forget_token() => {
                     has_new_token = true
                 }
                 _ => {
-                    let refusal = refusal("the server", response, &self.workspace).await;
+                    let refusal = self.transport.refusal("the server", response).await;
                     let remark = if is_own {
                         ""
                     } else {
@@ -143,8 +176,84 @@ impl Client {
 
     /// The next part of a reply's body.
     pub(crate) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>> {
-        response.chunk().await.map_err(|error| broken(error, self.timeout))
+        response.chunk().await.map_err(|error| broken(error, self.timeout()))
     }
+}
+
+impl Transport {
+    fn keep_secret(&mut self, carrier: &str, secret: &str) {
+        self.workspace.keep_secret(secret.trim());
+        self.secrets.add(carrier, secret);
+    }
+
+    /// If the whole URL is a secret, a key may be in its query or its path.
+    fn keep_secrets_of_url(&mut self, url: &Url, is_secret: bool) {
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        if let Some(password) = url.password() {
+            self.workspace.keep_secret(password);
+            self.basic(&decoded(url.username()), &decoded(password));
+        }
+        if !is_secret {
+            return;
+        }
+        self.secrets.add_outside_records(url.as_str().trim_end_matches('/'));
+        for (name, value) in url.query_pairs().filter(|(name, value)| names_a_credential(name) || is_key(value)) {
+            self.keep_secret(&name, &value);
+        }
+        for key in url.path().split('/').chain([url.username()]).map(decoded).filter(|part| is_key(part)) {
+            self.keep_secret("", &key);
+        }
+    }
+
+    /// The value of an `Authorization` header for Basic authentication.
+    fn basic(&mut self, user: &str, password: &str) -> String {
+        let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        self.keep_secret("", password);
+        self.keep_secret("", &encoded);
+        self.keep_secret("", encoded.trim_end_matches('='));
+        format!("Basic {encoded}")
+    }
+
+    /// How long to wait before the same request is sent again, after `waits` earlier waits. `None` if it is not to be.
+    fn wait_before_repeat(&self, who: &str, response: &Response, waits: u32) -> Result<Option<Duration>> {
+        let status = response.status();
+        let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
+        match asked.filter(|_| matches!(status.as_u16(), 403 | 408 | 429 | 500..)) {
+            Some(wait) if wait > LONGEST_WAIT => Err(Error::new(format!(
+                "{who} answered {status}, and asks for a wait of {} minutes; run again then",
+                wait.as_secs() / 60
+            ))),
+            Some(wait) => Ok((waits < MOST_WAITS).then_some(wait)),
+            // Starting the batch again would only run into the same limit.
+            None => Ok((status == 429 && waits < self.retry.times).then(|| self.retry.pause(waits))),
+        }
+    }
+
+    async fn refusal(&self, who: &str, mut response: Response) -> Error {
+        let (status, mut body) = (response.status(), Vec::new());
+        while let (Ok(Some(part)), ..MAX_REFUSAL) = (response.chunk().await, body.len()) {
+            body.extend(part);
+        }
+        let body = decode(response.headers(), body, MAX_REFUSAL).unwrap_or_default();
+        // A secret that is cut short would no longer be known for one.
+        let text = self.workspace.scrub(&self.secrets.mask_text(&body));
+        let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = if words.is_empty() || words == "{}" { String::new() } else { format!(": {words:.300}") };
+        let advice =
+            if matches!(status.as_u16(), 401 | 403) { "; check the source's `auth` and `headers`" } else { "" };
+        // Azure Data Explorer answers 520 to its own failures, and says in the body if another attempt is of no use.
+        let is_permanent = words.replace(' ', "").contains("\"@permanent\":true");
+        let status_text = status.canonical_reason().map_or(status.as_str().to_owned(), |_| status.to_string());
+        Error::passing_if(
+            matches!(status.as_u16(), 408 | 500 | 502..=504 | 520..=524) && !is_permanent,
+            format!("{who} answered {status_text}{said}{advice}"),
+        )
+    }
+}
+
+/// Whether a part of a URL looks generated, and not like a word or a version.
+fn is_key(part: &str) -> bool {
+    part.len() >= 12 && is_distinctive(part) && part.contains(|character: char| character.is_ascii_digit())
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {
@@ -181,19 +290,4 @@ fn broken(error: reqwest::Error, timeout: Duration) -> Error {
         .unwrap_or(&error)
         .to_string();
     Error::passing_if(!is_ours && !cause.contains("certificate"), format!("the connection failed: {cause}"))
-}
-
-async fn refusal(who: &str, mut response: Response, workspace: &Workspace) -> Error {
-    let (status, mut body) = (response.status(), Vec::new());
-    while let (Ok(Some(part)), ..16_384) = (response.chunk().await, body.len()) {
-        body.extend(part);
-    }
-    // A secret that is cut short would no longer be known for one.
-    let words = workspace.scrub(&String::from_utf8_lossy(&body)).split_whitespace().collect::<Vec<_>>().join(" ");
-    let said = if words.is_empty() || words == "{}" { String::new() } else { format!(": {words:.300}") };
-    let advice = if matches!(status.as_u16(), 401 | 403) { "; check the source's `auth` and `headers`" } else { "" };
-    Error::passing_if(
-        matches!(status.as_u16(), 408 | 500 | 502..=504),
-        format!("{who} answered {status}{said}{advice}"),
-    )
 }

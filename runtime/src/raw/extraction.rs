@@ -4,31 +4,43 @@ use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use chrono::DateTime;
-use elt_compiler::internal::{Column, Load, Node, Selection, Stream};
+use elt_compiler::internal::{Column, Load, Node, Selection, Stream, fingerprint};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
+use super::checkpoint::Checkpoint;
 use super::log::Reach;
-use super::records::{Records, read_reply};
-use super::surplus::Comparison;
-use super::{LandedFile, Log, Manifest, Mark, Marks, Range, Scale, Spool, Spooled};
+use super::records::{Records, is_intact, read_reply};
+use super::replaced::Replaced;
+use super::surplus::{Comparison, Landed, Surplus};
+use super::{LandedFile, Log, Manifest, Mark, Marks, Pass, Range, Scale, Spool, Spooled};
 use crate::error::{Context, Error, Result};
 use crate::format::format;
 use crate::read::format_options;
-use crate::source::{Delivery, Feed};
+use crate::source::{Delivery, Feed, selection_hash};
 use crate::store::Folder;
 use crate::workspace::Workspace;
 
 pub(crate) struct Extraction<'a> {
     pub(crate) log: Log,
-    workspace: &'a Workspace,
+    pub(super) workspace: &'a Workspace,
     /// The watermark column as it is declared, and as it is among the records.
     pub(crate) declared: Option<Scale>,
     scale: Option<Scale>,
     key: Vec<Column>,
+    columns: Vec<Column>,
     records: Records,
-    /// Whether to count discarded batches as lacking.
+    /// For a watermark, a hash of all that decides which rows are read.
+    pub(super) selection: String,
+    pub(super) checkpoint: Option<Checkpoint>,
+    /// The greatest watermark value that has been read, landed or not.
+    pub(super) greatest_read: Option<Mark>,
+    /// Whether landed rows are to get the declared columns that they lack.
     pub(crate) reloads: bool,
+    /// Whether to count discarded batches as lacking.
+    pub(crate) reloads_discarded: bool,
+    /// Whether the settings have changed, so that the source may send columns that it did not before.
+    pub(crate) restarts: bool,
     /// Whether only to find out if there is anything new.
     pub(crate) is_dry: bool,
 }
@@ -39,6 +51,7 @@ pub(crate) struct Draft {
     /// The records that the source gave, and those of them that raw lacks.
     pub(crate) read: u64,
     pub(crate) lacking: u64,
+    replaces: Vec<Replaced>,
 }
 
 pub(crate) fn scale_of(node: &Node, stream: &Stream) -> Option<Scale> {
@@ -54,7 +67,19 @@ impl<'a> Extraction<'a> {
         let bound = |column: &Column| {
             if is_api { Column::new(&column.name, column.data_type.clone(), true) } else { column.clone() }
         };
-        let (log, declared) = (Log::read(workspace, node, stream).await?, scale_of(node, stream));
+        let declared = scale_of(node, stream);
+        // A reply may be older than a column. It is still compared, on the others.
+        let lenient = |column: &Column| Column { nullable: true, optional: true, ..column.clone() };
+        let lenient: Vec<Column> = node.columns.iter().map(lenient).collect();
+        let (mut selection, mut checkpoint) = (String::new(), None);
+        if let (Load::Watermark(watermark), Some(scale)) = (&stream.load, &declared) {
+            let start = watermark.start.as_ref().map(|start| workspace.text("`start`", start)).transpose()?;
+            selection = fingerprint(&(selection_hash(workspace, node, stream)?, start, scale.reading()));
+            // It is read first, so that it cannot be newer than the log.
+            checkpoint = Checkpoint::read(&workspace.home(node)?).await?;
+        }
+        let log = Log::read(workspace, node, stream).await?;
+        let checkpoint = checkpoint.filter(|checkpoint| checkpoint.batches < log.next_batch());
         let landed_by = log.batches().find_map(|batch| batch.reach.as_ref()).map(|reach| &reach.field);
         if let Some((before, now)) =
             landed_by.zip(declared.as_ref().map(Scale::field)).filter(|(before, now)| *before != now)
@@ -70,8 +95,14 @@ impl<'a> Extraction<'a> {
             scale: declared.as_ref().map(|scale| Scale { column: bound(&scale.column) }),
             declared,
             key: node.key.iter().filter_map(|name| node.column(name)).map(bound).collect(),
-            records: Records(options.map(|options| format(options, &node.columns))),
+            columns: node.columns.iter().map(bound).collect(),
+            records: Records(options.map(|options| format(options, &lenient))),
+            selection,
+            checkpoint,
+            greatest_read: None,
             reloads: false,
+            reloads_discarded: false,
+            restarts: false,
             is_dry: false,
         })
     }
@@ -85,22 +116,36 @@ impl<'a> Extraction<'a> {
     }
 
     pub(crate) fn watermark(&self) -> Option<Mark> {
-        self.log
-            .standing()
-            .filter(|batch| self.is_trusted(batch))
-            .filter_map(|batch| batch.reach.as_ref()?.watermark)
-            .max()
+        let batches = self.log.standing().filter(|batch| self.is_trusted(batch));
+        batches.filter_map(|batch| batch.reach.as_ref()?.watermark).max()
+    }
+
+    /// Those of the batches after `earlier` that were read with the present settings, each with its load time.
+    pub(super) fn watermarks(&self, earlier: u64) -> Vec<(Mark, Mark)> {
+        let is_current = |batch: &&Manifest| {
+            batch.reach.as_ref().and_then(|reach| reach.selection.as_ref()).is_none_or(|own| *own == self.selection)
+        };
+        let batches =
+            self.log.standing().filter(|batch| batch.batch > earlier && self.is_trusted(batch)).filter(is_current);
+        let marks =
+            |batch: &Manifest| Some((batch.reach.as_ref()?.watermark?, Mark::at(batch.loaded_at.timestamp_micros())));
+        batches.filter_map(marks).collect()
     }
 
     /// The landed files that may hold rows with such marks. With a key, also all after them, which may hold later rows.
-    fn rivals(&self, marks: Marks) -> Vec<(&LandedFile, bool)> {
-        let (mut rivals, is_keyed) = (Vec::new(), !self.key.is_empty());
-        for batch in self.log.batches().filter(|batch| !self.reloads || !self.log.is_discarded(batch.batch)) {
+    fn rivals(&self, marks: Marks, is_keyed: bool) -> Vec<Landed<'_>> {
+        let mut rivals = Vec::new();
+        for batch in self.log.batches().filter(|batch| !self.reloads_discarded || !self.log.is_discarded(batch.batch)) {
+            // An earlier release did not record the columns.
+            let unknown = (self.restarts && self.records.are_replies()).then_some(&[][..]);
+            let declared =
+                batch.reach.as_ref().map(|reach| &*reach.columns).filter(|names| !names.is_empty()).or(unknown);
             for file in &*batch.files {
                 // A value that could not be read then may be any now.
                 let may_meet = !self.is_trusted(batch) || file.marks.is_none_or(|own| own.has_gaps || own.meets(marks));
                 if may_meet || is_keyed && !rivals.is_empty() {
-                    rivals.push((file, !self.log.is_discarded(batch.batch)));
+                    let is_standing = !self.log.is_discarded(batch.batch);
+                    rivals.push(Landed { file, batch: batch.batch, is_standing, declared });
                 }
             }
         }
@@ -109,88 +154,128 @@ impl<'a> Extraction<'a> {
 
     /// Reads the source. `None` if raw lacks nothing of it. `on_news` is called as soon as it is sure to.
     pub(crate) async fn read(
-        &self,
+        &mut self,
         feed: &mut dyn Feed,
-        range: Range,
+        pass: &Pass,
         on_news: &mut (dyn FnMut() -> Result<()> + Send),
     ) -> Result<Option<Draft>> {
+        let span = pass.span();
         let asked = Marks {
-            span: Some((range.from.unwrap_or(Mark(i128::MIN)), range.to.map_or(Mark(i128::MAX), |to| Mark(to.0 - 1)))),
+            span: Some((span.from.unwrap_or(Mark(i128::MIN)), span.to.map_or(Mark(i128::MAX), |to| Mark(to.0 - 1)))),
             has_gaps: true,
         };
         let is_all_new = match self.scale {
-            Some(_) => !self.records.are_replies() && self.rivals(asked).is_empty(),
-            None => self.log.predecessor("", !self.reloads).is_none(),
+            Some(_) => !self.records.are_replies() && self.rivals(asked, false).is_empty(),
+            None => self.log.predecessor("", !self.reloads_discarded).is_none(),
         };
         let is_aside = self.is_dry || self.scale.is_some() && !is_all_new;
         let aside = is_aside.then(TempDir::new).transpose().context("cannot make a temporary folder")?;
         let folder = aside.as_ref().map_or(Ok(self.log.folder.clone()), Folder::temporary)?;
         let mut spool = Spool::new(folder, self.scale.as_ref(), self.workspace.now);
-        let lacking = async {
-            let mut deliveries = feed.read(range);
-            while let Some(delivery) = self.workspace.stop.watch(deliveries.try_next()).await? {
-                spool.add(delivery, range).await?;
-                if is_all_new && spool.has_rows() {
-                    on_news()?;
-                    if self.is_dry {
-                        return Ok(Some(BooleanBuffer::new_set(1)));
+        // Each of a recheck's ranges would bring those rows once more, and the last pass reads them anyway.
+        spool.skips_gaps = pass.is_recheck;
+        let surplus = async {
+            for &range in &pass.ranges {
+                let mut deliveries = feed.read(range);
+                while let Some(delivery) = self.workspace.stop.watch(deliveries.try_next()).await? {
+                    spool.add(delivery, range).await?;
+                    if is_all_new && spool.has_rows() {
+                        on_news()?;
+                        if self.is_dry {
+                            return Ok(Some(Surplus::all(1)));
+                        }
                     }
                 }
             }
             spool.close().await?;
             let spool = &spool.done;
-            let all = BooleanBuffer::new_set(spool.rows() as usize);
+            let all = Surplus::all(spool.rows());
             match self.scale {
-                Some(_) if is_all_new => Ok(Some(all).filter(|all| !all.is_empty())),
-                Some(_) => Ok(Some(self.lacking(spool).await?).filter(|lacking| lacking.count_set_bits() > 0)),
+                Some(_) if is_all_new => Ok(Some(all).filter(|all| all.count() > 0)),
+                Some(_) => Ok(Some(self.surplus(spool, pass).await?).filter(|surplus| surplus.count() > 0)),
                 None => Ok::<_, Error>(self.is_new(spool).await?.then_some(all)),
             }
         };
-        let lacking =
-            match lacking.await.and_then(|lacking| lacking.map(|lacking| on_news().map(|()| lacking)).transpose()) {
-                Ok(Some(lacking)) => lacking,
-                nothing => {
-                    spool.done.discard().await;
-                    return nothing.map(|_| None);
-                }
-            };
+        let surplus = surplus.await.and_then(|surplus| surplus.map(|surplus| on_news().map(|()| surplus)).transpose());
         let mut spool = spool.done;
-        let (read, count) = (spool.rows(), lacking.count_set_bits() as u64);
+        self.greatest_read = self.greatest_read.max(self.greatest(&spool.files, span));
+        let surplus = match surplus {
+            Ok(Some(surplus)) => surplus,
+            nothing => {
+                spool.discard().await;
+                return nothing.map(|_| None);
+            }
+        };
+        let read = spool.rows();
         if is_aside && !self.is_dry {
             let mut kept = Spool::new(self.log.folder.clone(), self.scale.as_ref(), self.workspace.now);
-            if let Err(error) = self.keep(&spool, &lacking, &mut kept).await {
+            if let Err(error) = self.keep(&spool, &surplus.lacking, &mut kept).await {
                 kept.done.discard().await;
                 return Err(error);
             }
             spool = kept.done;
         }
-        Ok(Some(Draft { spool, read, lacking: count }))
+        Ok(Some(Draft { spool, read, lacking: surplus.count(), replaces: surplus.replaced }))
     }
 
-    fn comparison<'s>(&'s self, key: &'s [Column], landed: Vec<(&'s LandedFile, bool)>) -> Comparison<'s> {
-        let (records, scale, folder, stop) =
-            (&self.records, self.scale.as_ref(), &self.log.folder, &self.workspace.stop);
-        Comparison { records, scale, key, folder, landed, stop }
-    }
-
-    async fn lacking(&self, spool: &Spooled) -> Result<BooleanBuffer> {
-        let mut marks = Marks::default();
-        spool.files.iter().filter_map(|file| file.marks).for_each(|own| marks.join(own));
-        match self.rivals(marks) {
-            rivals if rivals.is_empty() => Ok(BooleanBuffer::new_set(spool.rows() as usize)),
-            rivals => self.comparison(&self.key, rivals).lacking(spool).await,
+    fn comparison<'s>(&'s self, key: &'s [Column], landed: Vec<Landed<'s>>) -> Comparison<'s> {
+        Comparison {
+            records: &self.records,
+            scale: self.scale.as_ref(),
+            key,
+            declared: &self.columns,
+            folder: &self.log.folder,
+            landed,
+            ranges: &[],
+            margin: None,
+            is_reload: false,
+            stop: &self.workspace.stop,
         }
+    }
+
+    async fn surplus(&self, spool: &Spooled, pass: &Pass) -> Result<Surplus> {
+        // A recheck mostly finds nothing, and that shows without the many later files that a key brings in.
+        if pass.is_recheck && !self.key.is_empty() {
+            let surplus = self.compare(spool, pass, &[], None).await?;
+            if surplus.count() == 0 {
+                return Ok(surplus);
+            }
+        }
+        let margin = if pass.is_recheck { Some(Range::default()) } else { pass.margin };
+        self.compare(spool, pass, &self.key, margin).await
+    }
+
+    async fn compare(&self, spool: &Spooled, pass: &Pass, key: &[Column], margin: Option<Range>) -> Result<Surplus> {
+        let (mut marks, mut rivals) = (Marks::default(), Vec::new());
+        spool.files.iter().filter_map(|file| file.marks).for_each(|own| marks.join(own));
+        for rival in self.rivals(marks, !key.is_empty()) {
+            // A batch may have been discarded because its file was lost. Its rows are then read again.
+            if rival.is_standing || is_intact(&self.log.folder, rival.file).await? {
+                rivals.push(rival);
+            }
+        }
+        if rivals.is_empty() {
+            return Ok(Surplus::all(spool.rows()));
+        }
+        let ranges = if pass.is_recheck { pass.ranges.as_slice() } else { &[] };
+        Comparison { ranges, margin, is_reload: self.reloads, ..self.comparison(key, rivals) }.surplus(spool).await
     }
 
     /// Whether a full extract differs from the last one and, if that is discarded, from the one that stands.
     async fn is_new(&self, spool: &Spooled) -> Result<bool> {
-        let [standing, last] = [false, !self.reloads].map(|even_discarded| self.log.predecessor("", even_discarded));
+        let [standing, last] =
+            [false, !self.reloads_discarded].map(|even_discarded| self.log.predecessor("", even_discarded));
         let is_discarded = last.is_some_and(|last| self.log.is_discarded(last.batch));
         Ok(self.differs(spool, last).await? && (!is_discarded || self.differs(spool, standing).await?))
     }
 
     async fn differs(&self, spool: &Spooled, landed: Option<&Manifest>) -> Result<bool> {
         let Some(landed) = landed else { return Ok(true) };
+        for file in landed.files.iter().filter(|_| self.log.is_discarded(landed.batch)) {
+            if !is_intact(&self.log.folder, file).await? {
+                return Ok(true);
+            }
+        }
         let content = |file: &LandedFile| (file.blake3.clone(), file.each.clone());
         if landed.files.iter().map(content).eq(spool.files.iter().map(content)) {
             return Ok(false);
@@ -205,8 +290,9 @@ impl<'a> Extraction<'a> {
             return Ok(true);
         }
         // A database gives the same rows in any order that it likes.
-        let files = landed.files.iter().map(|file| (file, true)).collect();
-        Ok(self.comparison(&[], files).lacking(spool).await?.count_set_bits() > 0)
+        let files =
+            landed.files.iter().map(|file| Landed { file, batch: landed.batch, is_standing: true, declared: None });
+        Ok(self.comparison(&[], files.collect()).surplus(spool).await?.count() > 0)
     }
 
     /// Copies the lacking rows. A reply that has any is copied whole, with a note of the others.
@@ -243,18 +329,33 @@ impl<'a> Extraction<'a> {
         to.close().await
     }
 
-    /// Lands the files as the next batch. `None` if another run was first. A range `follows_on` if all before it is read.
-    pub(crate) async fn land(&mut self, draft: &Draft, range: Range, follows_on: bool) -> Result<Option<Manifest>> {
-        let now = self.workspace.now;
+    /// The watermark that these files of the range allow.
+    fn greatest(&self, files: &[LandedFile], range: Range) -> Option<Mark> {
+        let greatest = files.iter().filter_map(|file| Some(file.marks?.span?.1)).max()?;
+        // An API may send more than it was asked for, and then not all that lies between.
+        let limits =
+            range.to.into_iter().chain(self.declared.as_ref()?.is_time().then(|| Mark::at(self.workspace.now)));
+        Some(limits.fold(greatest, Mark::min))
+    }
+
+    /// Lands the files as the next batch. `None` if another run was first.
+    pub(crate) async fn land(&mut self, draft: &Draft, pass: &Pass) -> Result<Option<Manifest>> {
+        let (now, range) = (self.workspace.now, pass.span());
         let mut manifest =
             self.log.draft(draft.spool.files.clone(), DateTime::from_timestamp_micros(now).unwrap_or_default());
-        manifest.reach = self.declared.as_ref().map(|scale| {
-            let greatest =
-                manifest.files.iter().filter_map(|file| Some(file.marks?.span?.1)).max().filter(|_| follows_on);
-            // An API may send more than it was asked for, and then not all that lies between.
-            let limits = range.to.into_iter().chain(scale.is_time().then(|| Mark::at(now)));
-            let watermark = greatest.map(|greatest| limits.fold(greatest, Mark::min));
-            Reach { field: scale.field(), reading: scale.reading(), range, watermark }
+        manifest.reach = self.declared.as_ref().map(|scale| Reach {
+            field: scale.field(),
+            reading: scale.reading(),
+            range,
+            watermark: self.greatest(&draft.spool.files, range).filter(|_| pass.follows_on),
+            selection: Some(self.selection.clone()),
+            columns: self
+                .columns
+                .iter()
+                .filter(|_| self.records.are_replies())
+                .map(|column| column.name.clone())
+                .collect(),
+            replaces: draft.replaces.clone(),
         });
         if self.log.commit(&manifest).await? {
             return Ok(Some(manifest));

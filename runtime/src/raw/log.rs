@@ -9,6 +9,7 @@ use object_store::PutMode;
 use serde::{Deserialize, Serialize};
 
 use super::mark::{Mark, Marks, Range};
+use super::replaced::{self, Replaced};
 use crate::error::{Error, Result};
 use crate::store::{File, Folder, OnDamage};
 use crate::workspace::Workspace;
@@ -46,6 +47,15 @@ pub(crate) struct Reach {
     pub(crate) range: Range,
     /// Where this batch lets later runs start.
     pub(super) watermark: Option<Mark>,
+    /// A hash of the settings that chose its rows. Earlier releases wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) selection: Option<String>,
+    /// For an API, the columns that were declared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) columns: Vec<String>,
+    /// The records of earlier batches that it holds again, with a column that they lack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) replaces: Vec<Replaced>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +77,9 @@ pub(crate) struct LandedFile {
     /// An API's reply lands whole. These half-open runs of its records, from 0, were in raw already and are not read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) repeats: Vec<(u64, u64)>,
+    /// The last batch that replaced some of its records, which then count among its `repeats`. It is not stored.
+    #[serde(skip)]
+    pub(crate) replaced_by: Option<u64>,
     /// The value of `for_each` that it was requested for. In an external Delta table, the file's partition values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) each: Option<String>,
@@ -274,6 +287,7 @@ impl Log {
             self.batches.push(Arc::clone(&manifest));
         }
         self.manifests.push(manifest);
+        replaced::update(&mut self.batches, &self.manifests, &self.discarded);
     }
 
     pub(crate) async fn summarise(&self) -> Result<()> {

@@ -19,7 +19,7 @@ use super::LandedFile;
 use crate::engine::Rows;
 use crate::error::{Context, Result};
 use crate::format::{Chunk, Format, read_whole};
-use crate::store::{File, Folder};
+use crate::store::{File, Folder, OnDamage};
 
 /// The column that holds the value of `for_each`.
 pub(super) const EACH: &str = "elt each";
@@ -35,11 +35,8 @@ impl Records {
         self.0.is_some()
     }
 
-    /// For an API, none: all its files have the same.
+    /// Of a database's file.
     pub(super) async fn names(&self, folder: &Folder, file: &LandedFile) -> Result<Vec<String>> {
-        if self.are_replies() {
-            return Ok(Vec::new());
-        }
         Ok(parquet(folder, file).await?.schema().fields().iter().map(|field| field.name().clone()).collect())
     }
 
@@ -53,6 +50,11 @@ impl Records {
         let bytes = read_reply(&file).await?;
         Ok(stream::iter(of_reply(&**format, &landed.name, bytes, landed.each.as_deref())?).map(Ok).boxed())
     }
+}
+
+/// Whether a landed file is there, with the bytes that its manifest says.
+pub(super) async fn is_intact(folder: &Folder, landed: &LandedFile) -> Result<bool> {
+    Ok(landed.verify(&folder.file(&landed.path)?).await.unless_damaged()?.is_some())
 }
 
 pub(super) async fn read_reply(file: &File) -> Result<Bytes> {

@@ -32,6 +32,8 @@ impl Spooled {
 pub(crate) struct Spool {
     pub(crate) done: Spooled,
     scale: Option<Scale>,
+    /// Whether to leave out rows whose watermark is null or cannot be read.
+    pub(super) skips_gaps: bool,
     /// What each file's path starts with.
     prefix: String,
     open: Option<(ParquetWriter, Marks)>,
@@ -41,7 +43,13 @@ impl Spool {
     pub(crate) fn new(folder: Folder, scale: Option<&Scale>, now: i64) -> Spool {
         let day = DateTime::from_timestamp_micros(now).unwrap_or_default().format("%Y/%m/%d");
         let prefix = format!("{day}/{}", unique_name());
-        Spool { done: Spooled { folder, files: Vec::new() }, scale: scale.cloned(), prefix, open: None }
+        Spool {
+            done: Spooled { folder, files: Vec::new() },
+            scale: scale.cloned(),
+            skips_gaps: false,
+            prefix,
+            open: None,
+        }
     }
 
     pub(crate) fn has_rows(&self) -> bool {
@@ -55,7 +63,7 @@ impl Spool {
             Delivery::Rows(mut rows) => {
                 if let Some(scale) = &self.scale {
                     let found = scale.marks(&rows)?;
-                    let is_inside = |mark: &Option<_>| mark.is_none_or(|mark| range.contains(mark));
+                    let is_inside = |mark: &Option<_>| mark.map_or(!self.skips_gaps, |mark| range.contains(mark));
                     rows = filter_record_batch(&rows, &found.iter().map(is_inside).collect::<BooleanArray>())?;
                     found.into_iter().filter(is_inside).for_each(|mark| marks.add(mark));
                 }

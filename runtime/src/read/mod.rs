@@ -206,6 +206,7 @@ impl FileInput {
             for part in batch.files.iter().flat_map(|file| [&file.name, "\0", &file.blake3, "\0"]) {
                 text.extend(part.as_bytes());
             }
+            text.extend(batch.files.iter().filter_map(|file| file.replaced_by).flat_map(u64::to_le_bytes));
         }
         blake3::hash(&text).to_hex()[..32].to_owned()
     }

@@ -8,8 +8,8 @@ use elt_compiler::internal::{Load, Node, NodeKind, Stream};
 use super::job::Job;
 use super::{Action, Counts, Forecast, RunOptions, State};
 use crate::error::{Error, Result, counted};
-use crate::raw::{Extraction, FieldWatch, Mark, Range, Ranges, Scale, scale_of};
-use crate::source::open_feed;
+use crate::raw::{Extraction, FieldWatch, Mark, Pass, Passes, Range, Ranges, Scale, scale_of};
+use crate::source::{Feed, open_feed};
 
 /// Refuses a `reload` whose range means nothing.
 pub(super) fn check_range(options: &RunOptions, nodes: &[&Node]) -> Result<()> {
@@ -45,6 +45,7 @@ impl Job {
         let workspace = &run.workspace;
         let mut extraction = Extraction::open(workspace, &node, stream).await?;
         (extraction.reloads, extraction.is_dry) = (run.options.reload, self.is_dry());
+        extraction.reloads_discarded = run.options.reload && run.options.reload_discarded;
         let changing = node.inputs().iter().find(|input| self.would_change(input));
         let foregone = changing.map(|input| format!("`{input}` would change"));
         let foregone = foregone.or((stream.load == Load::Full && extraction.log.next_batch() == 1)
@@ -53,46 +54,38 @@ impl Job {
             return self.foresee(extraction, reason);
         }
 
-        let (scale, declared) = (extraction.records_scale().cloned(), extraction.declared.clone());
-        let (mut ranges, follows_on) = self.ranges(stream, &extraction)?;
-        let mut feed = open_feed(workspace, &node, &stream.dataset, declared.clone()).await?;
+        let mut feed = open_feed(workspace, &node, &stream.dataset, extraction.declared.clone()).await?;
         let mut fields = FieldWatch::start(workspace, &node, stream, &extraction.log).await?;
-        let mut is_announced = false;
-        while let Some(range) = workspace.stop.watch(ranges.next(&mut *feed, scale.as_ref())).await? {
-            // Each lost race means that another run landed a batch, so this ends.
-            loop {
-                let show = |mark: Option<Mark>| Some(declared.as_ref()?.show(mark?));
-                (self.entry.since, self.entry.range) = (Some(Instant::now()), (show(range.from), show(range.to)));
-                let mut begin = || {
-                    if !self.is_dry() && !std::mem::replace(&mut is_announced, true) {
-                        self.report.action = Action::Land;
-                        self.announce(0);
-                    }
-                    if self.is_dry() { Ok(()) } else { self.begin().map(drop) }
-                };
-                let Some(draft) = extraction.read(&mut *feed, range, &mut begin).await? else { break };
-                if self.is_dry() {
-                    return self.foresee(extraction, "its source has new or changed rows".to_owned());
-                }
-                let Some(manifest) = extraction.land(&draft, range, follows_on).await? else {
-                    self.give_way();
-                    continue;
-                };
-                let counts = Counts {
-                    read: draft.read,
-                    inserted: draft.lacking,
-                    unchanged: draft.read - draft.lacking,
-                    ..Counts::default()
-                };
-                *self.report.rows.get_or_insert_default() += counts;
-                self.entry.counts = Some(counts);
-                self.end_with_batch(&extraction.log, &manifest);
-                self.move_on();
-                self.report.notes.extend(fields.note(&extraction.log).await);
-                break;
+        let (passes, planned) = workspace.stop.watch(self.passes(stream, &extraction, &mut *feed)).await?;
+        extraction.restarts = planned.as_ref().is_some_and(|planned| planned.is_restart);
+        let scale = extraction.records_scale().cloned();
+        let window = match (&stream.load, &scale) {
+            (Load::Watermark(settings), Some(scale)) => settings.window.map(|window| scale.length(window)),
+            _ => None,
+        };
+        let now = scale.as_ref().filter(|scale| scale.is_time()).map(|_| Mark::at(workspace.now));
+        for pass in passes {
+            if let Some(values) = &pass.each {
+                feed.select_each(values.clone());
             }
-            self.entry = Default::default();
-            self.report.notes.extend(feed.notes());
+            let mut windows = Ranges::new(pass.span(), window.filter(|_| !pass.is_recheck), now);
+            while let Some(range) = workspace.stop.watch(windows.next(&mut *feed, scale.as_ref())).await? {
+                let part = if pass.is_recheck { pass.clone() } else { Pass { ranges: vec![range], ..pass.clone() } };
+                if self.load_batch(&mut extraction, &mut *feed, &part).await? {
+                    if self.is_dry() {
+                        return self.foresee(extraction, "its source has new or changed rows".to_owned());
+                    }
+                    self.report.notes.extend(fields.note(&extraction.log).await);
+                    if let Some((planned, end)) = planned.as_ref().zip(range.to).filter(|_| pass.follows_on) {
+                        planned.save_progress(&mut extraction, end).await?;
+                    }
+                }
+                self.entry = Default::default();
+                self.report.notes.extend(feed.notes());
+            }
+        }
+        if let Some(planned) = planned.filter(|_| !self.is_dry()) {
+            planned.save(&mut extraction).await?;
         }
         match self.report.rows {
             // After a retry, earlier attempts may have landed all there was.
@@ -110,6 +103,44 @@ impl Job {
         Ok(())
     }
 
+    /// Lands what raw lacks of the pass, and says whether there was any. A dry run lands nothing.
+    async fn load_batch(&mut self, extraction: &mut Extraction<'_>, feed: &mut dyn Feed, pass: &Pass) -> Result<bool> {
+        let show = |mark: Option<Mark>| Some(extraction.declared.as_ref()?.show(mark?));
+        let shown = (show(pass.span().from), show(pass.span().to));
+        // Each lost race means that another run landed a batch, so this ends.
+        loop {
+            (self.entry.since, self.entry.range) = (Some(Instant::now()), shown.clone());
+            let mut begin = || {
+                if self.is_dry() {
+                    return Ok(());
+                } else if self.report.action != Action::Land {
+                    self.report.action = Action::Land;
+                    self.announce(0);
+                }
+                self.begin().map(drop)
+            };
+            let Some(draft) = extraction.read(feed, pass, &mut begin).await? else { return Ok(false) };
+            if self.is_dry() {
+                return Ok(true);
+            }
+            let Some(manifest) = extraction.land(&draft, pass).await? else {
+                self.give_way();
+                continue;
+            };
+            let counts = Counts {
+                read: draft.read,
+                inserted: draft.lacking,
+                unchanged: draft.read - draft.lacking,
+                ..Counts::default()
+            };
+            *self.report.rows.get_or_insert_default() += counts;
+            self.entry.counts = Some(counts);
+            self.end_with_batch(&extraction.log, &manifest);
+            self.move_on();
+            return Ok(true);
+        }
+    }
+
     fn foresee(&mut self, mut extraction: Extraction, reason: String) -> Result<()> {
         extraction.log.pretend(Vec::new(), self.run.workspace.now);
         self.report.batches = 1;
@@ -118,27 +149,25 @@ impl Job {
         Ok(())
     }
 
-    /// Also says whether they follow on from what has been read, so that the watermark may move.
-    fn ranges(&self, stream: &Stream, extraction: &Extraction) -> Result<(Ranges, bool)> {
+    /// What to read. An ordinary run of a watermark stream also has a checkpoint to save.
+    async fn passes(
+        &self,
+        stream: &Stream,
+        extraction: &Extraction<'_>,
+        feed: &mut dyn Feed,
+    ) -> Result<(Vec<Pass>, Option<Passes>)> {
         let (Load::Watermark(settings), Some(scale)) = (&stream.load, &extraction.declared) else {
-            return Ok((Ranges::new(Range::default(), None, None), true));
+            return Ok((vec![Pass::over(Range::default(), true)], None));
         };
         let (workspace, options) = (&self.run.workspace, &self.run.options);
         let parse = |text: &str| scale.parse(text).ok_or_else(|| format!("is not a value of `{}`", scale.column.name));
         let start = settings.start.as_ref().map(|start| workspace.setting("`start`", start, parse)).transpose()?;
-        let (watermark, now) = (extraction.watermark(), scale.is_time().then(|| Mark::at(workspace.now)));
-        let whole = if options.reload {
+        if options.reload {
             let asked = asked_range(options, scale)?;
-            Range { from: asked.from.or(start), ..asked }
-        } else {
-            let again = watermark.map(|mark| {
-                scale.floor(Mark(now.map_or(mark, |now| now.min(mark)).0 - scale.length(settings.lookback)))
-            });
-            Range { from: again.filter(|mark| !scale.is_time() || mark.time().is_some()).max(start), to: None }
-        };
-        Ok((
-            Ranges::new(whole, settings.window.map(|window| scale.length(window)), now),
-            whole.from <= watermark.max(start),
-        ))
+            let range = Range { from: asked.from.or(start), ..asked };
+            return Ok((vec![Pass::over(range, range.from <= extraction.watermark().max(start))], None));
+        }
+        let planned = Passes::plan(extraction, feed, scale, settings, start).await?;
+        Ok((planned.all.clone(), Some(planned)))
     }
 }

@@ -4,6 +4,7 @@ mod database;
 mod files;
 mod kusto;
 mod rest;
+mod selection;
 
 use std::sync::Arc;
 
@@ -13,9 +14,11 @@ use bytes::Bytes;
 use elt_compiler::internal::{Dataset, Node, Selection, SourceKind, path_segments};
 use futures::stream::BoxStream;
 use object_store::ObjectMeta;
+pub(crate) use selection::selection_hash;
 
+use crate::database::Cell;
 use crate::error::{Error, Result};
-use crate::raw::{Mark, Range, Scale};
+use crate::raw::{Buckets, Mark, Range, Scale};
 use crate::store::File;
 use crate::workspace::Workspace;
 
@@ -75,6 +78,19 @@ pub(crate) trait Feed: Send {
     /// Where the watermark column's values start again after `from`. It may say less, and never more.
     async fn least(&mut self, from: Option<Mark>) -> Result<Least>;
 
+    /// Adds the rows of the range to `buckets`. False if the source can only tell by sending the rows.
+    async fn count(&mut self, _: Range, _: &mut Buckets) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The values of `for_each`.
+    fn each_values(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Has later readings ask for these values of `for_each`.
+    fn select_each(&mut self, _: Vec<String>) {}
+
     /// What the user should know of the readings so far.
     fn notes(&mut self) -> Vec<String> {
         Vec::new()
@@ -111,6 +127,21 @@ pub(crate) async fn open_feed(
             Box::new(rest::Rest::open(workspace, node, api, request, scale).await?)
         }
         _ => return Err(Error::new(format!("`{}` does not fit its source", node.name))),
+    })
+}
+
+/// A range's ends, for a server whose values are `unit` marks each.
+fn whole_numbers(range: Range, unit: i128) -> [Option<i128>; 2] {
+    [range.from, range.to].map(|end| end.map(|end| end.0.div_euclid(unit) + i128::from(end.0.rem_euclid(unit) > 0)))
+}
+
+/// The four numbers that a server gives for each bucket. A row that has others is for values that are no marks, such as NaN.
+fn groups_of(rows: &RecordBatch) -> impl Iterator<Item = [i128; 4]> + '_ {
+    (0..rows.num_rows()).filter_map(|row| {
+        let number = |column: usize| -> Option<i128> {
+            Cell::at(rows.columns().get(column)?, row).text()?.split('.').next()?.parse().ok()
+        };
+        Some([number(0)?, number(1)?, number(2)?, number(3)?])
     })
 }
 

@@ -10,6 +10,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::api::Secrets;
 use crate::database::{Cell, Field, Gatherer};
 use crate::error::{Context, Error, Result};
 
@@ -17,7 +18,7 @@ use crate::error::{Context, Error, Result};
 type TakeRow<'a> = dyn FnMut(usize, Box<RawValue>) -> Result<()> + 'a;
 
 /// Gives the rows of the query's result, unless the reply tells of any failure.
-pub(super) fn read(file: &File, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+pub(super) fn read(file: &File, secrets: &Secrets, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
     // A failure in the middle of a table stands in the place of a row.
     let mut is_failure = |_, row: Box<RawValue>| match row.get().starts_with('{') {
         true => Err(failure(&serde_json::from_str(row.get()).unwrap_or_default())),
@@ -48,8 +49,9 @@ pub(super) fn read(file: &File, take: &mut dyn FnMut(RecordBatch) -> Result<()>)
         } else if frame != result {
             return Ok(());
         }
-        let values =
-            serde_json::from_str::<Vec<&RawValue>>(row.get()).ok().filter(|values| values.len() == fields.len());
+        let masked = secrets.mask_distinctive(row.get().as_bytes());
+        let json = masked.as_deref().unwrap_or(row.get().as_bytes());
+        let values = serde_json::from_slice::<Vec<&RawValue>>(json).ok().filter(|values| values.len() == fields.len());
         for (index, value) in
             values.ok_or_else(|| Error::new("a row of the reply does not match its columns"))?.iter().enumerate()
         {

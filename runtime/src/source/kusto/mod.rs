@@ -2,7 +2,8 @@
 
 mod frames;
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{Seek, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,17 +12,19 @@ use async_trait::async_trait;
 use elt_compiler::internal::{Api, Node, Origin, Selection, Text};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::header::HeaderValue;
+use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::json;
 
-use super::{Delivery, Feed, Least, blocking_rows};
-use crate::api::{Call, Client};
+use super::{Delivery, Feed, Least, blocking_rows, groups_of, whole_numbers};
+use crate::api::{Call, Client, decoder, is_encoded};
 use crate::error::{Context, Error, Result};
-use crate::raw::{Mark, Range, Scale, field_of};
+use crate::raw::{Buckets, CHECKSUM_MODULUS, Mark, Range, Scale, field_of};
 use crate::workspace::Workspace;
 
-/// The server's own limit is four minutes, unless the query sets another.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The server lets no query run for longer.
+const MAX_SERVER_SECONDS: u64 = 3_600;
 
 pub(super) struct Kusto {
     client: Client,
@@ -50,6 +53,22 @@ fn check_spelling(scale: &Scale, rows: &RecordBatch) -> Result<()> {
             scale.column.name
         ))),
     }
+}
+
+/// Unless it is told this, the server stops a query after four minutes.
+fn server_timeout(timeout: Duration) -> String {
+    let seconds = timeout.as_secs().clamp(1, MAX_SERVER_SECONDS);
+    format!("{:02}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60)
+}
+
+fn decoded(headers: &HeaderMap, mut file: File) -> Result<File> {
+    if !is_encoded(headers) {
+        return Ok(file);
+    }
+    file.rewind().context("cannot read a temporary file")?;
+    let mut plain = tempfile::tempfile().context("cannot make a temporary file")?;
+    std::io::copy(&mut decoder(headers, file)?, &mut plain).context("cannot decompress the reply")?;
+    Ok(plain)
 }
 
 impl Kusto {
@@ -95,24 +114,24 @@ impl Kusto {
     }
 
     /// A failure may be the last thing in a reply, so all of that is fetched and checked before any row is given.
-    fn ask(&mut self, query: String) -> BoxStream<'_, Result<Delivery>> {
+    /// `has_column` says whether the rows have the watermark column.
+    fn ask(&mut self, query: String, has_column: bool) -> BoxStream<'_, Result<Delivery>> {
         let place = format!("cannot read `{}`", self.source);
         let rows = async move {
             let mut url = self.client.base.clone();
             url.set_path(&format!("{}/v2/rest/query", self.client.base.path().trim_end_matches('/')));
-            let body =
-                json!({ "db": self.database, "csl": query, "properties": { "Options": { "notruncation": true } } });
-            let mut response = self
-                .client
-                .send(Call { url, body: Some((body.to_string().into(), "application/json; charset=utf-8")) })
-                .await?;
+            let options = json!({ "notruncation": true, "servertimeout": server_timeout(self.client.timeout()) });
+            let body = json!({ "db": self.database, "csl": query, "properties": { "Options": options } });
+            let call = Call { url, body: Some((body.to_string().into(), "application/json; charset=utf-8")) };
+            let mut response = self.client.send(call, None).await?;
             let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
             while let Some(part) = self.client.chunk(&mut response).await? {
                 file.write_all(&part).context("cannot write a temporary file")?;
             }
-            let scale = self.bound.as_ref().map(|(_, scale)| scale.clone());
+            let scale = self.bound.as_ref().filter(|_| has_column).map(|(_, scale)| scale.clone());
+            let (headers, secrets) = (response.headers().clone(), self.client.secrets().clone());
             let checked = move |take: &mut dyn FnMut(RecordBatch) -> Result<()>| {
-                frames::read(&file, &mut |rows| {
+                frames::read(&decoded(&headers, file)?, &secrets, &mut |rows| {
                     scale.iter().try_for_each(|scale| check_spelling(scale, &rows)).and_then(|()| take(rows))
                 })
             };
@@ -125,13 +144,40 @@ impl Kusto {
 #[async_trait]
 impl Feed for Kusto {
     fn read(&mut self, range: Range) -> BoxStream<'_, Result<Delivery>> {
-        self.ask(self.within(range))
+        self.ask(self.within(range), true)
+    }
+
+    async fn count(&mut self, range: Range, buckets: &mut Buckets) -> Result<bool> {
+        let Some((column, scale)) = &self.bound else { return Ok(false) };
+        let (number, unit) = match scale.is_time() {
+            true => (format!("datetime_diff('microsecond', {column}, datetime(1970-01-01))"), 1_000),
+            false => (format!("tolong({column})"), 1),
+        };
+        let ends = whole_numbers(range, unit).into_iter().zip([">=", "<"]);
+        let tests = ends.filter_map(|(end, sign)| Some(format!(" and n {sign} {}", i64::try_from(end?).ok()?)));
+        // The numbers are coarser than the times, so the rows are picked with room to spare.
+        let wider = Range { to: range.to.map(|to| Mark(to.0.saturating_add(unit))), ..range };
+        let query = format!(
+            "{}\n| project n = {number}\n| where isnotnull(n){}\n| summarize row_count = count(), value_sum = sum(n % {CHECKSUM_MODULUS}), \
+             least_value = min(n), greatest_value = max(n) by bucket = n / {}\n| project-away bucket",
+            self.within(wider),
+            tests.collect::<String>(),
+            (buckets.width() / unit).max(1),
+        );
+        let mut deliveries = self.ask(query, false);
+        while let Some(Delivery::Rows(rows)) = deliveries.try_next().await? {
+            if rows.column_by_name("row_count").is_none() {
+                return Ok(false);
+            }
+            groups_of(&rows).for_each(|group| buckets.add_group(group, unit));
+        }
+        Ok(true)
     }
 
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {
         let Some((column, scale)) = self.bound.clone() else { return Ok(Least::Unknown) };
         let query = format!("{}\n| summarize {column} = min({column})", self.within(Range { from, to: None }));
-        let (mut deliveries, mut least) = (self.ask(query), None);
+        let (mut deliveries, mut least) = (self.ask(query, true), None);
         while let Some(Delivery::Rows(rows)) = deliveries.try_next().await? {
             least = scale.marks(&rows)?.into_iter().flatten().filter(|mark| Some(*mark) >= from).chain(least).min();
         }

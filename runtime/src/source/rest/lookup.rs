@@ -6,6 +6,7 @@ use quick_xml::events::Event;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
+use crate::format::fold;
 
 pub(super) struct Found {
     pub(super) text: String,
@@ -80,7 +81,7 @@ fn position(text: &str) -> Result<(isize, &str)> {
     found.ok_or_else(|| Error::new("in the `path` of `paginate`, brackets hold a position from 1"))
 }
 
-/// A slash path of local names from the root, which may end in `@attribute`.
+/// A slash path of local names from the root, which may end in `@attribute`. A `*` stands for any name.
 pub(super) fn in_xml(body: &[u8], path: &str) -> Option<String> {
     let (elements, attribute) = path.split_once('@').map_or((path, None), |(elements, name)| (elements, Some(name)));
     let wanted: Vec<&str> = elements.split('/').filter(|name| !name.is_empty()).collect();
@@ -92,11 +93,8 @@ pub(super) fn in_xml(body: &[u8], path: &str) -> Option<String> {
         match reader.read_event().ok()? {
             Event::Start(element) => {
                 open.push(element.local_name().as_ref().to_owned());
-                if !open
-                    .iter()
-                    .map(|name: &String| name.to_lowercase())
-                    .eq(wanted.iter().map(|name| name.to_lowercase()))
-                {
+                let is_same = |(name, wanted): (&String, &&str)| *wanted == "*" || fold(name) == fold(wanted);
+                if open.len() != wanted.len() || !open.iter().zip(&wanted).all(is_same) {
                     continue;
                 }
                 let text = match attribute {

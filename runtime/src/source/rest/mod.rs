@@ -1,29 +1,32 @@
 //! A REST resource, page by page.
 
 mod each;
+mod envelope;
 mod fetchxml;
 mod lookup;
 mod paging;
 mod request;
 
 use std::collections::VecDeque;
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use bytes::Bytes;
 use each::values_of;
 use elt_compiler::internal::{Api, Node, Paging, Request, Text, excerpt};
-use flate2::read::MultiGzDecoder;
+use envelope::Layout;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use paging::{MOST_EMPTY_PAGES, Pager, Reply};
+pub(super) use request::texts_of;
 use request::{Draft, Values};
+use reqwest::Response;
 
 use super::{Delivery, Feed, Least};
-use crate::api::Client;
-use crate::error::{Context, Error, Result};
+use crate::api::{Client, decode};
+use crate::error::{Error, Result};
 use crate::format::{Format, format};
 use crate::raw::{Mark, Range, Scale, of_reply};
 use crate::read::format_options;
@@ -39,12 +42,15 @@ pub(super) struct Rest {
     client: Client,
     request: Request,
     format: Arc<dyn Format>,
+    layout: Layout,
     extension: String,
     scale: Option<Scale>,
     /// The values of `for_each`, or one that is none.
     each: Vec<Option<String>>,
     is_each_labelled: bool,
     notes: Vec<String>,
+    /// Whether the user has been told that replies repeat a secret.
+    has_masked: bool,
 }
 
 impl Rest {
@@ -65,22 +71,28 @@ impl Rest {
         if let Some(Paging::Fetchxml) = request.paging {
             fetchxml::ask_for_cookies(&mut client.headers)?;
         }
+        for (name, text) in texts_of(request).into_iter().filter(|(_, text)| matches!(text, Text::Secret { .. })) {
+            client.keep_secret(name, &workspace.text("the request", text)?);
+        }
         let each = match node.for_each() {
             Some(each) => values_of(workspace, each).await?.into_iter().map(Some).collect(),
             None => vec![None],
         };
         let is_each_labelled = node.for_each().is_some_and(|each| !each.labels.is_empty());
-        let format = format(format_options(workspace, node, dataset)?, &node.columns);
+        let options = format_options(workspace, node, dataset)?;
+        let (layout, format) = (Layout::new(&options, &node.columns), format(options, &node.columns));
         Ok(Rest {
             workspace: Arc::clone(workspace),
             client,
             request: request.clone(),
             format,
+            layout,
             extension,
             scale,
             each,
             is_each_labelled,
             notes: Vec::new(),
+            has_masked: false,
         })
     }
 
@@ -106,30 +118,18 @@ impl Rest {
     /// `None` for a page with no records.
     async fn fetch(&mut self, walk: &mut Walk, name: &str) -> Result<Option<Delivery>> {
         let failed = |error: Error| error.map(|cause| format!("{name}: {cause}"));
-        let mut response = self.client.send(walk.pager.call().map_err(failed)?).await.map_err(failed)?;
-        let mut body = Vec::new();
-        while let (Some(part), ..=LARGEST_REPLY) = (self.client.chunk(&mut response).await.map_err(failed)?, body.len())
-        {
-            body.extend(part);
+        // On the first page such a status is likelier to mean a wrong path than no records.
+        let end_status = self.request.end_status.filter(|_| walk.pager.pages > 0);
+        let sent = self.client.send(walk.pager.call().map_err(failed)?, end_status).await;
+        let mut response = sent.map_err(|error| failed(advise_on_end(error, walk.pager.pages)))?;
+        if !response.status().is_success() {
+            walk.pager.has_ended = true;
+            return Ok(None);
         }
-        if response.headers().get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
-            let mut plain = Vec::new();
-            let read = MultiGzDecoder::new(&*body).take(LARGEST_REPLY as u64 + 1).read_to_end(&mut plain);
-            body = read.map(|_| plain).context(format_args!("{name}: the reply is not whole gzip"))?;
-        }
-        if body.len() > LARGEST_REPLY {
-            return Err(failed(Error::new(
-                "the reply is larger than 1 GiB; have the server page it, or land it as a file",
-            )));
-        } else if body.trim_ascii().is_empty() && response.status() != 204 && matches!(&*self.extension, "json" | "xml")
-        {
-            return Err(failed(Error::passing(
-                "the reply is empty, where a page with no records would still be a document",
-            )));
-        }
-        let bytes = Bytes::from(body);
-        let records = of_reply(&*self.format, name, bytes.clone(), walk.each.as_deref())?;
-        let reply = Reply { url: response.url(), headers: response.headers(), body: &bytes, records: &records };
+        let body = self.body(&mut response).await.map_err(failed)?;
+        let (bytes, records) = self.records(&body, name, walk.each.as_deref())?;
+        // A link or a cursor may hold a secret, so paging follows the reply as it came.
+        let reply = Reply { url: response.url(), headers: response.headers(), body: &body, records: &records };
         walk.pager.advance(&reply, &self.client).map_err(failed)?;
         self.notes.extend(
             walk.pager
@@ -143,6 +143,61 @@ impl Rest {
             each: walk.each.clone(),
             records,
         }))
+    }
+
+    async fn body(&mut self, response: &mut Response) -> Result<Bytes> {
+        let mut body = Vec::new();
+        while let (Some(part), ..=LARGEST_REPLY) = (self.client.chunk(response).await?, body.len()) {
+            body.extend(part);
+        }
+        let body = decode(response.headers(), body, LARGEST_REPLY + 1)?;
+        if body.len() > LARGEST_REPLY {
+            return Err(Error::new("the reply is larger than 1 GiB; have the server page it, or land it as a file"));
+        } else if body.trim_ascii().is_empty() && response.status() != 204 && matches!(&*self.extension, "json" | "xml")
+        {
+            return Err(Error::passing("the reply is empty, where a page with no records would still be a document"));
+        }
+        Ok(body.into())
+    }
+
+    /// The reply as it lands, without secrets, and its records.
+    fn records(&mut self, body: &Bytes, name: &str, each: Option<&str>) -> Result<(Bytes, Vec<RecordBatch>)> {
+        let (envelope, secrets) = (self.layout.inspect(body), self.client.secrets());
+        if let Some(report) = envelope.error {
+            let report = self.workspace.scrub(&secrets.mask_text(report.as_bytes()));
+            return Err(Error::new(format!(
+                "{name}: the reply reports an error, so {} may be incomplete: {:.300}; correct the request, or run again later",
+                self.layout.describe_records(),
+                report.split_whitespace().collect::<Vec<_>>().join(" ")
+            )));
+        }
+        let read = |bytes: &Bytes| of_reply(&*self.format, name, bytes.clone(), each);
+        let Some(masked) = secrets.mask(body, envelope.records) else { return Ok((body.clone(), read(body)?)) };
+        if matches!(&*self.extension, "parquet" | "orc" | "xlsx") {
+            return Err(Error::new(format!(
+                "{name}: the reply repeats a secret of the request, which cannot be masked in this format; send the secret in a header that the server does not repeat"
+            )));
+        }
+        let bytes = Bytes::from(masked.bytes);
+        let records = read(&bytes)?;
+        if masked.is_ambiguous && read(body).is_ok_and(|original| original != records) {
+            return Err(Error::new(format!(
+                "{name}: a declared column holds a secret of the request, which is too short to be told from data; use a longer secret, or remove that column"
+            )));
+        }
+        if !std::mem::replace(&mut self.has_masked, true) {
+            self.notes.push(format!("{name}: the reply repeats a secret of the request, which lands as `***`"));
+        }
+        Ok((bytes, records))
+    }
+}
+
+fn advise_on_end(error: Error, pages: u64) -> Error {
+    match pages > 0 && error.to_string().starts_with("the server answered 404") {
+        true => {
+            error.map(|cause| format!("{cause}; if that is how it ends its pages, give `paginate` `end_status = 404`"))
+        }
+        false => error,
     }
 }
 
@@ -179,6 +234,14 @@ impl Feed for Rest {
 
     fn notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
+    }
+
+    fn each_values(&self) -> Vec<String> {
+        self.each.iter().flatten().cloned().collect()
+    }
+
+    fn select_each(&mut self, values: Vec<String>) {
+        self.each = values.into_iter().map(Some).collect();
     }
 
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {

@@ -77,6 +77,22 @@ fn nested<'a>(json: &'a mut serde_json::Value, name: &str) -> Option<&'a mut ser
     }
 }
 
+/// Each text of a request, with the name of the param or the field that it is for.
+pub(in crate::source) fn texts_of(request: &Request) -> Vec<(&str, &Text)> {
+    fn add<'a>(name: &'a str, payload: &'a Payload, texts: &mut Vec<(&'a str, &'a Text)>) {
+        match payload {
+            Payload::Text(text) => texts.push((name, text)),
+            Payload::Literal(_) => {}
+            Payload::List(items) => items.iter().for_each(|item| add(name, item, texts)),
+            Payload::Map(entries) => entries.iter().for_each(|(name, value)| add(name, value, texts)),
+        }
+    }
+    let mut texts = vec![("", &request.path)];
+    texts.extend(request.params.iter().map(|(name, text)| (name.as_str(), text)));
+    request.body.iter().for_each(|body| add("", body, &mut texts));
+    texts
+}
+
 struct Filler<'a> {
     workspace: &'a Workspace,
     values: &'a Values<'a>,

@@ -1,5 +1,7 @@
 //! A table or a query of a database.
 
+mod count;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -10,7 +12,7 @@ use tokio::task::block_in_place;
 use super::{Delivery, Feed, Least, blocking_rows};
 use crate::database::{Connection, Dialect, Login, Purpose};
 use crate::error::{Error, Result};
-use crate::raw::{DAY, Mark, Range, SECOND, Scale, field_of};
+use crate::raw::{Buckets, DAY, Mark, Range, SECOND, Scale, field_of};
 use crate::workspace::Workspace;
 
 pub(super) struct Table {
@@ -21,7 +23,7 @@ pub(super) struct Table {
     relation: String,
     /// For messages.
     name: String,
-    /// `None` if the server cannot pick rows by their watermark.
+    /// `None` without a watermark.
     bound: Option<Bound>,
 }
 
@@ -31,6 +33,7 @@ struct Bound {
     /// Quoted.
     column: String,
     kind: Kind,
+    is_integer: bool,
     scale: Scale,
 }
 
@@ -42,6 +45,8 @@ enum Kind {
     /// SQLite's, where a value may be of any type and spelling.
     LooseNumber(i128),
     LooseTime,
+    /// One that the server cannot pick rows by.
+    Text,
 }
 
 impl Table {
@@ -85,7 +90,13 @@ impl Table {
                 _ if field.data_type.is_time() => scale.is_time().then_some(Kind::Time),
                 _ => unit.filter(|_| is_number).map(Kind::Number),
             };
-            bound = kind.map(|kind| Bound { name: field.name.clone(), column: dialect.name(&field.name), kind, scale });
+            bound = Some(Bound {
+                name: field.name.clone(),
+                column: dialect.name(&field.name),
+                kind: kind.unwrap_or(Kind::Text),
+                is_integer: field.data_type.is_integer(),
+                scale,
+            });
         }
         Ok(Table { connection: Arc::new(Mutex::new(connection)), dialect, whole, relation, name, bound })
     }
@@ -96,6 +107,13 @@ fn failed(name: &str, error: Error) -> Error {
 }
 
 impl Bound {
+    /// For a query that gives this column alone.
+    fn own_scale(&self) -> Scale {
+        let mut scale = self.scale.clone();
+        (scale.column.name, scale.column.from) = (self.name.clone(), None);
+        scale
+    }
+
     /// True of at least the range's rows. Servers round times in their own ways, so the exact cut is made later.
     fn condition(&self, dialect: Dialect, range: Range) -> Option<String> {
         let column = &self.column;
@@ -106,6 +124,7 @@ impl Bound {
             Kind::Time => Mark(mark.0 + side * SECOND).time().map(|time| dialect.time(time)),
             // The text may have an offset, so its day is all that can be told without reading it.
             Kind::LooseTime => Mark(mark.0 + side * 2 * DAY).time().map(|time| format!("'{}'", time.date())),
+            Kind::Text => None,
         };
         let sides = [(range.from, -1, ">="), (range.to, 1, "<")].into_iter();
         let tests = sides.filter_map(|(mark, side, sign)| Some(format!("{column} {sign} {}", literal(mark?, side)?)));
@@ -137,6 +156,10 @@ impl Feed for Table {
         })
     }
 
+    async fn count(&mut self, range: Range, buckets: &mut Buckets) -> Result<bool> {
+        self.count_rows(range, buckets).map(|()| true)
+    }
+
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {
         let Some(bound) = self.bound.as_ref().filter(|bound| matches!(bound.kind, Kind::Number(_) | Kind::Time)) else {
             return Ok(Least::Unknown);
@@ -147,9 +170,7 @@ impl Feed for Table {
             bound.condition(self.dialect, Range { from, to: None }).map(|condition| format!(" where {condition}"));
         let query =
             format!("select min({0}) as {0} from {1}{2}", bound.column, self.relation, condition.unwrap_or_default());
-        let mut scale = bound.scale.clone();
-        (scale.column.name, scale.column.from) = (bound.name.clone(), None);
-        let mut least = None;
+        let (scale, mut least) = (bound.own_scale(), None);
         let mut take = |rows| scale.marks(&rows).map(|marks| least = least.or(marks.into_iter().flatten().next()));
         let read =
             block_in_place(|| self.connection.lock().unwrap_or_else(PoisonError::into_inner).read(&query, &mut take));
