@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::raw::Log;
+use crate::read::RejectStore;
 use crate::store::{DamagedFile, DamagedFiles};
 use crate::table::Table;
 use crate::workspace::{Environment, Workspace};
@@ -61,6 +62,7 @@ async fn verify_node(workspace: &Workspace, node: &Node, found: &mut DamagedFile
         return Log::verify(workspace, node, stream, found).await;
     }
     Table::unread(workspace, node)?.verify(found, &workspace.stop).await?;
+    RejectStore::verify(workspace, node, found).await?;
     let (zone, table) = node.name_parts();
     let receipts = workspace.zone(zone)?.folder(&format!("_elt/published/{table}"))?;
     for meta in receipts.files().await? {

@@ -275,6 +275,25 @@ def test_a_checkpoint_after_the_log_was_cleaned_up(project: Project) -> None:
     assert ids(project) == ids(project, "gold.past") == [1, 2]
 
 
+def test_damaged_rejects_are_named(project: Project) -> None:
+    project.declare(STREAM.replace("load files", "load files\n rejects { limit = 1 }") + APPEND)
+    project.write("in/a.csv", "id,qty,day\n1,1,2025-01-01\n2,many,2025-01-01\n")
+    project.run()
+    (file,) = files(project, "trusted/_elt/rejects/**/*.parquet")
+    file.write_bytes(file.read_bytes().replace(b"many", b"mane"))
+    assert "is damaged" in project.fail("query", "select * from elt.rejects")
+    assert damaged(project)[file].startswith("remove it")
+
+
+def test_a_reader_does_not_need_the_files_that_a_repair_replaced(project: Project) -> None:
+    start(project, SLICED, 2)
+    halve(files(project, "trusted/items/*.parquet")[0])
+    load(project, (3, 2, 1), runs=False)
+    project.run("-s", "+silver.items", "--rebuild")
+    project.run()
+    assert project.column("select total from gold.daily order by day") == [150, 100]
+
+
 def test_verify_reports_as_text_and_takes_selectors(project: Project) -> None:
     start(project, APPEND, 1)
     assert project.succeed("verify") == "3 checked, 0 with problems\n"

@@ -44,7 +44,7 @@ def first_add(table: Path) -> Add:
     return dict(add)
 
 
-def move_file(table: Path, name: str, changes: Add, **options: Any) -> None:
+def move_file(table: Path, name: str, changes: Add, **options: bool) -> None:
     """Commits a compaction of a table with one file. PyArrow writes the new one, with these options."""
     old = first_add(table)
     (table / name).parent.mkdir(exist_ok=True)

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::{Buf, Bytes};
 use elt_compiler::internal::Compression;
@@ -22,6 +22,30 @@ const CACHED_BLOCKS: usize = 32;
 type Fetch = Box<dyn Fn(Range<u64>) -> io::Result<Bytes> + Send + Sync>;
 type Watcher = Arc<dyn Fn(u64) + Send + Sync>;
 
+/// The store's first error while a file is read. A decoder keeps only its text, and takes it for a fault in the file.
+#[derive(Clone, Default)]
+pub(crate) struct StoreFailure(Arc<OnceLock<Error>>);
+
+impl StoreFailure {
+    pub(crate) fn get(&self) -> Option<Error> {
+        self.0.get().cloned()
+    }
+
+    fn note<T>(&self, file: &File, read: Result<T, impl std::error::Error + 'static>) -> io::Result<T> {
+        let read = read.context(format_args!("cannot read {file}"));
+        read.map_err(|error| io::Error::other(self.0.get_or_init(|| error).clone()))
+    }
+}
+
+/// A remote file's bytes.
+struct Download(Box<dyn Read + Send>, File, StoreFailure);
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.2.note(&self.1, self.0.read(buffer))
+    }
+}
+
 /// Reading it blocks.
 pub(crate) struct Content {
     stream: Box<dyn Read + Send>,
@@ -29,6 +53,7 @@ pub(crate) struct Content {
     size: u64,
     block_size: u64,
     watcher: Watcher,
+    failure: StoreFailure,
     /// For a file of a Delta table, the values that all its rows share, as JSON.
     pub(super) partition: Option<String>,
     /// The load time of its batch, in microseconds. An external's file has none.
@@ -37,13 +62,16 @@ pub(crate) struct Content {
 
 impl Content {
     pub(crate) async fn stored(file: &File) -> Result<Content, Error> {
-        let (meta, stream) = file.open().await?;
+        let ((meta, mut stream), failure) = (file.open().await?, StoreFailure::default());
+        if file.store.is_remote() {
+            stream = Box::new(Download(stream, file.clone(), failure.clone()));
+        }
         let block_size = if file.store.is_remote() { CLOUD_BLOCK } else { DISK_BLOCK };
-        let (file, runtime) = (file.clone(), tokio::runtime::Handle::current());
+        let (file, noted, runtime) = (file.clone(), failure.clone(), tokio::runtime::Handle::current());
         let fetch = Box::new(move |range| {
             let options = GetOptions::new().with_range(Some(range)).with_if_match(meta.e_tag.clone());
             let bytes = runtime.block_on(async { file.store.get_opts(&file.path, options).await?.bytes().await });
-            bytes.context(format_args!("cannot read {file}")).map_err(io::Error::other)
+            noted.note(&file, bytes)
         });
         Ok(Content {
             stream,
@@ -51,6 +79,7 @@ impl Content {
             size: meta.size,
             block_size,
             watcher: Arc::new(|_| {}),
+            failure,
             partition: None,
             loaded_at: None,
         })
@@ -62,6 +91,7 @@ impl Content {
             size: bytes.len() as u64,
             fetch: Box::new(move |range| Ok(bytes.slice(range.start as usize..range.end as usize))),
             block_size: DISK_BLOCK,
+            failure: StoreFailure::default(),
             watcher: Arc::new(|_| {}),
             partition: None,
             loaded_at: None,
@@ -79,6 +109,10 @@ impl Content {
 
     pub(crate) fn loaded_at(self, loaded_at: Option<i64>) -> Content {
         Content { loaded_at, ..self }
+    }
+
+    pub(crate) fn failure(&self) -> StoreFailure {
+        self.failure.clone()
     }
 
     pub(crate) fn size(&self) -> u64 {

@@ -9,7 +9,7 @@ use elt_compiler::internal::{Column, Node, Type, arrow_schema, fingerprint};
 use futures::TryStreamExt;
 
 use crate::error::Result;
-use crate::store::Folder;
+use crate::store::{DamagedFiles, Folder};
 use crate::table::{DataFile, Files, ParquetWriter};
 use crate::workspace::Workspace;
 
@@ -74,6 +74,15 @@ impl RejectStore {
         RejectStore { read_from: start.to_owned(), ..self }
     }
 
+    /// Reads a rule's stored rejects, and notes the files that are damaged.
+    pub(crate) async fn verify(workspace: &Workspace, rule: &Node, found: &mut DamagedFiles) -> Result<()> {
+        let folder = home(workspace, rule)?;
+        let listed = folder.tree(None).await?.into_iter().filter(|(path, _)| path.ends_with(".parquet"));
+        let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
+        let remedy = format!("remove it; `elt run -s {} --rebuild` finds the rejects again", rule.name);
+        Files { folder, files }.verify(found, &remedy, &workspace.stop).await
+    }
+
     /// Blanks the values in a rule's rejects from before it had to withhold the columns that it does now.
     pub(crate) async fn withhold_earlier(workspace: &Arc<Workspace>, rule: &Node) -> Result<()> {
         let store = RejectStore::new(workspace, rule, 0, "")?;
@@ -90,7 +99,7 @@ impl RejectStore {
                     files: vec![DataFile { path, size: meta.size, ..DataFile::default() }],
                 };
                 // Under the same name, so that a second try leaves no second copy.
-                let mut writer = ParquetWriter::named(&store.folder, files.files[0].path.clone(), &schema())?;
+                let mut writer = ParquetWriter::with_checksums(&store.folder, files.files[0].path.clone(), &schema())?;
                 let mut batches = files.read(0, &schema(), &session);
                 let copied = async {
                     while let Some(rows) = batches.try_next().await? {
@@ -189,10 +198,10 @@ impl RejectWriter {
             Arc::new(StringArray::new_repeated(&self.store.rule, rejects.len())),
             Arc::new(StringArray::new_repeated(&self.store.read_from, rejects.len())),
         ];
-        let writer = self
-            .file
-            .take()
-            .map_or_else(|| ParquetWriter::named(&self.store.folder, self.store.name.clone(), &schema()), Ok)?;
+        let writer = self.file.take().map_or_else(
+            || ParquetWriter::with_checksums(&self.store.folder, self.store.name.clone(), &schema()),
+            Ok,
+        )?;
         self.file.insert(writer).write(&RecordBatch::try_new(schema(), columns)?).await
     }
 

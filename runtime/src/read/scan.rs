@@ -23,7 +23,7 @@ use super::repeats::Repeats;
 use super::{Batch, FileInput, Progress, RejectStore};
 use crate::engine::{Rows, cores, from_thread, leaf, partition};
 use crate::error::{Error, Result, counted};
-use crate::format::{Chunk, Content, Piece, Wanted};
+use crate::format::{Chunk, Content, Piece, ReadError, Wanted};
 use crate::raw::LandedFile;
 use crate::store::OnDamage;
 
@@ -137,8 +137,9 @@ impl Scan {
                     tokio::runtime::Handle::current().block_on(self.content(&input.batches[batch], landed))?;
                 let content = content.watched(Arc::clone(&self.progress.0)).in_partition(each.clone());
                 let content = content.loaded_at(input.batches[batch].number.map(|_| input.batches[batch].loaded_at));
-                let opened = input.format.open(name, content);
-                let Some(opened) = opened.map_err(|error| error.in_file(name))? else {
+                let failure = content.failure();
+                let explain = |error: ReadError| failure.get().unwrap_or_else(|| error.in_file(name));
+                let Some(opened) = input.format.open(name, content).map_err(explain)? else {
                     empty_files += 1;
                     // One empty file among a feed's is a quiet day. An empty extract is a failed export.
                     if !matches!(&input.node.kind, NodeKind::Stream(stream) if stream.load != Load::Full)
@@ -155,8 +156,9 @@ impl Scan {
                 refuse_undeclared(&input.node, &input.dataset, name, &opened.undeclared.unwrap_or_default())?;
                 opened.note.map_or(Ok(()), |note| send(Step::Note(format!("{name}: {note}"))))?;
                 for piece in opened.pieces {
-                    send(Step::Piece { batch, file, piece: piece.map_err(|error| error.in_file(name))? })?;
+                    send(Step::Piece { batch, file, piece: piece.map_err(explain)? })?;
                 }
+                failure.get().map_or(Ok(()), Err)?;
             }
             send(Step::EndOfBatch(batch))?;
         }

@@ -101,8 +101,11 @@ impl Files {
         self.zones.iter().filter_map(|zone| self.real_path(zone)).filter(|zone| !source.starts_with(zone)).collect()
     }
 
-    /// Whether a folder, which really lies at `real`, is one of those that the walk went through to reach it.
+    /// Whether a folder is a link to `real`, and that is one of the folders that the walk went through to reach it.
     fn leads_back(&self, folder: &Path, real: &std::path::Path) -> bool {
+        if !self.folder.store.local_path(folder).is_some_and(|place| place.is_symlink()) {
+            return false;
+        }
         let above = std::iter::successors(folder.parent(), Path::parent);
         let mut walked = above.take_while(|above| above.prefix_matches(&self.folder.path));
         walked.any(|above| self.real_path(&above).is_some_and(|own| own == real))

@@ -109,7 +109,10 @@ impl DeltaLog {
             let mut checkpoints = self.checkpoints(&names)?;
             let versions = names.iter().filter_map(|name| entry_version(name));
             let newest = versions.chain(checkpoints.first().map(|newest| newest.version)).max();
-            if checkpoints.is_empty() && hint.is_some() && tried_from == u64::MAX {
+            if hint.is_some()
+                && tried_from == u64::MAX
+                && checkpoints.iter().all(|checkpoint| checkpoint.version != from)
+            {
                 skipped.add(
                     &hint_file,
                     hint_file.damaged("the checkpoint that it names is missing"),

@@ -65,7 +65,11 @@ pub(crate) struct ParquetWriter {
 impl ParquetWriter {
     /// For a file of a table, which has checksums.
     pub(crate) fn new(folder: &Folder, prefix: &str, schema: &SchemaRef) -> Result<ParquetWriter> {
-        ParquetWriter::create(folder, format!("{prefix}{}.parquet", unique_name()), schema, true)
+        ParquetWriter::with_checksums(folder, format!("{prefix}{}.parquet", unique_name()), schema)
+    }
+
+    pub(crate) fn with_checksums(folder: &Folder, path: String, schema: &SchemaRef) -> Result<ParquetWriter> {
+        ParquetWriter::create(folder, path, schema, true)
     }
 
     /// For a plain Parquet file.
