@@ -133,6 +133,18 @@ def test_a_watermark_in_windows(project: Project) -> None:
     assert project.column("select id from silver.t order by id") == [1, 2, 3, 4, 5]
 
 
+def test_a_watermark_that_was_renamed(project: Project) -> None:
+    with serve(lambda _: frames({"new": "long"}, [[1]])) as server:
+        stream(
+            project,
+            server.url,
+            "table = 'T'\n load watermark id { lookback = 1 }\n columns { id: int64 from 'old' or 'new' }",
+        )
+        project.run()
+        project.run()
+    assert "where column_ifexists('old', column_ifexists('new', long(null))) >= 0" in server.requests[-1].body
+
+
 @pytest.mark.parametrize(("is_permanent", "requests"), [(False, 2), (True, 1)])
 def test_a_520_is_tried_again_unless_it_is_permanent(project: Project, is_permanent: bool, requests: int) -> None:
     with serve(lambda _: Reply({"error": {"code": "Internal", "@permanent": is_permanent}}, 520)) as server:

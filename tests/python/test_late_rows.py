@@ -44,7 +44,7 @@ def open_transaction(database: Database, statement: str) -> Iterator[None]:
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("database", ["postgres", "mysql", "real_mysql", "sqlite", "odbc"], indirect=True)
+@pytest.mark.parametrize("database", ["postgres", "mysql", "real_mysql", "sqlite", "odbc", "pgbouncer"], indirect=True)
 def test_a_late_insert_lands_even_where_a_delete_hides_it(project: Project, database: Database, kind: str) -> None:
     sql_type, (early, middle, late) = KINDS[kind]
     database.sql(f"create table t (id int primary key, mark {sql_type})")
@@ -69,9 +69,12 @@ def test_an_update_that_commits_late(project: Project, postgres: Database) -> No
     assert project.column(IDS) == [1, 1, 2, 2]
 
 
-def test_a_second_update_on_the_same_day(project: Project, sqlite: Database) -> None:
-    sqlite.sql("create table t (id, mark, state); insert into t values (1, '2025-01-01', 'a'), (2, '2025-01-02', 'a')")
-    stream(project, sqlite, "date, state: string", "key id")
+@pytest.mark.parametrize(("kind", "key", "late"), [("date", "", "2025-01-02"), ("timestamp", "key id", "2025-01-09")])
+def test_a_second_update_with_the_same_value(
+    project: Project, sqlite: Database, kind: str, key: str, late: str
+) -> None:
+    sqlite.sql(f"create table t (id, mark, state); insert into t values (1, '2025-01-01', 'a'), (2, '{late}', 'a')")
+    stream(project, sqlite, f"{kind}, state: string", key)
     project.run()
     sqlite.sql("update t set state = 'b' where id = 1")
     project.run()

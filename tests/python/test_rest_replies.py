@@ -1,6 +1,7 @@
 """Replies that report errors, repeat secrets, ask for waits or are compressed, and token servers that differ."""
 
 import base64
+import gzip
 import json
 import zlib
 from collections.abc import Callable
@@ -84,6 +85,16 @@ def test_secrets_are_masked_in_every_spelling_and_paging_still_works(project: Pr
     assert project.column(IDS) == [1, 2, 3, 4, 5, 6]
     assert json.loads(landed(project)[0]) == page(0, next="?key=***&at=1", echoes=[*["***"] * 4, "Basic ***"])
     assert not project.holds("Zz9")
+
+
+def test_a_secret_in_a_gzip_file_is_masked(project: Project) -> None:
+    project.variables["KEY"] = "l0ng-enough"
+    with serve(lambda request: gzip.compress(json.dumps(page(0, asked=request.target)).encode())) as server:
+        stream(
+            project, server.url, "params = { k = secret('KEY') }, format json { records = 'data', compression = gzip }"
+        )
+        project.run()
+    assert json.loads(gzip.decompress(landed(project)[0])) == page(0, asked="/v1/items?k=***")
 
 
 @pytest.mark.parametrize("secret", ["1", "open", "data"])

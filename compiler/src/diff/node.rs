@@ -82,7 +82,8 @@ fn columns(before: &Node, now: &Node, changes: &mut Changes) {
         let parts_differ = is_same_type
             && before.dataset().and(now.dataset()).is_some()
             && (&old.data_type, &old.fields) != (&new.data_type, &new.fields);
-        if parts_differ || (old.optional, &old.from, &old.format) != (new.optional, &new.from, &new.format) {
+        let names_differ = (&old.from, &old.other_names) != (&new.from, &new.other_names);
+        if parts_differ || names_differ || (old.optional, &old.format) != (new.optional, &new.format) {
             changes.note(format!("{name} is read differently"));
         }
     }

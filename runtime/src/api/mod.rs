@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use elt_compiler::internal::{Api, Retry, Text, check_http_url};
-pub(crate) use encoding::{decode, decoder, is_encoded};
+pub(crate) use encoding::{decode, decoder, gunzipped, gzipped, is_encoded};
 use login::Login;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};

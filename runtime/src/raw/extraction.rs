@@ -27,7 +27,7 @@ pub(crate) struct Extraction<'a> {
     /// The watermark column as it is declared, and as it is among the records.
     pub(crate) declared: Option<Scale>,
     scale: Option<Scale>,
-    key: Vec<Column>,
+    pub(super) key: Vec<Column>,
     columns: Vec<Column>,
     records: Records,
     /// For a watermark, a hash of all that decides which rows are read.

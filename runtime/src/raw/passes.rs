@@ -94,7 +94,8 @@ impl Passes {
         let (mut all, mut margin) = (Vec::new(), None);
         let earlier_counts = next.counts.take();
         if !has_lookback || is_zoneless {
-            let recount = Recount { scale, least, is_moving: has_lookback, from, now };
+            let recount =
+                Recount { scale, least, is_moving: has_lookback, from, now, is_keyed: !extraction.key.is_empty() };
             if let Some(found) = recount.run(feed, earlier_counts.as_ref()).await? {
                 (from, next.counts) = (found.from, found.counts);
                 let recheck = Pass { ranges: found.changed, is_recheck: true, ..Pass::default() };

@@ -13,6 +13,9 @@ use crate::source::Feed;
 /// Buckets that have lost rows are read at once if they hold the newest hundredth of the rows, or this many of them.
 const MIN_RECENT_ROWS: u64 = 10_000;
 
+/// How many of the newest rows are read again for an update that left a row's time as it was.
+const TIED_ROWS: u64 = 1_000;
+
 /// Each range is a query, which without an index reads the whole table.
 const MAX_RANGES: usize = 8;
 
@@ -43,6 +46,8 @@ pub(super) struct Recount<'a> {
     /// Where the run starts to read in any case. `None` if it reads everything.
     pub(super) from: Option<Mark>,
     pub(super) now: Mark,
+    /// Whether the stream has a key, and so lands a row that changed while its value did not.
+    pub(super) is_keyed: bool,
 }
 
 pub(super) struct Recounted {
@@ -84,7 +89,12 @@ impl Recount<'_> {
 
         let waiting_since = earlier.and_then(|counts| counts.waiting_since);
         let has_waited = waiting_since.is_some_and(|since| !(0..DAY).contains(&(self.now.0.saturating_sub(since.0))));
-        let spans = changed_spans(&before, &mut below, has_waited);
+        let mut spans = changed_spans(&before, &mut below, has_waited);
+        if self.is_keyed && self.scale.is_time() && !self.is_moving {
+            spans.extend(spans_with_ties(&below));
+            spans.sort();
+            spans.dedup();
+        }
         let from = self.from.min(end).map(|from| self.scale.floor(from));
         let waiting_since =
             below.items.values().any(|bucket| bucket.is_waiting).then(|| waiting_since.unwrap_or(self.now));
@@ -118,6 +128,19 @@ impl Recount<'_> {
         }
         joined.into_iter().map(|(from, to)| Range { from: Some(from), to: Some(to) }).collect()
     }
+}
+
+/// The newest buckets, if times are in whole seconds. A row that is updated twice in one second keeps its time, so no count
+/// shows a second update that commits late.
+fn spans_with_ties(buckets: &Buckets) -> impl Iterator<Item = (Mark, Mark)> + '_ {
+    let mut newer_rows = 0_u64;
+    let newest = buckets.items.values().rev().take_while(move |bucket| {
+        let is_near = newer_rows < TIED_ROWS;
+        newer_rows = newer_rows.saturating_add(bucket.rows);
+        is_near
+    });
+    let spans = newest.map(|bucket| (bucket.least, bucket.greatest));
+    spans.filter(|(least, greatest)| least.0 % SECOND == 0 && greatest.0 % SECOND == 0)
 }
 
 /// The least and greatest value of each bucket that must be read now, in order. It marks those that may wait.

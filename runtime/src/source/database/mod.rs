@@ -157,7 +157,13 @@ impl Feed for Table {
     }
 
     async fn count(&mut self, range: Range, buckets: &mut Buckets) -> Result<bool> {
-        self.count_rows(range, buckets).map(|()| true)
+        let advised = |cause: &str| {
+            format!(
+                "{cause}; this was while counting its rows to find late ones, which an index on the watermark speeds up"
+            )
+        };
+        let counted = self.count_rows(range, buckets);
+        counted.map(|()| true).map_err(|error| if error.is_interruption() { error } else { error.map(advised) })
     }
 
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {

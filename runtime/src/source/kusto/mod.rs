@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use elt_compiler::internal::{Api, Node, Origin, Selection, Text};
+use elt_compiler::internal::{Api, Column, Node, Selection, Text};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::header::{HeaderMap, HeaderValue};
@@ -31,12 +31,26 @@ pub(super) struct Kusto {
     source: String,
     database: String,
     query: String,
-    /// The watermark column, with its name in KQL, if the server can pick rows by it.
+    /// The watermark column, with its expression in KQL, if the server can pick rows by it.
     bound: Option<(String, Scale)>,
 }
 
+fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'").replace('\n', "\\n"))
+}
+
 fn quoted(name: &str) -> String {
-    format!("['{}']", name.replace('\\', "\\\\").replace('\'', "\\'").replace('\n', "\\n"))
+    format!("[{}]", string(name))
+}
+
+/// The first of a column's names that the table has. `None` for a column that goes by position.
+fn first_present(column: &Column) -> Option<String> {
+    let mut names: Vec<&str> = column.field_names().collect();
+    if names.len() < 2 {
+        return names.pop().map(quoted);
+    }
+    let null = if column.data_type.is_time() { "datetime(null)" } else { "long(null)" };
+    Some(names.into_iter().rfold(null.to_owned(), |other, name| format!("column_ifexists({}, {other})", string(name))))
 }
 
 /// Columns are matched in any case, and KQL's names are not. That would show only at the second run.
@@ -45,10 +59,9 @@ fn check_spelling(scale: &Scale, rows: &RecordBatch) -> Result<()> {
         .schema_ref()
         .field(field_of(&scale.column, rows.schema_ref().fields().iter().map(|field| field.name()))?)
         .name();
-    match &scale.column.from {
-        Some(Origin::Name(own)) if own == name => Ok(()),
-        None if scale.column.name == *name => Ok(()),
-        _ => Err(Error::new(format!(
+    match scale.column.field_names().any(|own| own == name) {
+        true => Ok(()),
+        false => Err(Error::new(format!(
             "the server spells the watermark column `{name}`; give `{}` a `from '{name}'`",
             scale.column.name
         ))),
@@ -86,11 +99,8 @@ impl Kusto {
         client.headers.insert("x-ms-readonly", HeaderValue::from_static("true"));
         let text = workspace.text(&format!("`{setting}`"), text)?;
         let query = if setting == "table" { quoted(&text) } else { text.trim_end().trim_end_matches(';').to_owned() };
-        let bound = scale.filter(|scale| scale.column.format.is_none()).and_then(|scale| match &scale.column.from {
-            Some(Origin::Position(_)) => None,
-            Some(Origin::Name(name)) => Some((quoted(name), scale)),
-            None => Some((quoted(&scale.column.name), scale)),
-        });
+        let bound = scale.filter(|scale| scale.column.format.is_none());
+        let bound = bound.and_then(|scale| Some((first_present(&scale.column)?, scale)));
         Ok(Kusto { client, source: source.to_owned(), database: workspace.text("`database`", database)?, query, bound })
     }
 
@@ -176,7 +186,8 @@ impl Feed for Kusto {
 
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {
         let Some((column, scale)) = self.bound.clone() else { return Ok(Least::Unknown) };
-        let query = format!("{}\n| summarize {column} = min({column})", self.within(Range { from, to: None }));
+        let name = quoted(scale.column.field_names().next().unwrap_or_default());
+        let query = format!("{}\n| summarize {name} = min({column})", self.within(Range { from, to: None }));
         let (mut deliveries, mut least) = (self.ask(query, true), None);
         while let Some(Delivery::Rows(rows)) = deliveries.try_next().await? {
             least = scale.marks(&rows)?.into_iter().flatten().filter(|mark| Some(*mark) >= from).chain(least).min();

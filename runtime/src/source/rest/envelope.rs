@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use elt_compiler::internal::{Column, FileKind, FormatOptions, Origin, PathStep};
+use elt_compiler::internal::{Column, FileKind, FormatOptions, PathStep};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -29,15 +29,12 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 impl Layout {
     pub(super) fn new(options: &FormatOptions, columns: &[Column]) -> Layout {
-        let field = |column: &Column| match &column.from {
-            Some(Origin::Name(path)) => fold(path.split(['.', '[', '/']).next().unwrap_or(path)),
-            _ => fold(&column.name),
-        };
+        let outermost = |path: &str| fold(path.split(['.', '[', '/']).next().unwrap_or(path));
         let (kind, path) = match options {
             FormatOptions::File(options) => (Some(options.kind), options.records.clone()),
             _ => (None, Vec::new()),
         };
-        Layout { kind, path, declared: columns.iter().map(field).collect() }
+        Layout { kind, path, declared: columns.iter().flat_map(Column::field_names).map(outermost).collect() }
     }
 
     pub(super) fn describe_records(&self) -> String {

@@ -25,7 +25,7 @@ use request::{Draft, Values};
 use reqwest::Response;
 
 use super::{Delivery, Feed, Least};
-use crate::api::{Client, decode};
+use crate::api::{Client, decode, gunzipped, gzipped};
 use crate::error::{Error, Result};
 use crate::format::{Format, format};
 use crate::raw::{Mark, Range, Scale, of_reply};
@@ -162,7 +162,9 @@ impl Rest {
 
     /// The reply as it lands, without secrets, and its records.
     fn records(&mut self, body: &Bytes, name: &str, each: Option<&str>) -> Result<(Bytes, Vec<RecordBatch>)> {
-        let (envelope, secrets) = (self.layout.inspect(body), self.client.secrets());
+        let unpacked = gunzipped(body, LARGEST_REPLY);
+        let plain = unpacked.as_deref().unwrap_or(body);
+        let (envelope, secrets) = (self.layout.inspect(plain), self.client.secrets());
         if let Some(report) = envelope.error {
             let report = self.workspace.scrub(&secrets.mask_text(report.as_bytes()));
             return Err(Error::new(format!(
@@ -172,13 +174,13 @@ impl Rest {
             )));
         }
         let read = |bytes: &Bytes| of_reply(&*self.format, name, bytes.clone(), each);
-        let Some(masked) = secrets.mask(body, envelope.records) else { return Ok((body.clone(), read(body)?)) };
+        let Some(masked) = secrets.mask(plain, envelope.records) else { return Ok((body.clone(), read(body)?)) };
         if matches!(&*self.extension, "parquet" | "orc" | "xlsx") {
             return Err(Error::new(format!(
                 "{name}: the reply repeats a secret of the request, which cannot be masked in this format; send the secret in a header that the server does not repeat"
             )));
         }
-        let bytes = Bytes::from(masked.bytes);
+        let bytes = Bytes::from(if unpacked.is_some() { gzipped(&masked.bytes)? } else { masked.bytes });
         let records = read(&bytes)?;
         if masked.is_ambiguous && read(body).is_ok_and(|original| original != records) {
             return Err(Error::new(format!(
