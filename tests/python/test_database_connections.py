@@ -143,13 +143,13 @@ def impatient(database: Database) -> Database:
 
 
 @contextmanager
-def going_silent(database: Database, trigger: str, is_total: bool = False) -> Iterator[Database]:
+def going_silent(database: Database, trigger: str, is_total: bool = False) -> Iterator[tuple[Database, Network]]:
     network = Network(database.port, trigger.encode(), is_total)
     with socket.create_server((HOST, 0)) as listener:
         threading.Thread(target=network.accept, args=(listener,), daemon=True).start()
         url = database.url.replace(str(database.port), str(listener.getsockname()[1]))
         try:
-            yield impatient(replace(database, url=url))
+            yield impatient(replace(database, url=url)), network
         finally:
             for one in [listener, *network.sockets]:
                 with suppress(OSError):
@@ -163,16 +163,28 @@ every_server = pytest.mark.parametrize("database", ["postgres", "mysql", "real_m
 @every_server
 def test_a_publish_that_goes_silent_is_tried_again(project: Project, database: Database) -> None:
     # By then its session holds the target's lock, which the next attempt needs.
-    with going_silent(database, "elt_staging") as reached:
+    with going_silent(database, "elt_staging") as (reached, _):
         declare(project, reached)
         load(project, "a,1")
     assert database.sql(ALL) == [("a", "1")]
     assert "stopped answering" in project.column("select error from elt.instances where status = 'failed'")[0]
 
 
+@pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
+def test_a_publish_goes_on_when_the_network_is_back(project: Project, database: Database) -> None:
+    with going_silent(database, "elt_staging", is_total=True) as (reached, network):
+        declare(project, reached)
+        project.write("in/t.csv", "sku,qty\na,1\n")
+        with project.start("run") as run:
+            assert run.stderr and any("stopped answering" in line for line in run.stderr)
+            network.is_total = False
+            run.communicate()
+    assert run.returncode == 0 and database.sql(ALL) == [("a", "1")]
+
+
 @every_server
 def test_a_server_that_vanishes_is_given_up(project: Project, database: Database) -> None:
-    with going_silent(database, "answer", is_total=True) as reached:
+    with going_silent(database, "answer", is_total=True) as (reached, _):
         stream(project, reached, "answer: int32", "query = 'select 42 as answer', retry 1 every 10ms")
         project.fail("run")
     first, second = project.column("select error from elt.instances order by id")

@@ -108,15 +108,23 @@ impl Statements {
             return self.by_key_in_mysql(slots, scope, resets);
         }
         let Statements { target, staging, .. } = self;
+        // In SQLite the sign takes the affinity off a column, which could keep it from using the staging table's index.
+        let matching = |mark| self.matching_as(if self.dialect == Dialect::Sqlite { "+t" } else { "t" }, slots, mark);
         let is_not_staged =
-            |mark: &Mark| format!(" and not exists (select 1 from {staging} s where {})", self.matching(slots, *mark));
+            |mark: &Mark| format!(" and not exists (select 1 from {staging} s where {})", matching(*mark));
         let delete = self.delete_where(&format!("{scope}{}", marks.iter().map(is_not_staged).collect::<String>()));
         let mut statements: Vec<String> = self.prepare_joins(slots).into_iter().chain([delete]).collect();
         for &mark in marks {
             let has_values = !resets.is_empty() || slots.iter().any(|slot| !slot.is_key);
             statements.extend(has_values.then(|| self.update(slots, mark, resets)));
-            let (insert, matching) = (self.insert(slots, [mark].into_iter()), self.matching(slots, mark));
-            statements.push(format!("{insert} and not exists (select 1 from {target} t where {matching})"));
+            let (insert, matching) = (self.insert(slots, [mark].into_iter()), matching(mark));
+            statements.push(match self.dialect {
+                // The target may have no index, and SQLite would then read all of it for each row.
+                Dialect::Sqlite => format!(
+                    "{insert} and s._rowid_ not in (select s._rowid_ from {target} t join {staging} s on {matching})"
+                ),
+                _ => format!("{insert} and not exists (select 1 from {target} t where {matching})"),
+            });
         }
         statements
     }

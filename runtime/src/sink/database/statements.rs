@@ -228,7 +228,12 @@ impl Statements {
         }
     }
 
-    pub(super) fn matching(&self, slots: &[Slot], mark: Mark) -> String {
+    fn matching(&self, slots: &[Slot], mark: Mark) -> String {
+        self.matching_as("t", slots, mark)
+    }
+
+    /// `t` is what stands before the dot of the target's columns.
+    pub(super) fn matching_as(&self, t: &str, slots: &[Slot], mark: Mark) -> String {
         let part = |slot: &Slot| {
             let (name, value) = (self.name(slot), self.value(slot));
             let equal = match (
@@ -237,13 +242,13 @@ impl Statements {
             ) {
                 (Some(exact), Dialect::SqlServer) => {
                     format!(
-                        "t.{name} = {value} collate {exact} and len(concat(t.{name}, 'x')) = len(concat({value}, 'x'))"
+                        "{t}.{name} = {value} collate {exact} and len(concat({t}.{name}, 'x')) = len(concat({value}, 'x'))"
                     )
                 }
-                (Some(exact), _) => format!("t.{name} = {value} collate {exact}"),
-                (None, _) => format!("t.{name} = {value}"),
+                (Some(exact), _) => format!("{t}.{name} = {value} collate {exact}"),
+                (None, _) => format!("{t}.{name} = {value}"),
             };
-            if mark.has_null_key { format!("({equal} or t.{name} is null and s.{name} is null)") } else { equal }
+            if mark.has_null_key { format!("({equal} or {t}.{name} is null and s.{name} is null)") } else { equal }
         };
         let parts = slots.iter().filter(|slot| slot.is_key).map(part);
         [format!("s.{} = {}", Mark::COLUMN, mark.number())].into_iter().chain(parts).collect::<Vec<_>>().join(" and ")
