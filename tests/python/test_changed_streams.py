@@ -124,6 +124,7 @@ def test_reload_gives_old_rows_a_new_column(project: Project, database: Database
     project.run()
     database.sql("update t set note = 'old' where id <> 3")
     project.edit("id: int64", "id: int64, note: string?")
+    assert "`elt reload app.t` fetches it" in project.fail("query", "select * from app.t")
     for _ in range(2):
         project.succeed("reload", "app.t")
         report = project.run()

@@ -62,8 +62,8 @@ impl Log {
             folder.file(&file_name(number))?.verify_document(found, MANIFEST_REMEDY).await?;
         }
         let manifests_are_whole = found.0.len() == known;
-        if names.iter().any(|name| name == SUMMARY) {
-            folder.file(SUMMARY)?.verify_document(found, "remove it, since the manifests hold the same").await?;
+        for name in names.iter().filter(|name| [SUMMARY, "checkpoint.json"].contains(&name.as_str())) {
+            folder.file(name)?.verify_document(found, "remove it, since it only saves work").await?;
         }
         let log = match Log::read(workspace, node, stream).await {
             log if manifests_are_whole => Some(log?),

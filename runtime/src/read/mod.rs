@@ -66,6 +66,8 @@ pub(crate) struct Batch {
     loaded_at: i64,
     /// The load time of the batch whose place it has: its own, unless it corrects an earlier file.
     pub(crate) placed_at: i64,
+    /// Whether this run has landed it, and so need not check the hashes that it has just computed.
+    is_just_landed: bool,
     files: Arc<[LandedFile]>,
 }
 
@@ -89,7 +91,8 @@ impl Input {
                     true => live::files(workspace, node, dataset).await?,
                     false => external::files(workspace, node, dataset).await?,
                 };
-                let batch = Batch { number: None, loaded_at: 0, placed_at: 0, files: files.into() };
+                let batch =
+                    Batch { number: None, loaded_at: 0, placed_at: 0, is_just_landed: false, files: files.into() };
                 FileInput::new(workspace, node, vec![batch]).map(Input::Files)
             }
             NodeKind::Publish(_) => Err(Error::new(format!("`{}` is a publish, and cannot be read", node.name))),
@@ -110,6 +113,7 @@ impl Input {
             number: Some(manifest.batch),
             loaded_at: manifest.loaded_at.timestamp_micros(),
             placed_at: place.loaded_at.timestamp_micros(),
+            is_just_landed: log.just_landed.contains(&manifest.batch),
             files: Arc::clone(&manifest.files),
         };
         let batches = log.active(replays).into_iter().map(batch).collect();

@@ -138,7 +138,8 @@ impl Scan {
                 let content = content.watched(Arc::clone(&self.progress.0)).in_partition(each.clone());
                 let content = content.loaded_at(input.batches[batch].number.map(|_| input.batches[batch].loaded_at));
                 let failure = content.failure();
-                let explain = |error: ReadError| failure.get().unwrap_or_else(|| error.in_file(name));
+                let explain =
+                    |error: ReadError| failure.get().unwrap_or_else(|| self.offer_reload(error.in_file(name)));
                 let Some(opened) = input.format.open(name, content).map_err(explain)? else {
                     empty_files += 1;
                     // One empty file among a feed's is a quiet day. An empty extract is a failed export.
@@ -165,10 +166,22 @@ impl Scan {
         Ok(())
     }
 
+    /// A watermark's old rows lack a column that was declared after they landed.
+    fn offer_reload(&self, error: Error) -> Error {
+        let node = &self.input.node;
+        let has_watermark = matches!(&node.kind, NodeKind::Stream(stream) if matches!(stream.load, Load::Watermark(_)));
+        if !has_watermark || !error.to_string().contains(" has no field `") {
+            return error;
+        }
+        error.map(|cause| {
+            format!("{cause}. If the source has the field now, `elt reload {}` fetches it for them", node.name)
+        })
+    }
+
     /// A landed file is checked against its hash before any of it is read.
     async fn content(&self, batch: &Batch, landed: &LandedFile) -> Result<Content> {
         let stored = self.input.folder.file(&landed.path)?;
-        if let Some(number) = batch.number {
+        if let Some(number) = batch.number.filter(|_| !batch.is_just_landed) {
             let checked = landed.verify(&stored).await.advise(LandedFile::remedy(&self.input.node.name, number));
             if let Some(bytes) = checked? {
                 return Ok(Content::in_memory(bytes));
