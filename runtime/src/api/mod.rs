@@ -246,8 +246,9 @@ impl Transport {
         let status_text = status.canonical_reason().map_or(status.as_str().to_owned(), |_| status.to_string());
         Error::passing_if(
             matches!(status.as_u16(), 408 | 500 | 502..=504 | 520..=524) && !is_permanent,
-            format!("{who} answered {status_text}{said}{advice}"),
+            format!("{who} answered {status_text}{advice}"),
         )
+        .or_with_values(format!("{who} answered {status_text}{said}{advice}"))
     }
 }
 

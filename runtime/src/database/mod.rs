@@ -9,6 +9,7 @@ mod mysql;
 #[cfg(feature = "odbc")]
 mod odbc;
 mod postgres;
+mod refusal;
 mod sqlite;
 mod tls;
 mod watch;

@@ -356,6 +356,6 @@ impl From<odbc_api::Error> for Error {
         let is_passing = postgres::is_passing(state) || ["08S01", "HYT00", "HYT01"].contains(&state);
         let message =
             message.split("DETAIL:").next().unwrap_or(message).split_whitespace().collect::<Vec<_>>().join(" ");
-        Error::passing_if(is_passing && !is_refusal, message)
+        super::refusal::refusal(state, &message, is_passing && !is_refusal)
     }
 }

@@ -119,6 +119,12 @@ impl From<rusqlite::Error> for Error {
         let is_busy = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked));
         match error {
             rusqlite::Error::SqlInputError { msg, .. } => Error::new(msg),
+            // The message of a trigger's `raise` may be made from the row.
+            rusqlite::Error::SqliteFailure(cause, Some(message))
+                if cause.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER =>
+            {
+                Error::new("a trigger refuses a row").or_with_values(message)
+            }
             other => Error::passing_if(is_busy, other.to_string()),
         }
     }

@@ -62,6 +62,13 @@ impl Header<'_> {
         if found.is_empty() && !column.optional { Err(self.missing(column)) } else { Ok(found) }
     }
 
+    /// Whether fewer than half of the columns find their fields, so that this may be a row of values.
+    pub(super) fn is_doubtful(&self) -> bool {
+        let is_found =
+            |column: &&&Column| column.field_names().any(|name| self.fields.iter().any(|field| is_same(field, name)));
+        self.columns.iter().filter(is_found).count() * 2 < self.columns.len()
+    }
+
     /// The message for a column whose field is not there.
     pub(super) fn missing(&self, column: &Column) -> String {
         let names = Vec::from_iter(column.field_names());

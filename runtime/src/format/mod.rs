@@ -31,6 +31,7 @@ pub(crate) use renamed::{advice as advice_on_rename, likely_new_name};
 
 use crate::error::Error;
 use crate::store::File;
+use crate::value::without_quotes;
 
 /// The limits on one record of a text format.
 const LONGEST_RECORD: usize = 64 << 20;
@@ -143,11 +144,17 @@ pub(crate) struct Reject {
 pub(crate) struct ReadError {
     line: Option<u64>,
     cause: String,
+    /// Whether what the cause has in quotes may be values of rows, and not only names.
+    quotes_values: bool,
 }
 
 impl ReadError {
     fn new(line: impl Into<Option<u64>>, cause: impl ToString) -> ReadError {
-        ReadError { line: line.into(), cause: cause.to_string() }
+        ReadError { line: line.into(), cause: cause.to_string(), quotes_values: false }
+    }
+
+    fn quoting_values(self, quotes_values: bool) -> ReadError {
+        ReadError { quotes_values, ..self }
     }
 
     pub(crate) fn is_undecodable(&self) -> bool {
@@ -155,10 +162,9 @@ impl ReadError {
     }
 
     pub(crate) fn in_file(self, name: &str) -> Error {
-        Error::new(match self.line {
-            Some(line) => format!("{name}, line {line}: {}", self.cause),
-            None => format!("{name}: {}", self.cause),
-        })
+        let cause = if self.quotes_values { without_quotes(&self.cause) } else { self.cause.clone() };
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        Error::new(cause).or_with_values(self.cause).map(|cause| format!("{name}{line}: {cause}"))
     }
 }
 

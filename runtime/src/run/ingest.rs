@@ -70,10 +70,8 @@ impl Job {
         while !files.is_empty() && landing.is_new(&files).await? {
             self.run.workspace.stop.check()?;
             self.begin()?;
-            self.entry.inputs = serde_json::to_string(
-                &files.iter().map(|file| self.run.workspace.scrub(&file.name)).collect::<Vec<_>>(),
-            )
-            .ok();
+            self.entry.inputs =
+                serde_json::to_string(&files.iter().map(|file| self.shown(&file.name)).collect::<Vec<_>>()).ok();
             let length = landing.length();
             let landed = match landing.land(&files, progress).await {
                 Ok(landed) => landed,

@@ -93,6 +93,11 @@ impl Job {
         }
     }
 
+    /// A note or a file's name without secrets, and without the labelled values in a path.
+    pub(super) fn shown(&self, text: &str) -> String {
+        self.run.workspace.scrub(&self.run.workspace.pipeline.without_labelled_folders(&self.node, text))
+    }
+
     pub(super) async fn perform(mut self) -> NodeReport {
         let start = Instant::now();
         let node = Arc::clone(&self.node);
@@ -107,14 +112,12 @@ impl Job {
                 break;
             }
         }
-        let (notes, workspace) = (&mut self.report.notes, &self.run.workspace);
+        let mut notes = std::mem::take(&mut self.report.notes);
         if notes.len() > MOST_NOTES + 1 {
             let more = notes.split_off(MOST_NOTES).len();
             notes.push(format!("and {more} more notes"));
         }
-        notes
-            .iter_mut()
-            .for_each(|note| *note = workspace.scrub(&workspace.pipeline.without_labelled_folders(&node, note)));
+        self.report.notes = notes.iter().map(|note| self.shown(note)).collect();
         NodeReport { duration_ms: start.elapsed().as_millis() as u64, ..self.report }
     }
 
@@ -206,11 +209,6 @@ impl Job {
     pub(super) fn end(&mut self, status: &str) {
         let mut entry = std::mem::take(&mut self.entry);
         self.entry.range = entry.range.clone();
-        if let Some(inputs) = entry.inputs.as_mut().filter(|_| self.node.dataset().is_some()) {
-            let names: Vec<String> = serde_json::from_str(inputs).unwrap_or_default();
-            let shown = names.iter().map(|name| self.run.workspace.pipeline.without_labelled_folders(&self.node, name));
-            *inputs = serde_json::Value::from_iter(shown).to_string();
-        }
         for text in [&mut entry.output, &mut entry.error].into_iter().flatten() {
             *text = self.run.workspace.scrub(text);
         }

@@ -17,7 +17,7 @@ pub(crate) const KEPT: &str = "_elt/kept";
 pub(super) const STAGED: &str = "_elt/staged";
 
 /// Raised by a release in which the same text and bytes give other rows, so that its runs rebuild and do not append.
-const SEMANTICS: u32 = 2;
+const SEMANTICS: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableState {

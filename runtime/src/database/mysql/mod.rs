@@ -10,10 +10,12 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Column, Conn, DriverError, IoError, Opts, OptsBuilder, SslOpts, Value};
 
+use super::refusal::may_quote_rows;
 use super::tls::{Mode, Tls};
 use super::watch::{Session, Watch};
 use super::{Cell, Connection, Dialect, Field, Gatherer, KEEPALIVE, Login, Purpose, one_statement};
 use crate::error::{Error, Result};
+use crate::value::without_quotes;
 
 const BINARY_CHARACTER_SET: u16 = 63;
 const MOST_PARAMETERS: usize = u16::MAX as usize;
@@ -238,8 +240,17 @@ impl From<mysql_async::Error> for Error {
         // Too many clients, a shutdown, lost connections, a lock that was not to be had, a deadlock and a table
         // that another session has just made or altered.
         const PASSING: &[u16] = &[1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1412, 1927];
+        const SIGNAL: u16 = 1644;
         match error {
-            mysql_async::Error::Server(refusal) => Error::passing_if(PASSING.contains(&refusal.code), refusal.message),
+            mysql_async::Error::Server(refusal) => {
+                let (state, message, is_transient) =
+                    (&refusal.state, &refusal.message, PASSING.contains(&refusal.code));
+                // MySQL gives most errors one state, but puts every value in quotes. A trigger's `signal` need not.
+                if may_quote_rows(state) && !is_transient && refusal.code != SIGNAL {
+                    return Error::new(without_quotes(message)).or_with_values(message);
+                }
+                super::refusal::refusal(state, message, is_transient)
+            }
             // TLS refuses a certificate as invalid data.
             mysql_async::Error::Io(IoError::Io(cause)) => {
                 Error::passing_if(cause.kind() != std::io::ErrorKind::InvalidData, cause.to_string())

@@ -252,7 +252,12 @@ impl From<tokio_postgres::Error> for Error {
         };
         // Its `detail` is left out, since that quotes rows.
         let hint = refusal.hint().map(|hint| format!(" ({hint})")).unwrap_or_default();
-        Error::passing_if(is_passing(refusal.code().code()), format!("{}{hint}", refusal.message()))
+        let (state, message) = (refusal.code().code(), format!("{}{hint}", refusal.message()));
+        // The message of a broken constraint has only names.
+        match state.starts_with("23") && refusal.table().is_some() {
+            true => Error::new(message),
+            false => super::refusal::refusal(state, &message, is_passing(state)),
+        }
     }
 }
 

@@ -61,7 +61,10 @@ impl Search<'_> {
         first.fields.resize(width.fields, String::new());
         let columns = Vec::from_iter(self.columns);
         let header = Header { fields: &first.fields, columns: &columns, holder: "the header" };
-        let bind = |(index, column)| self.bind(index, column, &header).map_err(|cause| ReadError::new(line, cause));
+        let bind = |(index, column)| {
+            self.bind(index, column, &header)
+                .map_err(|cause| ReadError::new(line, cause).quoting_values(header.is_doubtful()))
+        };
         let bindings: Vec<_> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         let mut taken = vec![false; first.fields.len()];
         bindings.iter().flatten().for_each(|&field| taken[field] = true);
@@ -140,7 +143,8 @@ impl Search<'_> {
                 Err(ReadError::new(
                     None,
                     format!("none of the first {HEADER_LINES} lines is a header with {}: {advice}", wanted.join(", ")),
-                ))
+                )
+                .quoting_values(!self.text.contains('\0')))
             }
         }
     }

@@ -104,8 +104,10 @@ impl Format for Xlsx {
         let holder = format!("the header of {}", excerpt(&sheet));
         let columns = Vec::from_iter(&self.columns);
         let names = Header { fields: &fields, columns: &columns, holder: &holder };
-        let bind =
-            |(index, column)| self.bind(index, column, &names).map_err(|cause| ReadError::new(line, cause + &advice));
+        let bind = |(index, column)| {
+            self.bind(index, column, &names)
+                .map_err(|cause| ReadError::new(line, cause + &advice).quoting_values(names.is_doubtful()))
+        };
         let bindings: Arc<[Vec<usize>]> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         if bindings.iter().all(Vec::is_empty) {
             return Err(ReadError::new(

@@ -140,6 +140,7 @@ impl Events {
             self.line(),
             format!("{name} is not one of XML's own entities, and no other is expanded; put its text in its place"),
         )
+        .quoting_values(true)
     }
 }
 

@@ -95,10 +95,12 @@ fn failure(report: &Value) -> Error {
     let error = &report["OneApiErrors"][0]["error"];
     let causes = [&error["@message"], &error["message"], &report["Exceptions"][0], &report["StatusCodeName"]];
     let cause = causes.into_iter().find_map(Value::as_str).unwrap_or("it was cancelled, or no cause is given");
-    let message = format!(
-        "the query failed part of the way, so its result is not whole: {cause}; mend it, or read less at a time with a `window`"
-    );
-    Error::passing_if(error["@permanent"] == false, message)
+    let message = |cause: &str| {
+        format!(
+            "the query failed part of the way, so its result is not whole{cause}; mend it, or read less at a time with a `window`"
+        )
+    };
+    Error::passing_if(error["@permanent"] == false, message("")).or_with_values(message(&format!(": {cause}")))
 }
 
 /// Gives the frames without their rows, which go to `take` one by one.

@@ -167,11 +167,14 @@ impl Rest {
         let (envelope, secrets) = (self.layout.inspect(plain), self.client.secrets());
         if let Some(report) = envelope.error {
             let report = self.workspace.scrub(&secrets.mask_text(report.as_bytes()));
-            return Err(Error::new(format!(
-                "{name}: the reply reports an error, so {} may be incomplete: {:.300}; correct the request, or run again later",
-                self.layout.describe_records(),
-                report.split_whitespace().collect::<Vec<_>>().join(" ")
-            )));
+            let (records, report) =
+                (self.layout.describe_records(), Vec::from_iter(report.split_whitespace()).join(" "));
+            let message = |report: &str| {
+                format!(
+                    "{name}: the reply reports an error, so {records} may be incomplete{report}; correct the request, or run again later"
+                )
+            };
+            return Err(Error::new(message("")).or_with_values(message(&format!(": {report:.300}"))));
         }
         let read = |bytes: &Bytes| of_reply(&*self.format, name, bytes.clone(), each);
         let Some(masked) = secrets.mask(plain, envelope.records) else { return Ok((body.clone(), read(body)?)) };
