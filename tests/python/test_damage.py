@@ -211,6 +211,17 @@ def test_a_rebuild_does_not_replace_a_damaged_past(project: Project, pattern: st
     assert ids(project, "gold.past") == [1, 2]
 
 
+@pytest.mark.parametrize("first_lost", [0, 1])
+def test_a_past_that_lost_the_end_of_its_log_is_refused(project: Project, first_lost: int) -> None:
+    start(project, PAST, 2)
+    lost = files(project, "curated/past/_delta_log/*.json")[first_lost:]
+    for entry in lost:
+        entry.unlink()
+    assert f"{lost[0].name} is missing; restore it" in project.fail("run") and list(damaged(project)) == lost[:1]
+    project.run("-s", "gold.past", "--rebuild", "--discard-history")
+    project.succeed("verify")
+
+
 @pytest.mark.parametrize("harm", [empty, change_a_digit, Path.unlink])
 def test_a_census_is_taken_again(project: Project, harm: Harm) -> None:
     start(project, SLICED, 2)

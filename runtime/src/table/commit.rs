@@ -156,6 +156,8 @@ impl Table {
         self.current
             .insert(Snapshot { version, checkpoint, provenance, metadata, protocol, columns, files })
             .sort_files();
+        // The commit stands, and an older record only guards less.
+        let _ = self.record_version(version).await;
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
             // Without the checkpoint the table is only slower to open.
             let _ = self.checkpoint().await;

@@ -6,6 +6,7 @@ mod files;
 mod foreign;
 mod history;
 mod log;
+mod newest;
 mod parquet;
 mod repair;
 mod rewrite;
@@ -118,7 +119,13 @@ impl Table {
 
     async fn load(&mut self) -> Result<()> {
         self.damaged_checkpoints = DamagedFiles::default();
-        self.current = match self.log.replay(&mut self.damaged_checkpoints).await? {
+        let recorded = self.recorded_version().await?;
+        let replayed = self.log.replay(&mut self.damaged_checkpoints).await?;
+        let version = replayed.as_ref().map(|replayed| replayed.version);
+        if recorded > version {
+            return Err(self.log.entry_file(version.map_or(0, |version| version + 1))?.missing());
+        }
+        self.current = match replayed {
             Some(replayed) => Some(Snapshot::new(replayed, &self.folder, &self.log).await?),
             None => None,
         };

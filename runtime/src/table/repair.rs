@@ -3,6 +3,7 @@
 use object_store::PutMode;
 
 use super::foreign::Provenance;
+use super::newest::NEWEST;
 use super::state::state_path;
 use super::{PAST_PROPERTY, STATE_PROPERTY, Table, TableState, not_ours};
 use crate::error::{Error, Result};
@@ -113,6 +114,7 @@ impl Table {
 
     /// Makes room for a new table. The old data files stay until `elt maintain` removes them.
     pub(crate) async fn remove_log(&self) -> Result<()> {
+        self.folder.file(NEWEST)?.remove().await?;
         // Newest first, so that an interruption leaves an earlier version, or the same damage.
         let mut names = self.log.names(0).await?;
         names.sort();

@@ -8,6 +8,7 @@ use deltalake_core::checkpoints::cleanup_expired_logs_for;
 use deltalake_core::kernel::Metadata;
 
 use super::foreign::Provenance;
+use super::newest::NEWEST;
 use super::state::{KEPT, STAGED, state_path};
 use super::{STATE_PROPERTY, Staged, Table, property};
 use crate::error::{Context, Result};
@@ -36,7 +37,7 @@ impl Table {
         self.check_rows_are_ours()?;
         let Some(current) = &self.current else { return Ok(Vec::new()) };
         let (mut mentions, mut replaced_at) = (Mentions::default(), DateTime::<Utc>::MAX_UTC);
-        mentions.needed.extend(current.files.iter().map(|file| file.path.clone()));
+        mentions.needed.extend(current.files.iter().map(|file| file.path.clone()).chain([NEWEST.to_owned()]));
         self.mention_state(&current.metadata, &mut mentions.needed).await?;
         let staging = format!("{STAGED}/{}/", current.property(STATE_PROPERTY));
         for (path, _) in listed.iter().filter(|(path, _)| path.starts_with(&staging)) {
