@@ -54,12 +54,14 @@ impl Pipeline {
 
     /// A path, or a text that holds one, without the value in a `column=value` that is labelled.
     pub fn without_labelled_folders(&self, node: &Node, text: &str) -> String {
-        let nodes = node.inputs().iter().filter_map(|input| self.node(input)).chain([node]);
-        let mut labelled = Vec::new();
-        for column in nodes.flat_map(|node| &node.columns).filter(|column| !column.labels.is_empty()) {
-            labelled.push(column.name.to_lowercase());
-            labelled.extend(column.field_names().map(str::to_lowercase));
+        if !text.contains('=') {
+            return text.to_owned();
         }
+        let private = self.private_columns(node);
+        let nodes = node.inputs().iter().filter_map(|input| self.node(input)).chain([node]);
+        let columns = nodes.flat_map(|node| &node.columns).filter(|column| private.contains(&column.name));
+        let labelled: Vec<String> =
+            columns.flat_map(|column| column.field_names().chain([&*column.name])).map(str::to_lowercase).collect();
         let blank = |segment: &str| {
             let mut keys = segment.match_indices('=').map(|(index, _)| &segment[..index]);
             let key = keys.find(|key| labelled.iter().any(|name| key.to_lowercase().ends_with(name)));

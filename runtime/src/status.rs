@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, SecondsFormat};
 use elt_compiler::Plan;
-use elt_compiler::internal::NodeKind;
+use elt_compiler::internal::{Node, NodeKind, has_labelled_ranges};
 use serde::Serialize;
 
 use crate::error::Result;
@@ -72,7 +72,7 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
             if let NodeKind::Stream(stream) = &node.kind {
                 if let Ok(log) = Log::read(&workspace, node, stream).await {
                     through = log.standing().map(|batch| batch.loaded_at.timestamp_micros()).max();
-                    discarded = discarded_batches(&workspace, &log, scale_of(node, stream).as_ref());
+                    discarded = discarded_batches(&workspace, node, &log, scale_of(node, stream).as_ref());
                 }
             } else if let Some(publish) = node.publish() {
                 end = Some(complete.get(&publish.rule).cloned().flatten().filter(|_| state == State::Fresh));
@@ -85,6 +85,7 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
                 let built = |end: i64| instant(end.min(through.unwrap_or(end)));
                 end = stored
                     .slices
+                    .filter(|_| !has_labelled_ranges(&workspace.pipeline, node))
                     .map(|slices| missing_slices.iter().take(1).cloned().chain(slices.end.map(built)).min());
             }
             loaded.insert(name.clone(), through);
@@ -108,11 +109,12 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
     })
 }
 
-fn discarded_batches(workspace: &Workspace, log: &Log, scale: Option<&Scale>) -> Vec<Discarded> {
+fn discarded_batches(workspace: &Workspace, node: &Node, log: &Log, scale: Option<&Scale>) -> Vec<Discarded> {
+    let scale = scale.filter(|_| !has_labelled_ranges(&workspace.pipeline, node));
     let show = |mark: Option<Mark>| Some(scale?.show(mark?));
     let batches = log.discarded().map(|(batch, time)| Discarded {
         batch: batch.batch,
-        files: batch.files.iter().map(|file| workspace.scrub(&file.name)).collect(),
+        files: batch.files.iter().map(|file| workspace.shown(node, &file.name)).collect(),
         range_from: show(batch.reach.as_ref().and_then(|reach| reach.range.from)),
         range_to: show(batch.reach.as_ref().and_then(|reach| reach.range.to)),
         loaded_at: instant(batch.loaded_at.timestamp_micros()),

@@ -265,6 +265,11 @@ impl Workspace {
         }
     }
 
+    /// As `scrub`, and without the labelled values that a path of the node's files may hold.
+    pub(crate) fn shown(&self, node: &Node, text: &str) -> String {
+        self.scrub(&self.pipeline.without_labelled_folders(node, text))
+    }
+
     /// Runs `work` to its end on threads with room for deep plans.
     pub(crate) fn block_on<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
         // The caller may be async code, on whose thread no runtime may be entered or shut down.

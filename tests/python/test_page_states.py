@@ -107,12 +107,14 @@ def test_a_rule_that_the_next_run_would_refuse_has_failed(built: Project) -> Non
     assert state["word"] == "Failed" and "--discard-column n" in state["error"]
 
 
-def test_a_missing_hash_key_is_no_failure(built: Project) -> None:
+def test_a_missing_hash_key_is_a_failure_only_of_a_run(built: Project) -> None:
     built.edit("{ from drop.s }", "{\n from drop.s\n derive code = 'a'\n redact code with hash(secret('KEY'))\n}")
     built.variables["KEY"] = "a key"
     built.run()
     del built.variables["KEY"]
     assert words(built) == GREEN
+    built.fail("run")
+    assert words(built) == GREEN | {"silver.t": "Failed", "gold.copy": "Blocked", "gold.copy->out": "Blocked"}
 
 
 def test_an_error_from_before_a_label_is_withheld(built: Project) -> None:

@@ -40,6 +40,10 @@ impl Flow {
         self.labels.extend(labels.iter().map(|label| (label.clone(), None)));
     }
 
+    pub(super) fn has_labels(&self) -> bool {
+        !self.labels.is_empty() || self.fields.iter().any(|(_, field)| field.has_labels())
+    }
+
     /// All that is in it, whatever the field.
     pub(crate) fn whole(&self) -> Flow {
         let mut whole = Flow::default();

@@ -13,41 +13,51 @@ use crate::text::MICROSECONDS_PER_DAY;
 pub(crate) struct Lookback {
     /// In microseconds. A window over the result of another adds to its length.
     pub(crate) longest: i64,
-    /// Whether an aggregate runs over all earlier rows.
+    /// Whether a window reads all earlier rows of its partition, and whether it reads all later ones or the next.
     pub(crate) is_unbounded: bool,
-    /// Whether a window reads later times.
-    pub(crate) looks_ahead: bool,
+    pub(crate) reads_later_rows: bool,
+    /// Whether a window reads a range of later times.
+    pub(crate) reads_later_times: bool,
+    /// Whether a window goes by rows or numbers, so that only the data says how far back it reads.
+    pub(crate) has_unknown_length: bool,
     /// The length behind each column that a window has gone into.
     columns: HashMap<String, i64>,
 }
 
 impl Lookback {
-    /// Takes a window whose partitions may span slices. `name` is that of its result.
-    pub(super) fn add_window(&mut self, name: &str, expression: &Expr, call: &WindowFunction) {
-        let frame = &call.params.window_frame;
-        let is_aggregate = matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_));
-        let mut own = 0;
-        match &frame.start_bound {
-            WindowFrameBound::Preceding(size) if size.is_null() => {
-                // A partition may be short, as a session is, so only a total over all rows is sure to be too long.
-                self.is_unbounded |=
-                    is_aggregate && call.params.partition_by.is_empty() && !call.params.order_by.is_empty();
-            }
-            WindowFrameBound::Preceding(size) if frame.units == WindowFrameUnits::Range => own = microseconds(size),
-            _ => {}
+    /// Takes a window whose partitions may span slices. `name` is that of its result. If they may also lie within
+    /// slices, `slice` is the length of one, and only a longer range is sure to be meant to span them.
+    pub(super) fn add_window(&mut self, name: &str, expression: &Expr, call: &WindowFunction, slice: Option<i64>) {
+        let (frame, order) = (&call.params.window_frame, call.params.order_by.first());
+        // A bound on the other side of the row, as in `between 2 preceding and 1 preceding`, reaches nowhere on this one.
+        let extent =
+            |bound, is_on_its_side| if is_on_its_side { Extent::of(bound, frame.units) } else { Extent::Time(0) };
+        let start = extent(&frame.start_bound, matches!(frame.start_bound, WindowFrameBound::Preceding(_)));
+        let end = extent(&frame.end_bound, matches!(frame.end_bound, WindowFrameBound::Following(_)));
+        let (mut back, mut ahead) = match (&call.fun, call.fun.name()) {
+            (_, "lag") => (Extent::Neighbour, Extent::Time(0)),
+            (_, "lead") => (Extent::Time(0), Extent::Neighbour),
+            (WindowFunctionDefinition::AggregateUDF(_), _) => (start, end),
+            (_, "first_value" | "last_value" | "nth_value") => match start {
+                // These often fill a gap from a near row.
+                Extent::All => (Extent::Unknown, Extent::Time(0)),
+                back => (back, end),
+            },
+            // A short partition, such as one event's copies, may be ranked within the overlap.
+            _ if call.params.partition_by.is_empty() => (Extent::All, Extent::Time(0)),
+            _ => (Extent::Unknown, Extent::Time(0)),
+        };
+        if order.is_some_and(|key| !key.asc) && back != Extent::Unknown {
+            (back, ahead) = (ahead, back);
         }
-        if let (WindowFrameBound::Following(size), WindowFrameUnits::Range) = (&frame.end_bound, frame.units) {
-            let ahead = microseconds(size);
-            // In descending order, the rows that follow are the earlier ones.
-            if call.params.order_by.first().is_some_and(|key| !key.asc) {
-                self.looks_ahead |= own > 0;
-                own = ahead;
-            } else {
-                self.looks_ahead |= ahead > 0;
-            }
-        } else if call.params.order_by.first().is_some_and(|key| !key.asc) {
-            self.looks_ahead |= std::mem::take(&mut own) > 0;
+        let own = if let Extent::Time(length) = back { length } else { 0 };
+        if slice.is_some_and(|slice| own <= slice) {
+            return;
         }
+        self.is_unbounded |= back == Extent::All;
+        self.has_unknown_length |= back == Extent::Unknown;
+        self.reads_later_times |= matches!(ahead, Extent::Time(1..));
+        self.reads_later_rows |= !matches!(ahead, Extent::Time(_));
         let length = own.saturating_add(self.behind(expression));
         self.longest = self.longest.max(length);
         self.columns.insert(name.to_owned(), length);
@@ -66,15 +76,32 @@ impl Lookback {
     }
 }
 
-/// The length of a frame's bound, or 0 if it is no interval. A month is taken at its longest.
-fn microseconds(size: &ScalarValue) -> i64 {
-    let is_number = size.data_type().is_numeric() || size.to_string().parse::<f64>().is_ok();
-    match size.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)) {
-        Ok(ScalarValue::IntervalMonthDayNano(Some(size))) if !is_number => {
-            let (years, months) = (i64::from(size.months / 12), i64::from(size.months % 12));
-            let days = years * 366 + months * 31 + i64::from(size.days);
-            days.saturating_mul(MICROSECONDS_PER_DAY).saturating_add(size.nanoseconds / 1000)
+/// How far a window reads in one direction.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    /// In microseconds.
+    Time(i64),
+    /// The row beside it, as far away as the overlap allows.
+    Neighbour,
+    Unknown,
+    All,
+}
+
+impl Extent {
+    fn of(bound: &WindowFrameBound, units: WindowFrameUnits) -> Extent {
+        let (WindowFrameBound::Preceding(size) | WindowFrameBound::Following(size)) = bound else {
+            return Extent::Time(0);
+        };
+        let is_number = units != WindowFrameUnits::Range || size.to_string().parse::<f64>().is_ok();
+        match size.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano)) {
+            _ if size.is_null() => Extent::All,
+            Ok(ScalarValue::IntervalMonthDayNano(Some(size))) if !is_number => {
+                // A month is taken at its longest.
+                let (years, months) = (i64::from(size.months / 12), i64::from(size.months % 12));
+                let days = years * 366 + months * 31 + i64::from(size.days);
+                Extent::Time(days.saturating_mul(MICROSECONDS_PER_DAY).saturating_add(size.nanoseconds / 1000))
+            }
+            _ => Extent::Unknown,
         }
-        _ => 0,
     }
 }

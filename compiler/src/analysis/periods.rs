@@ -38,6 +38,8 @@ pub(crate) struct Periods {
     /// How many times the plan reads a sliced input.
     pub(crate) scans: usize,
     pub(crate) lookback: Lookback,
+    /// As in `Slicing`. The checker sets it, since it knows the kept column.
+    pub(crate) keeps_later_times: bool,
 }
 
 impl Periods {
@@ -60,6 +62,7 @@ impl Periods {
             signs,
             scans: walker.scans,
             lookback: walker.lookback,
+            keeps_later_times: false,
         }
     }
 }
@@ -152,10 +155,11 @@ impl Walker<'_> {
         let computed = || fields.iter().rev().map(|field| field.name().as_str()).zip(expressions.iter().rev());
         self.lookback.add_columns(computed());
         for (name, expression) in computed() {
-            if let Expr::WindowFunction(call) = expression.clone().unalias()
-                && call.params.partition_by.iter().all(|key| self.sign(key, schema, input) == Sign::None)
-            {
-                self.lookback.add_window(name, expression, &call);
+            let Expr::WindowFunction(call) = expression.clone().unalias() else { continue };
+            match call.params.partition_by.iter().map(|key| self.sign(key, schema, input)).max() {
+                None | Some(Sign::None) => self.lookback.add_window(name, expression, &call, None),
+                Some(Sign::Likely) => self.lookback.add_window(name, expression, &call, Some(self.slicing.by.length())),
+                Some(_) => {}
             }
         }
     }

@@ -25,6 +25,7 @@ const DEEPEST_EXACT_RECURSION: usize = 3;
 
 type Flows = Vec<Arc<Flow>>;
 
+#[derive(Default)]
 pub(crate) struct Trace {
     /// By the plan's columns.
     pub(crate) columns: Flows,
@@ -32,6 +33,9 @@ pub(crate) struct Trace {
     pub(crate) rows: BTreeSet<Source>,
     /// The labels that each name carries at any step that tests rows.
     pub(crate) tested: BTreeMap<String, BTreeSet<String>>,
+    /// Whether an input has a labelled column, and whether a function that can fail may be given such a value.
+    pub(crate) reads_labels: bool,
+    pub(crate) computes_on_labels: bool,
 }
 
 impl Trace {
@@ -56,20 +60,32 @@ struct Tracer<'a> {
     /// For each open recursive query, its name and what its rounds have given so far.
     rounds: Vec<(String, Flows)>,
     trace: Trace,
+    /// How many expressions that can fail enclose the one in hand.
+    open_calls: usize,
     /// Collected only where it is asked for.
     sources_by_name: Option<BTreeMap<String, BTreeSet<Source>>>,
 }
 
 impl<'a> Tracer<'a> {
     fn new(inputs: &'a dyn Inputs, sources_by_name: Option<BTreeMap<String, BTreeSet<Source>>>) -> Self {
-        let trace = Trace { columns: Vec::new(), rows: BTreeSet::new(), tested: BTreeMap::new() };
-        Tracer { inputs, scopes: Vec::new(), rounds: Vec::new(), trace, sources_by_name }
+        Tracer {
+            inputs,
+            scopes: Vec::new(),
+            rounds: Vec::new(),
+            trace: Trace::default(),
+            sources_by_name,
+            open_calls: 0,
+        }
     }
 
     /// `is_cut` says that only the first rows are taken, so that their order picks them.
     fn relation(&mut self, plan: &LogicalPlan, is_cut: bool) -> Flows {
         match plan {
-            LogicalPlan::TableScan(scan) => self.scan(scan),
+            LogicalPlan::TableScan(scan) => {
+                let flows = self.scan(scan);
+                self.trace.reads_labels |= flows.iter().any(|flow| flow.has_labels());
+                flows
+            }
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::RecursiveQuery(query) => self.recursion(query),
             LogicalPlan::Subquery(lateral) => self.relation(&lateral.subquery, false),
@@ -134,6 +150,7 @@ impl<'a> Tracer<'a> {
             }
             LogicalPlan::Filter(filter) => self.filters([&filter.predicate]),
             LogicalPlan::Sort(sort) if is_cut || sort.fetch.is_some() => self.filters(sorted_by(&sort.expr)),
+            LogicalPlan::Sort(sort) => sorted_by(&sort.expr).for_each(|key| self.note_computed(key)),
             LogicalPlan::Distinct(Distinct::All(_)) => self.picks_rows(&input),
             _ => {}
         }
@@ -208,6 +225,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn keep(&mut self, keep: &Keep) {
+        self.note_computed(&keep.condition);
         // A value that fails its cast is an accident, and not a choice of rows.
         let is_cast = |operand: &&Expr| matches!(Kernel::called_by(operand), Some(Kernel::Misfit(_)));
         if matches!(keep.verdict, Verdict::Filter | Verdict::Reject { .. })
@@ -264,7 +282,23 @@ impl<'a> Tracer<'a> {
         expressions.into_iter().map(|expression| self.expression(expression)).collect()
     }
 
+    /// For an expression whose values go into no column and pick no rows.
+    fn note_computed(&mut self, expression: &Expr) {
+        let rows = std::mem::take(&mut self.trace.rows);
+        self.expression(expression);
+        self.trace.rows = rows;
+    }
+
     fn expression(&mut self, expression: &Expr) -> Arc<Flow> {
+        let is_call = usize::from(may_fail(expression));
+        self.open_calls += is_call;
+        let flow = self.flow_of(expression);
+        self.open_calls -= is_call;
+        self.trace.computes_on_labels |= self.open_calls > 0 && self.trace.reads_labels && flow.has_labels();
+        flow
+    }
+
+    fn flow_of(&mut self, expression: &Expr) -> Arc<Flow> {
         Arc::new(match expression {
             Expr::Alias(alias) => return self.expression(&alias.expr),
             Expr::Column(column) => return self.column(column, 0),
@@ -357,6 +391,15 @@ impl<'a> Tracer<'a> {
         };
         flow.indirect.extend(self.expressions(picking).iter().flat_map(|flow| flow.sources()));
         flow
+    }
+}
+
+/// False only for what is sure not to fail because of an operand's value.
+fn may_fail(expression: &Expr) -> bool {
+    match expression {
+        Expr::Alias(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsNotFalse(_) | Expr::Not(_) => false,
+        Expr::BinaryExpr(binary) => !(binary.op.is_logic_operator() || binary.op.supports_propagation()),
+        _ => !matches!(Kernel::called_by(expression), Some(Kernel::Trim(_) | Kernel::Nullable | Kernel::Present)),
     }
 }
 

@@ -13,7 +13,7 @@ use super::keys::{Shown, across_slices, keys};
 use super::labels::labelled;
 use super::rule::DeclaredRule;
 use super::typing::{Takes, Typing};
-use crate::analysis::{Facts, Flow, Grain, Sign, Trace};
+use crate::analysis::{Facts, Flow, Grain, Trace};
 use crate::diagnostic::{Code, Problem};
 use crate::plan::fingerprint::fingerprint;
 use crate::plan::model::{Load, Node, NodeKind, split_column};
@@ -55,6 +55,7 @@ impl Checker<'_> {
         let mut rule = Rule {
             withheld: self.withheld(typing, &declared.name.parent.value, &inputs, &trace),
             labelled: Vec::new(),
+            only_copies_labelled: false,
             inputs,
             steps: typing.steps.clone(),
             rejects: declared.rejects,
@@ -79,10 +80,7 @@ impl Checker<'_> {
         let mut keys = keys(&rule, shown, &stated);
         if let Some(sliced) = &typing.sliced {
             let periods = self.check_periods(typing, sliced, shown);
-            if let Some(slicing) = rule.slicing.as_mut().filter(|slicing| slicing.overlap > 0) {
-                let kept = columns.iter().zip(&places).find(|(column, _)| Some(&column.name) == slicing.keep.as_ref());
-                slicing.keeps_later_times = kept.is_some_and(|(_, &place)| periods.signs[place] <= Sign::Likely);
-            }
+            rule.slicing.iter_mut().for_each(|slicing| slicing.keeps_later_times = periods.keeps_later_times);
             keys = across_slices(keys, &sliced.slicing, &periods, shown, &stated, typing.checked);
             rule.lineage.rows.extend(sliced.slicing.on.iter().map(|(table, column)| format!("{table}.{column}")));
             rule.lineage.rows.sort();
@@ -123,6 +121,9 @@ impl Checker<'_> {
         }
         self.check_labels(typing, declared.name, &columns, &flows);
         rule.labelled = labelled(typing, &trace, &columns, &flows);
+        let adds_labels = flows.iter().any(|flow| flow.labels.values().any(Option::is_none));
+        rule.only_copies_labelled =
+            trace.reads_labels && !trace.computes_on_labels && !adds_labels && rule.redactions().next().is_none();
 
         rule.fingerprint = meaning(&rule, typing, &columns, &keys.main);
         let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };

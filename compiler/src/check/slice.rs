@@ -12,9 +12,7 @@ use super::{Checked, Checker};
 use crate::analysis::{Periods, Sign};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::TimeZone;
-use crate::plan::calendar::HOUR;
 use crate::plan::slice::{SlicePeriod, Slicing};
-use crate::text::MICROSECONDS_PER_DAY;
 use crate::types::Type;
 
 const OPTIONS: Shape = Shape::settings("`slice`", &["timezone", "parallel", "overlap", "keep", "ignore_changes"]);
@@ -147,12 +145,7 @@ impl Checker<'_> {
 
     fn overlap(&mut self, value: &Value, by: SlicePeriod, has_keep: bool) -> Option<i64> {
         let overlap = self.duration(value)?;
-        let period = match by {
-            SlicePeriod::Hour => HOUR,
-            SlicePeriod::Day => MICROSECONDS_PER_DAY,
-            SlicePeriod::Month => 30 * MICROSECONDS_PER_DAY,
-        };
-        if overlap > MOST_OVERLAPPED * period {
+        if overlap > MOST_OVERLAPPED * by.length() {
             let problem = Problem::new(Code::TooLarge, value.span, "this overlaps more than 1,000 slices");
             return self.refuse(problem.help("slice by a longer period"));
         } else if overlap > 0 && !has_keep {
@@ -194,9 +187,16 @@ impl Checker<'_> {
                 }
             }
         }
-        let periods = Periods::of(typing.lowering.plan(), slicing, typing.checked);
+        let mut periods = Periods::of(typing.lowering.plan(), slicing, typing.checked);
+        let kept = columns.iter().zip(shown.places).find(|(column, _)| Some(&column.name) == slicing.keep.as_ref());
+        periods.keeps_later_times =
+            slicing.overlap > 0 && kept.is_some_and(|(_, &place)| periods.signs[place] <= Sign::Likely);
         if let Some(problem) = beyond_overlap(sliced, &periods) {
             self.report(problem);
+        } else if periods.lookback.has_unknown_length && slicing.overlap > 0 {
+            let message = "a window in this rule goes by rows or numbers, and will see only those within the `overlap`";
+            let problem = Problem::new(Code::IgnoredPeriod, sliced.overlap.unwrap_or(sliced.period), message);
+            self.report(problem.help("give it a `range` of time, which the compiler compares with the `overlap`"));
         } else if let Some(what) = periods.ignored_by {
             let message = format!("{what} in this rule ignores the period, and will see one slice at a time");
             let problem = Problem::new(Code::IgnoredPeriod, sliced.period, message);
@@ -213,13 +213,14 @@ fn beyond_overlap(sliced: &Sliced, periods: &Periods) -> Option<Problem> {
     let (message, help) = if overlap == 0 && periods.signs.iter().any(|sign| matches!(sign, Sign::Bound { .. })) {
         // A result that says which slice each row is of is meant to be by slice.
         return None;
-    } else if lookback.looks_ahead {
-        let help =
-            "an `overlap` adds only earlier rows; partition the window by the slice's period, or remove `slice by`";
-        ("a window in this rule reads later times, which may lie past the end of the slice".to_owned(), help.to_owned())
     } else if lookback.is_unbounded && overlap > 0 {
         let help = "bound it with `range between interval '…' preceding and current row`, or remove `slice by`";
         ("a window in this rule reads all earlier rows, which no `overlap` covers".to_owned(), help.to_owned())
+    // A result that is kept by the later time is in the slice that has both rows.
+    } else if (lookback.reads_later_times || lookback.reads_later_rows && overlap > 0) && !periods.keeps_later_times {
+        let help =
+            "an `overlap` adds only earlier rows; partition the window by the slice's period, or remove `slice by`";
+        ("a window in this rule reads later rows, which may lie past the end of the slice".to_owned(), help.to_owned())
     } else if lookback.longest > overlap {
         let (needed, given) =
             (spelt(lookback.longest), if overlap > 0 { spelt(overlap) } else { "not set".to_owned() });

@@ -4,7 +4,7 @@ use super::{Changes, code, names, resolved, steps};
 use crate::plan::connection::{Publish, Selection};
 use crate::plan::fingerprint::fingerprint;
 use crate::plan::model::{Changed, Dataset, Load, Node, NodeKind, Pipeline, Watermark};
-use crate::plan::rule::Rule;
+use crate::plan::rule::{KeyedKind, Rule};
 use crate::plan::text::{Bindings, Text};
 use crate::types::Column;
 
@@ -152,6 +152,11 @@ fn rule((old, before): (Side, &Rule), (new, now): (Side, &Rule), changes: &mut C
             }
         }
         (true, _) => changes.breaks("its past cannot be carried on, so the next run needs `--discard-history`"),
+        (false, true)
+            if now.keyed().is_some() && before.keyed().is_some_and(|keyed| keyed.kind == KeyedKind::History) =>
+        {
+            changes.breaks("its history would start again, so the next run needs `--discard-history`");
+        }
         (false, _) => {}
     }
 }

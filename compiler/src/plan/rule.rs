@@ -30,6 +30,9 @@ pub struct Rule {
     /// Columns, at any step, that have a label. A reject may hold their values, and a message may not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labelled: Vec<String>,
+    /// Whether it has labelled values, redacts nothing and passes none of them to a function, whose errors may then be shown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_copies_labelled: bool,
     pub lineage: Origins,
     /// The params that its SQL uses.
     pub params: Vec<String>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::MICROSECONDS_PER_DAY;
 use crate::types::Type;
 
 pub(crate) const SLICE_BOUNDS: [&str; 2] = ["slice_start", "slice_end"];
@@ -32,6 +33,17 @@ pub enum SlicePeriod {
     Hour,
     Day,
     Month,
+}
+
+impl SlicePeriod {
+    /// In microseconds, with 30 days to a month.
+    pub(crate) fn length(self) -> i64 {
+        match self {
+            SlicePeriod::Hour => MICROSECONDS_PER_DAY / 24,
+            SlicePeriod::Day => MICROSECONDS_PER_DAY,
+            SlicePeriod::Month => 30 * MICROSECONDS_PER_DAY,
+        }
+    }
 }
 
 impl Slicing {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::array::{Array, AsArray, DynComparator, Int64Array, RecordBatch, make_comparator};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Int8Type, Int64Type};
-use elt_compiler::internal::{Keyed, KeyedKind, MICROSECONDS_PER_DAY};
+use elt_compiler::internal::{Keyed, KeyedKind, MICROSECONDS_PER_DAY, WHOLE};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -170,7 +170,10 @@ impl<'a> Folder<'a> {
             let (before, before_kept) =
                 if self.afresh { (&[][..], &[][..]) } else { (table.as_slice(), kept.as_slice()) };
             let (wanted, wanted_kept) = match self.keyed.kind {
-                KeyedKind::History => self.history(before, before_kept, &self.turns(&new)),
+                KeyedKind::History => {
+                    self.check_order_is_known(&new)?;
+                    self.history(before, before_kept, &self.turns(&new))
+                }
                 KeyedKind::Dedupe | KeyedKind::Merge => {
                     self.newest(before.first().or(before_kept.first()).copied(), &self.turns(&new))?
                 }
@@ -251,11 +254,7 @@ impl<'a> Folder<'a> {
                 Turn::Rows { rows: [_, .., last], .. }
                     if self.keyed.kind == KeyedKind::Merge && self.latest.is_empty() =>
                 {
-                    let key = describe_key(&self.rows.project(self.key)?, *last, self.private);
-                    let message = format!(
-                        "one batch has several rows with the same key, and nothing says which is right:\n  {key}\nadd `latest COLUMN` to the merge, or mend the data"
-                    );
-                    return Err(Error::new(message).in_batch(self.origins[*last]));
+                    return Err(self.repeated_key(*last, "add `latest COLUMN` to the merge, or mend the data"));
                 }
                 Turn::Rows { rows, .. } => {
                     let newest = rows
@@ -269,6 +268,26 @@ impl<'a> Folder<'a> {
             Some(slot) if slot.is_gone() => (Vec::new(), Vec::from_iter((!self.latest.is_empty()).then_some(slot))),
             current => (Vec::from_iter(current), Vec::new()),
         })
+    }
+
+    /// The rows of a table or a query have no order, so without `at` nothing says which version of a key is the newest.
+    fn check_order_is_known(&self, new: &[usize]) -> Result<()> {
+        match *new {
+            [first, .., last]
+                if self.at.is_none() && self.origins[first] == WHOLE && self.compare_all(first, last).is_ne() =>
+            {
+                Err(self.repeated_key(last, "add `at COLUMN` to the history, or let it read the stream itself"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn repeated_key(&self, row: usize, advice: &str) -> Error {
+        let key = self.rows.project(self.key).map(|key| describe_key(&key, row, self.private)).unwrap_or_default();
+        let message = format!(
+            "one batch has several rows with the same key, and nothing says which is right:\n  {key}\n{advice}"
+        );
+        Error::new(message).in_batch(self.origins[row])
     }
 
     /// Notes what turns `stored` into `wanted`, both in order of time. Gives the numbers inserted, updated and deleted.

@@ -27,7 +27,7 @@ pub fn discard(plan: &Plan, environment: &Environment, stream: &str, batch: u64)
         // Each lost race means that another manifest landed, so this ends.
         while !log.is_discarded(batch) {
             if log.commit(&log.withdrawal(batch, now)).await? {
-                return Ok(Some(files.iter().map(|file| workspace.scrub(&file.name)).collect()));
+                return Ok(Some(files.iter().map(|file| workspace.shown(node, &file.name)).collect()));
             }
         }
         Ok(None)

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use elt_compiler::internal::Rejects;
 use serde::{Deserialize, Serialize};
 
-use super::{FileInput, RejectStore, RejectWriter, StoredReject, WITHHELD_REASON};
+use super::{FileInput, RejectStore, RejectWriter, StoredReject, WITHHELD_REASON, offer_discard};
 use crate::error::{Error, Result, Sent, counted};
 use crate::format::{Chunk, Reject};
 use crate::value::without_quotes;
@@ -34,7 +34,11 @@ pub(super) struct Accountant {
     withholds: bool,
     account: Account,
     published: Arc<OnceLock<Account>>,
+    /// The index of the batch that is being read, and its counts.
+    current: usize,
     batch: BatchCount,
+    /// Whether its batches are in the lake, so that one can be discarded.
+    offers_discard: bool,
     empty_rows: u64,
 }
 
@@ -49,6 +53,7 @@ struct BatchCount {
 impl Accountant {
     pub(super) fn new(
         input: Arc<FileInput>,
+        first_batch: usize,
         store: Option<RejectStore>,
         published: Arc<OnceLock<Account>>,
     ) -> Accountant {
@@ -56,6 +61,8 @@ impl Accountant {
             withholds: store
                 .as_ref()
                 .is_some_and(|store| input.node.columns.iter().any(|column| store.withholds(&column.name))),
+            offers_discard: store.as_ref().is_some_and(RejectStore::is_in_lake),
+            current: first_batch,
             input,
             writer: store.map(RejectWriter::new),
             account: Account::default(),
@@ -126,8 +133,16 @@ impl Accountant {
             return Err(self.over_limit(batch, self.batch.rejected, self.batch.rows, ""));
         }
         self.account.batches.insert(batch, (self.batch.rows, self.batch.rejected));
-        self.batch = BatchCount::default();
+        (self.current, self.batch) = (batch + 1, BatchCount::default());
         Ok(())
+    }
+
+    /// Gives the error of the reading back, with the way to withdraw the batch that it came from.
+    pub(super) fn name_bad_batch(&self, error: Error) -> Error {
+        match self.input.batches.get(self.current).filter(|_| self.offers_discard && error.is_plain_failure()) {
+            Some(batch) => offer_discard(error, &[(self.input.node.name.clone(), batch.clone())]),
+            None => error,
+        }
     }
 
     /// Publishes the account and the rejects, unless another reading has.

@@ -16,15 +16,16 @@ use crate::table::ParquetFiles;
 use crate::workspace::Workspace;
 
 /// A retry or a rebuild stores the same rejects again, so each is left out if its rule has read that row again since.
-/// The row is known by its file and line, or by its record, since a corrected file may have it on another line.
+/// A file's row is known by its line, or by its record, since a corrected file may have it on another line. A table's
+/// rows have no line, so a later attempt that read them again stands for them all.
 /// An attempt that started to read elsewhere has met another row, even one that looks the same.
 /// An earlier release did not store the rule or the start, so its rejects hide no others.
 const LATEST: &str = "
-    with stored as (select *, coalesce(file, '') as origin from elt.stored)
+    with stored as (select *, coalesce(file, '') as origin, coalesce(line, 0) as place from elt.stored)
     select instance_id, node, file, line, column_name, reason, record from stored as own
     where not exists (
-        select 1 from (select distinct instance_id, rule, node, origin, line, read_from from stored where rule is not null) as later
-        where later.node = own.node and later.origin = own.origin and later.line = own.line
+        select 1 from (select distinct instance_id, rule, node, origin, place, read_from from stored where rule is not null) as later
+        where later.node = own.node and later.origin = own.origin and later.place = own.place
             and later.instance_id > own.instance_id and coalesce(later.rule = own.rule, true)
             and coalesce(later.read_from in ('', own.read_from), true))
     and not exists (

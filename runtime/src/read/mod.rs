@@ -2,6 +2,7 @@
 
 mod account;
 mod all_rejects;
+mod discard;
 mod external;
 mod live;
 mod portion;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use account::Account;
 pub(crate) use all_rejects::all_rejects;
+pub(crate) use discard::offer_discard;
 use elt_compiler::internal::{Column, Dataset, FormatOptions, Load, Node, NodeKind, arrow_schema, fingerprint};
 pub(crate) use live::Copies;
 pub(crate) use portion::Portion;
@@ -176,10 +178,6 @@ impl Input {
 impl Batch {
     fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).sum()
-    }
-
-    pub(crate) fn file_names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.files.iter().map(|file| file.name.as_str())
     }
 
     /// `input` is the name of its stream or external.

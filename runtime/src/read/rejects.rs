@@ -69,6 +69,11 @@ impl RejectStore {
         })
     }
 
+    /// False for a test or a replay.
+    pub(super) fn is_in_lake(&self) -> bool {
+        self.workspace.scratch.is_none()
+    }
+
     /// For an attempt that reads only a part of its inputs. Attempts with the same `start` meet the same rows.
     pub(crate) fn reading_from(self, start: &str) -> RejectStore {
         RejectStore { read_from: start.to_owned(), ..self }

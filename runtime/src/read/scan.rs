@@ -106,8 +106,14 @@ impl Scan {
             let task = tokio::spawn(async move { scan.type_step(step?, with_lines) });
             async { task.await? }
         });
-        let accountant = keeps_account
-            .then(|| Accountant::new(Arc::clone(&self.input), self.rejects.clone(), Arc::clone(&self.account)));
+        let accountant = keeps_account.then(|| {
+            Accountant::new(
+                Arc::clone(&self.input),
+                self.batches.start,
+                self.rejects.clone(),
+                Arc::clone(&self.account),
+            )
+        });
         let (scan, mut earlier, mut repeats) = (self.clone(), 0, Repeats::default());
         let project = move |step: Result<Step<Chunk>>| {
             let mut step = step?;
@@ -118,8 +124,9 @@ impl Scan {
         };
         let steps = typed.buffered(cores() + 1).map(project).boxed();
         stream::try_unfold((steps, accountant), |(mut steps, mut accountant)| async move {
-            let outcome = next_rows(&mut steps, accountant.as_mut()).await;
+            let mut outcome = next_rows(&mut steps, accountant.as_mut()).await;
             if let (Ok(None) | Err(_), Some(accountant)) = (&outcome, accountant.as_mut()) {
+                outcome = outcome.map_err(|error| accountant.name_bad_batch(error));
                 accountant.close(outcome.as_ref().err()).await?;
             }
             Ok(outcome?.map(|rows| (rows, (steps, accountant))))

@@ -73,7 +73,11 @@ impl Attempt<'_> {
         };
 
         let written = match written {
-            Err(error) => Err(self.name_bad_batch(error, &task, &findings).await),
+            Err(error) => {
+                let error = self.name_bad_batch(error, &task.reading, &findings).await;
+                let is_unlabelled = self.rule.only_copies_labelled && !findings.has_unreadable_input();
+                Err(if is_unlabelled && !job.is_private() { error.showing_values() } else { error })
+            }
             written => written,
         };
 
@@ -82,7 +86,12 @@ impl Attempt<'_> {
         job.report.notes = findings.tally.warnings();
         job.report.notes.extend(findings.accounts.into_values().flat_map(|account| account.notes));
         job.breaches = findings.tally.breaches(self.rule, written.is_ok());
-        let before = self.table.current.iter().filter(|_| earlier.is_some()).flat_map(|current| &current.columns);
+        let before = self
+            .table
+            .current
+            .iter()
+            .filter(|_| earlier.is_some() && self.rule.holds_past())
+            .flat_map(|current| &current.columns);
         for old in before.filter(|old| node.columns.iter().all(|new| new.name != old.name)) {
             job.report.notes.push(format!("`{}` is no longer a column, and its past values are discarded", old.name));
         }
@@ -116,6 +125,10 @@ impl Attempt<'_> {
         let start = |name: &String| earlier.and_then(|stored| stored.inputs.get(name)).map(Position::rows);
         let read_from = match &self.slice {
             Some(slice) => slice.number.to_string(),
+            // The rows that went into a past are not read again, unless the inputs and the period are the same.
+            None if let Some(past) = &state.past => {
+                fingerprint(&(Vec::from_iter(state.inputs.values().map(Position::rows)), past.period))
+            }
             None if self.decision.done.is_empty() => String::new(),
             None => fingerprint(&Vec::from_iter(self.decision.done.keys().map(start))),
         };

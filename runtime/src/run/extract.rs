@@ -109,7 +109,8 @@ impl Job {
         let shown = (show(pass.span().from), show(pass.span().to));
         // Each lost race means that another run landed a batch, so this ends.
         loop {
-            (self.entry.since, self.entry.range) = (Some(Instant::now()), shown.clone());
+            self.entry.since = Some(Instant::now());
+            self.set_range(shown.clone());
             let mut begin = || {
                 if self.is_dry() {
                     return Ok(());

@@ -25,6 +25,10 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
+    pub(super) fn has_unreadable_input(&self) -> bool {
+        self.accounts.values().any(|account| account.failure.is_some())
+    }
+
     pub(super) fn absorb(&mut self, other: Findings) {
         self.files.extend(other.files);
         self.tally.absorb(other.tally);

@@ -1,11 +1,12 @@
 //! One node's turn in a run: its report, its rows in the ledger and its lineage events.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use elt_compiler::internal::{Load, Node, NodeKind, Selection, Stream, handles_labels};
+use elt_compiler::internal::{Load, Node, NodeKind, Selection, Stream, handles_labels, has_labelled_ranges};
 use futures::FutureExt;
 
 use super::{Action, Counts, Event, Forecast, NodeReport, Run, State};
@@ -85,17 +86,34 @@ impl Job {
     /// An error goes to the terminal, the ledger and lineage events, none of which may show a labelled value.
     fn fit_to_show(&self, error: Error) -> Error {
         let (workspace, node) = (&self.run.workspace, &self.node);
-        let is_private = workspace.scratch.as_ref().is_some_and(|scratch| scratch.private.contains(&node.name));
-        if is_private || handles_labels(&workspace.pipeline, node) {
+        if self.is_private() || handles_labels(&workspace.pipeline, node) {
             error.withholding_values().map(|text| workspace.pipeline.without_labelled_folders(node, text))
         } else {
             error.showing_values()
         }
     }
 
+    /// Whether a replay is to show none of its values.
+    pub(super) fn is_private(&self) -> bool {
+        self.run.workspace.scratch.as_ref().is_some_and(|scratch| scratch.private.contains(&self.node.name))
+    }
+
+    /// The bound of a slice or a watermark's range is a value of its column, which may be labelled.
+    pub(super) fn shown_bound(&self, bound: String) -> String {
+        if has_labelled_ranges(&self.run.workspace.pipeline, &self.node) { "***".to_owned() } else { bound }
+    }
+
+    /// Sets the range of the attempts to come. A labelled one is stored as a tag that only tells it from this run's others.
+    pub(super) fn set_range(&mut self, range: (Option<String>, Option<String>)) {
+        self.entry.range = match has_labelled_ranges(&self.run.workspace.pipeline, &self.node) {
+            true => (Some(format!("*** {:016x}", self.run.hasher.hash_one(&range))), None),
+            false => range,
+        };
+    }
+
     /// A note or a file's name without secrets, and without the labelled values in a path.
     pub(super) fn shown(&self, text: &str) -> String {
-        self.run.workspace.scrub(&self.run.workspace.pipeline.without_labelled_folders(&self.node, text))
+        self.run.workspace.shown(&self.node, text)
     }
 
     pub(super) async fn perform(mut self) -> NodeReport {

@@ -81,6 +81,8 @@ struct Run {
     options: RunOptions,
     /// Whether the run's time was given, and is not the clock's.
     has_given_time: bool,
+    /// Its key is random, and is never stored.
+    hasher: std::hash::RandomState,
     observe: Box<dyn Fn(Event) + Send + Sync>,
     forecasts: Mutex<HashMap<String, Forecast>>,
 }
@@ -151,6 +153,7 @@ pub fn run(
             lineage,
             options: options.clone(),
             has_given_time: environment.now.is_some(),
+            hasher: Default::default(),
             observe: Box::new(observe),
             forecasts: Mutex::default(),
         });

@@ -1,6 +1,7 @@
 //! Guards a table that holds a past, which raw cannot give back, against an edit or a time that would lose some of it.
 
 use chrono::{DateTime, SecondsFormat};
+use elt_compiler::internal::{IS_CURRENT, VALID_FROM, VALID_TO};
 
 use super::decide::{Situation, Work};
 use crate::error::{Error, Result};
@@ -44,12 +45,21 @@ impl Situation<'_> {
         let all = |cause: &str| Some(Loss::All(cause.to_owned()));
         match (self.stored.map(|stored| &stored.past), &self.wanted.past) {
             (None, Some(_)) if self.columns.is_some() => all("its state is lost"),
+            (Some(None), Some(_)) if self.rule.keyed().is_some() && self.has_versions() => {
+                all("its history no longer reads only streams, so it would start again")
+            }
             (Some(Some(_)), None) => all("it no longer keeps a history or snapshots of its own"),
             (Some(Some(before)), Some(now)) if before.key != now.key => all("its key or its measure of time changed"),
             (Some(Some(before)), Some(now)) if before.redaction != now.redaction => all("its redaction changed"),
             (Some(Some(before)), Some(now)) => retyped(before, now).or_else(|| self.dropped(now)),
             _ => None,
         }
+    }
+
+    fn has_versions(&self) -> bool {
+        [VALID_FROM, VALID_TO, IS_CURRENT]
+            .iter()
+            .all(|name| self.columns.into_iter().flatten().any(|column| column.name == *name))
     }
 
     fn dropped(&self, now: &Past) -> Option<Loss> {
@@ -72,7 +82,7 @@ impl Situation<'_> {
         let (work, is_earlier) = match self.rule.snapshot() {
             Some(period) => {
                 let (last, own) = (period.start(before.time), period.start(now));
-                (Work::Snapshot { replaces: last >= own }, last > own)
+                (Work::Snapshot { replaces: last >= own }, last > own || is_ahead)
             }
             None => {
                 let has_run_times = self.rule.keyed().is_some_and(|keyed| keyed.at.is_none() || keyed.delete_missing);

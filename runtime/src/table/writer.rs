@@ -61,6 +61,11 @@ impl Layout {
         outcome
     }
 
+    /// Fails for rows that cannot be written.
+    pub(crate) fn check(&self, rows: &RecordBatch) -> Result<()> {
+        self.split(&conform(rows, &self.schema, &self.key)?).map(drop)
+    }
+
     /// The columns that the files have.
     fn stored(&self) -> SchemaRef {
         let fields = self.schema.fields().iter().filter(|field| !self.partition_by.contains(field.name()));

@@ -36,6 +36,7 @@ const TURNS: &str = "
             sum(rows_deleted) filter (where is_done) as deleted,
             last_value(error order by id) filter (where is_last and error is not null) as error,
             max(plan_hash) as plan,
+            bool_and(inputs is null) as never_started,
             row_number() over (partition by node order by max(id) desc) as age
         from attempts group by node, run_id
     )
@@ -86,6 +87,7 @@ pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
         for turn in turns.get_mut(&node.name).into_iter().flatten() {
             let is_current =
                 turn.as_object_mut().and_then(|turn| turn.remove("plan")).is_some_and(|hash| hash == plan_hash);
+            turn["is_of_this_plan"] = json!(is_current);
             let is_safe = is_current || !handles_labels(pipeline, node);
             let shown = |error: &str| if is_safe { pipeline.shareable(node, error) } else { EARLIER_ERROR.to_owned() };
             rewrite(std::slice::from_mut(turn), "error", shown);

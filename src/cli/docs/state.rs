@@ -51,7 +51,7 @@ impl States<'_> {
         blocked_by.sort();
         blocked_by.dedup();
         let shown = match blocked_by.as_slice() {
-            [] => self.own_state(node, standing),
+            names if names.is_empty() || node.schedule.manual => self.own_state(node, standing),
             names => {
                 let reason = format!("`{}` failed", names.join("`, `"));
                 Shown { blocked_by, ..Shown::new("blocked", "Blocked").because(reason) }
@@ -74,9 +74,14 @@ impl States<'_> {
         let is_external =
             |name: &String| self.pipeline.node(name).is_some_and(|input| matches!(input.kind, NodeKind::External(_)));
         let is_in_lake = node.rule().is_some() && !node.inputs().iter().any(is_external);
+        // A missing secret or a wrong time stops a rule before it reads anything, and the lake does not show that.
+        let was_refused = standing.has_last_error
+            && last.is_some_and(|turn| {
+                turn["status"] == "failed" && turn["never_started"] == true && turn["is_of_this_plan"] == true
+            });
         match (report, status) {
             (Some((State::Failed, error)), _) => Shown { error: Some(error), ..Shown::new("failed", "Failed") },
-            (Some((State::Fresh, _)), _) if is_in_lake => Shown::new("succeeded", "Fresh"),
+            (Some((State::Fresh, _)), _) if is_in_lake && !was_refused => Shown::new("succeeded", "Fresh"),
             (_, Some("failed")) if standing.has_last_error => {
                 let error = last.and_then(|turn| turn["error"].as_str()).map(str::to_owned);
                 Shown { error, ..Shown::new("failed", "Failed") }

@@ -141,7 +141,7 @@ impl Job {
         let mut target = Target::new(crew, calendar, inputs, table, wanted, &census, order.staged);
         target.owe(stored.as_ref(), earlier.as_ref(), order.all, asked).await?;
         let due: Vec<i64> = target.due().iter().copied().collect();
-        self.report.missing_slices = due.iter().map(|&slice| calendar.name(slice)).collect();
+        self.report.missing_slices = due.iter().map(|&slice| self.shown_bound(calendar.name(slice))).collect();
         if target.is_staged() {
             self.report.action = Action::Rebuild;
         } else if due.is_empty() && stored.is_some() && !is_foreseen && self.report.slices == 0 {
@@ -177,11 +177,11 @@ impl Job {
         let (failures, last) = self.work_through(&backfill, &due, slicing.parallel, range).await;
         discard(&backfill.cuts).await;
         let mut target = backfill.target.into_inner();
-        self.report.missing_slices = target.due().iter().map(|&slice| calendar.name(slice)).collect();
+        self.report.missing_slices = target.due().iter().map(|&slice| self.shown_bound(calendar.name(slice))).collect();
         self.has_told = !target.due().is_empty() && !target.is_overtaken;
         if self.has_told {
             run.workspace.stop.check()?;
-            return Err(summary(&failures, target.due(), due.len(), calendar));
+            return Err(summary(&failures, target.due(), due.len(), |slice| self.shown_bound(calendar.name(slice))));
         }
         let finished = if target.is_overtaken { Ok(false) } else { target.finish().await };
         let version = target.published.as_ref().and_then(|published| published.version);
@@ -235,9 +235,8 @@ impl Job {
                 Ok(Outcome::LeftToAnother) => {}
                 Err(error) => drop(failures.insert(slice, error)),
             }
-            self.report.notes.extend(
-                job.report.notes.drain(..).map(|note| format!("slice {}: {note}", backfill.calendar.name(slice))),
-            );
+            let name = self.shown_bound(backfill.calendar.name(slice));
+            self.report.notes.extend(job.report.notes.drain(..).map(|note| format!("slice {name}: {note}")));
             last = last.or(is_open.then_some(job));
             done += 1;
             (self.run.observe)(Event::Sliced { node: &self.node.name, done, all: due.len() as u64 });
@@ -248,7 +247,7 @@ impl Job {
 impl Backfill<'_> {
     /// With its retries.
     async fn see_through(&self, mut job: Job, slice: i64) -> (i64, Job, Result<Outcome>) {
-        job.entry.range = (Some(self.calendar.name(slice)), Some(self.calendar.name(slice + 1)));
+        job.set_range((Some(self.calendar.name(slice)), Some(self.calendar.name(slice + 1))));
         // What the survey of a stream rejected is counted with the first slice.
         let surveyed = job.entry.counts.take().unwrap_or_default();
         let mut frugal = false;
@@ -316,9 +315,14 @@ async fn discard(cuts: &BTreeMap<String, Cut>) {
     }
 }
 
-fn summary(failures: &BTreeMap<i64, Error>, missing: &BTreeSet<i64>, all: usize, calendar: Calendar) -> Error {
+fn summary(
+    failures: &BTreeMap<i64, Error>,
+    missing: &BTreeSet<i64>,
+    all: usize,
+    name: impl Fn(i64) -> String,
+) -> Error {
     let told = failures.iter().filter(|(slice, _)| missing.contains(slice)).take(MOST_TOLD);
-    let told: String = told.map(|(&slice, error)| format!("\nslice {}: {error}", calendar.name(slice))).collect();
+    let told: String = told.map(|(&slice, error)| format!("\nslice {}: {error}", name(slice))).collect();
     let more = missing
         .len()
         .checked_sub(MOST_TOLD + 1)
