@@ -64,6 +64,41 @@ def test_another_database_has_a_watermark_of_its_own(project: Project, sqlite: D
     assert project.column(IDS) == [1, 5, 90]
 
 
+@pytest.mark.parametrize(
+    ("change", "edit", "ids"),
+    [
+        ("update t set cost = 9 where id = 2", ("select", "select "), [2, 3, 4]),
+        ("select 1", ("id > 1", "id > 0"), [1, 2, 3, 4]),
+        ("select 1", ("id, cost", "id, cost * 1.0 as cost"), [2, 3, 4]),
+        ("create table u as select id, 9 as cost from t", ("from t ", "from u "), [2, 2, 3, 3, 4, 4]),
+    ],
+    ids=["changed in place", "wider", "another type", "other data"],
+)
+def test_an_edited_query_doubles_no_row(
+    project: Project, sqlite: Database, change: str, edit: tuple[str, str], ids: list[int]
+) -> None:
+    sqlite.sql("create table t (id, cost); insert into t values (1, 1), (2, 2), (3, 3), (4, 4)")
+    stream(project, sqlite, "query = 'select id, cost, random() as noise from t where id > 1'\nload watermark id")
+    project.edit("id: int64", "id: int64, cost: float64")
+    project.run()
+    sqlite.sql(change)
+    project.edit(*edit)
+    project.run()
+    assert project.column(IDS) == ids
+
+
+def test_an_edited_request_doubles_no_record(project: Project) -> None:
+    records = [{"id": 1, "views": 1}, {"id": 9, "views": 1}]
+    with serve(lambda request: [one for one in records if one["id"] >= int(request.query["since"])]) as server:
+        body = "path = '/t', params = { since = '${from}', limit = '100' }"
+        resource(project, server.url, body, "id: int64, views: int64")
+        project.run()
+        records[0]["views"] = 2
+        project.edit("'100'", "'200'")
+        project.run()
+    assert project.column(IDS) == [1, 9]
+
+
 def test_a_new_password_is_no_change(project: Project, postgres: Database) -> None:
     postgres.sql("create table t as select 90 as id")
     stream(project, postgres, "table = 't'\nload watermark id { lookback = 1 }")
@@ -130,6 +165,23 @@ def test_reload_gives_old_rows_a_new_column(project: Project, database: Database
         report = project.run()
         assert project.rows(NOTES) == [(1, "old"), (2, "old"), (2, "old"), (3, None), (4, "old")]
     assert {node["state"] for node in report.values()} == {"fresh"}
+
+
+@pytest.mark.parametrize("key", ["", "key id"])
+def test_reload_replaces_rows_that_were_changed_or_filled_since(project: Project, sqlite: Database, key: str) -> None:
+    sqlite.sql("create table t (state, id); insert into t values ('new', 1), ('new', 2)")
+    stream(project, sqlite, f"table = 't'\nload watermark id\n{key}")
+    project.edit("id: int64", "state: string, id: int64")
+    project.run()
+    sqlite.sql("alter table t add note; insert into t values ('new', 3, 'c'), ('new', 4, null), ('new', 5, 'e')")
+    project.run()
+    sqlite.sql("update t set state = 'paid' where id = 1; update t set note = 'old' where note is null")
+    project.edit("id: int64", "id: int64, note: string?")
+    for _ in range(2):
+        project.succeed("reload", "app.t")
+        project.run()
+        assert project.rows(NOTES) == [(1, "old"), (2, "old"), (3, "c"), (4, "old"), (5, "e")]
+    assert project.column("select state from silver.t where id = 1") == ["paid"]
 
 
 def test_reload_keeps_rows_that_the_source_has_lost(project: Project, sqlite: Database) -> None:

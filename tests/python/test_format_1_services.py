@@ -206,6 +206,13 @@ def test_a_run_lands_nothing_twice_and_finishes_the_rebuild(
     assert [node["state"] for node in stored.run(NOW, *source).values()] == ["fresh"] * 11
 
 
+def test_a_run_fetches_the_old_rows_that_a_value_of_for_each_missed(stored: Project, api: Shop) -> None:
+    missed = (2, api.reviews[0][1], 2)
+    api.reviews.append(missed)
+    stored.run(NOW)
+    assert tables(stored, STORED)["silver.reviews"] == sorted([*REVIEWS, missed])
+
+
 def test_a_reload_lands_nothing_twice(stored: Project) -> None:
     for stream in ("shop.orders", "shop.reviews"):
         stored.succeed("reload", stream, NOW)

@@ -69,16 +69,56 @@ def test_an_update_that_commits_late(project: Project, postgres: Database) -> No
     assert project.column(IDS) == [1, 1, 2, 2]
 
 
-@pytest.mark.parametrize(("kind", "key", "late"), [("date", "", "2025-01-02"), ("timestamp", "key id", "2025-01-09")])
+@pytest.mark.parametrize(("key", "states"), [("", ["a"]), ("key id", ["a", "b"])])
+@pytest.mark.parametrize(("kind", "late"), [("date", "2025-01-02"), ("timestamp", "2025-01-09")])
 def test_a_second_update_with_the_same_value(
-    project: Project, sqlite: Database, kind: str, key: str, late: str
+    project: Project, sqlite: Database, kind: str, late: str, key: str, states: list[str]
 ) -> None:
     sqlite.sql(f"create table t (id, mark, state); insert into t values (1, '2025-01-01', 'a'), (2, '{late}', 'a')")
     stream(project, sqlite, f"{kind}, state: string", key)
     project.run()
     sqlite.sql("update t set state = 'b' where id = 1")
     project.run()
-    assert project.column("select state from app.t where id = 1 order by _batch") == ["a", "b"]
+    assert project.column("select state from app.t where id = 1 order by _batch") == states
+
+
+@pytest.mark.parametrize("runs_between", [False, True])
+@pytest.mark.parametrize("name", ["id", "code"])
+@pytest.mark.parametrize("kind", ["timestamp", "date"])
+def test_a_late_row_with_the_value_that_another_left(
+    project: Project, sqlite: Database, kind: str, name: str, runs_between: bool
+) -> None:
+    early, middle, late = KINDS[kind][1]
+    sqlite.sql(f"create table t (shop, {name}, mark); insert into t values (7, 1, {early}), (7, 3, {middle})")
+    stream(project, sqlite, kind)
+    project.edit("id: int64", f"shop: int64, {name}: int64")
+    project.run()
+    sqlite.sql(f"update t set mark = {late} where {name} = 1")
+    if runs_between:
+        project.run()
+    sqlite.sql(f"insert into t values (7, 2, {early})")
+    assert [project.run()["app.t"]["batches"] > 0 for _ in range(2)] == [True, False]
+    assert project.column(f"select {name} from app.t order by 1") == [1, 1, 2, 3]
+
+
+def test_a_count_that_has_grown_proves_an_insert(project: Project, sqlite: Database) -> None:
+    sqlite.sql("create table t (id, mark, state); insert into t values (1, '2025-01-01', 'a'), (2, '2025-01-09', 'a')")
+    stream(project, sqlite, "date, state: string")
+    for change in ("select 1", "delete from t where id = 1", "insert into t values (1, '2025-01-01', 'b')"):
+        sqlite.sql(change)
+        project.run()
+    assert project.column(IDS) == [1, 1, 2]
+
+
+def test_a_change_in_place_beside_a_delete_and_a_late_row(project: Project, sqlite: Database) -> None:
+    sqlite.sql("create table t (id, mark, state); insert into t values (9, '2025-01-09', 'a')")
+    sqlite.sql("insert into t values (1, '2025-01-01', 'a'), (2, '2025-01-01', 'a'), (3, '2025-01-01', 'a')")
+    stream(project, sqlite, "timestamp, state: string")
+    project.run()
+    sqlite.sql("update t set state = 'b' where id = 1; delete from t where id in (2, 3)")
+    sqlite.sql("insert into t values (4, '2025-01-01', 'a')")
+    project.run()
+    assert project.column(IDS) == [1, 2, 3, 4, 9]
 
 
 def test_a_row_that_was_changed_in_place_is_not_doubled(project: Project, sqlite: Database) -> None:
@@ -152,6 +192,7 @@ def test_a_future_value_on_a_clock_behind_utc(
     [
         ("timestamptz", "", ["2025-01-01T00:00:00Z", "2025-01-01T09:00:00Z", "2025-01-01T20:00:00Z"]),
         ("timestamp", "{ lookback = 1m }", ["2025-01-01T16:00:00", "2025-01-01T16:00:05", "2999-01-01T00:00:00"]),
+        ("date", "", ["2024-12-30", "2024-12-30", "2024-12-31"]),
         ("int64", "", [100, 101, 102]),
     ],
 )

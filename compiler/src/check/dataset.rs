@@ -27,7 +27,7 @@ const ROWS: Shape = Shape {
 
 const REQUESTS: Shape = Shape {
     owner: "an API's stream",
-    settings: &["path", "params", "body", "for_each", "extra_columns", "enabled", "manual", "tags"],
+    settings: &["path", "params", "body", "for_each", "trust_replies", "extra_columns", "enabled", "manual", "tags"],
     statements: &["format", "load", "paginate", "columns", "key", "rejects", "retry"],
     steps: &[],
 };

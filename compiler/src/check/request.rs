@@ -49,7 +49,8 @@ impl Checker<'_> {
             _ => None,
         };
         let (paging, end_status) = paging.map_or((None, None), |(paging, status)| (Some(paging), status));
-        let request = Request { path: path?, params, body: payload, paging, end_status };
+        let trusts_replies = self.flag(body.get("trust_replies")).unwrap_or(false);
+        let request = Request { path: path?, params, body: payload, paging, end_status, trusts_replies };
         if self.errors > before {
             return None;
         }

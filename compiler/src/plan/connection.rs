@@ -145,6 +145,9 @@ pub struct Request {
     /// The HTTP status by which the server says that a page is past the last one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_status: Option<u16>,
+    /// Whether a reply with a status of success is taken for one, whatever stands beside its records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trusts_replies: bool,
 }
 
 impl Request {

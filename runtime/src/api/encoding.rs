@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use flate2::bufread::{DeflateDecoder, GzEncoder, MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 
 use crate::error::{Context, Result};
@@ -42,23 +42,6 @@ pub(crate) fn decode(headers: &HeaderMap, body: Vec<u8>, limit: usize) -> Result
     let mut plain = Vec::new();
     decoder(headers, &*body)?.take(limit as u64).read_to_end(&mut plain).context("cannot decompress the reply")?;
     Ok(plain)
-}
-
-/// The content of a body that is itself a gzip file, as a download may be.
-pub(crate) fn gunzipped(body: &[u8], limit: usize) -> Option<Vec<u8>> {
-    let mut plain = Vec::new();
-    let is_gzip = body.starts_with(&[0x1f, 0x8b]);
-    (is_gzip && MultiGzDecoder::new(body).take(limit as u64).read_to_end(&mut plain).is_ok())
-        .then_some(plain)
-        .filter(|plain| plain.len() < limit)
-}
-
-pub(crate) fn gzipped(plain: &[u8]) -> Result<Vec<u8>> {
-    let mut packed = Vec::new();
-    GzEncoder::new(plain, flate2::Compression::default())
-        .read_to_end(&mut packed)
-        .context("cannot compress the reply")?;
-    Ok(packed)
 }
 
 /// RFC 1950: the method is 8, and the first two bytes are a multiple of 31.

@@ -7,7 +7,7 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use reqwest::{Response, Url};
 use serde_json::Value;
 
-use super::{Transport, broken, decode, header_value, parse_url};
+use super::{Refusal, Transport, broken, decode, header_value, parse_url};
 use crate::error::{Error, Result};
 
 const MAX_TOKEN_REPLY: usize = 1 << 20;
@@ -42,21 +42,20 @@ impl Login {
             None => Ok(Login { header: None, grant: None }),
             Some(Auth::Bearer { token }) => {
                 let token = plain(token)?;
-                transport.keep_secret("", &token);
+                transport.keep_credential(&token);
                 fixed(format!("Bearer {token}"))
             }
             Some(Auth::Basic { user, password }) => {
-                let name = plain(user)?;
-                // Some APIs take their key as the user. An e-mail address is no key, and their records often hold it.
-                if matches!(user, Text::Secret { .. }) && !name.contains('@') {
-                    transport.keep_secret("user", &name);
+                let (name, password) = (plain(user)?, plain(password)?);
+                if let Text::Secret { .. } = user {
+                    transport.keep_user_if_key(&name, &password);
                 }
-                fixed(transport.basic(&name, &plain(password)?))
+                fixed(transport.basic(&name, &password))
             }
             Some(Auth::Oauth2 { token_url, client_id, client_secret, scope }) => {
                 let (id, secret) = (plain(client_id)?, plain(client_secret)?);
                 if let Text::Secret { .. } = client_id {
-                    transport.keep_secret("client_id", &id);
+                    transport.keep_user_if_key(&id, &secret);
                 }
                 let encoded = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
                 // RFC 6749, 2.3.1 has both parts URL-encoded for Basic, but not every server decodes them.
@@ -88,7 +87,7 @@ impl Login {
             let body = response.bytes().await.map_err(|error| failed(error, transport))?;
             let reply: Value =
                 serde_json::from_slice(&decode(&headers, body.to_vec(), MAX_TOKEN_REPLY)?).unwrap_or_default();
-            let token = reply["access_token"].as_str().inspect(|token| transport.keep_secret("", token));
+            let token = reply["access_token"].as_str().inspect(|token| transport.keep_credential(token));
             let header = token.and_then(|token| header_value(&format!("Bearer {token}")).ok());
             let header = header
                 .ok_or_else(|| Error::new("the reply from `token_url` has no `access_token`; check that setting"))?;
@@ -111,11 +110,11 @@ impl Grant {
                 self.methods.swap(0, index);
                 return Ok(response);
             }
-            let refusal = transport.refusal("`token_url`", response).await;
+            let Refusal { error, body } = transport.refusal("`token_url`", response).await;
             if !matches!(status.as_u16(), 400 | 401 | 403) {
-                return Err(refusal);
+                return Err(error);
             }
-            refusals.push((status == 401 || refusal.to_string().contains("invalid_client"), refusal));
+            refusals.push((status == 401 || body["error"] == "invalid_client", error));
         }
         // A refusal for another cause than the client's identity, such as a wrong scope, says the most.
         let telling = refusals.into_iter().min_by_key(|(is_about_client, _)| *is_about_client);

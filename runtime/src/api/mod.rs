@@ -2,6 +2,7 @@
 
 mod encoding;
 mod login;
+mod packing;
 mod secrets;
 
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use elt_compiler::internal::{Api, Retry, Text, check_http_url};
-pub(crate) use encoding::{decode, decoder, gunzipped, gzipped, is_encoded};
+pub(crate) use encoding::{decode, decoder, is_encoded};
 use login::Login;
+pub(crate) use packing::Unpacked;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response, StatusCode, Url};
-use secrets::is_distinctive;
+use secrets::{Role, is_key, is_placeholder};
 pub(crate) use secrets::{Secrets, names_a_credential};
+use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
@@ -47,6 +50,13 @@ struct Transport {
     /// Those that the requests carry.
     secrets: Secrets,
     workspace: Arc<Workspace>,
+}
+
+/// A reply whose status is no success.
+struct Refusal {
+    error: Error,
+    /// Null if it is not JSON.
+    body: Value,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,11 +94,12 @@ impl Client {
             let header = workspace.setting(&setting, value, header_value)?;
             if matches!(value, Text::Secret { .. }) || name == header::AUTHORIZATION {
                 let text = String::from_utf8_lossy(header.as_bytes());
-                transport.keep_secret(name.as_str(), &text);
+                let role = Role::of_header(name.as_str());
+                transport.keep_as(role, name.as_str(), &text);
                 // A server may quote a token without the word or the cookie's name before it.
                 let parts = text.split(';').filter_map(|part| part.trim().split_once([' ', '=']));
                 for (_, token) in parts.filter(|(_, token)| token.contains(|character| character != '=')) {
-                    transport.keep_secret(name.as_str(), token);
+                    transport.keep_as(role, name.as_str(), token);
                 }
             }
             headers.append(name, header);
@@ -107,16 +118,23 @@ impl Client {
 
     /// Notes a secret that requests carry in the param or the field `carrier`.
     pub(crate) fn keep_secret(&mut self, carrier: &str, secret: &str) {
-        self.transport.keep_secret(carrier, secret);
+        self.transport.keep_as(Role::of_param(carrier, secret), carrier, secret);
+    }
+
+    /// Notes a path that is a secret. It may have a query.
+    pub(crate) fn keep_secret_path(&mut self, path: &str) {
+        self.transport.keep_as(Role::Identifier, "", path);
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        self.transport.keep_secret_parts(path, query);
     }
 
     pub(crate) fn is_own(&self, url: &Url) -> bool {
         url.origin() == self.base.origin()
     }
 
-    /// Gives only a success, or a reply with the status `expected`. No error shows the URL, which may hold a secret in a
+    /// Gives only a success, or a reply with one of the `expected` statuses. No error shows the URL, which may hold a secret in a
     /// form that is not known.
-    pub(crate) async fn send(&mut self, mut call: Call, expected: Option<u16>) -> Result<Response> {
+    pub(crate) async fn send(&mut self, mut call: Call, expected: &[u16]) -> Result<Response> {
         let (mut redirects, mut waits, mut has_new_token) = (0, 0, false);
         loop {
             let is_own = self.is_own(&call.url);
@@ -146,7 +164,7 @@ impl Client {
                 _ if status == StatusCode::ACCEPTED => {
                     return Err(Error::passing(format!("the server answered {status}, and so has no result yet")));
                 }
-                _ if status.is_success() || Some(status.as_u16()) == expected => return Ok(response),
+                _ if status.is_success() || expected.contains(&status.as_u16()) => return Ok(response),
                 (_, Some(url)) if status.is_redirection() && redirects < MOST_REDIRECTS => {
                     redirects += 1;
                     call = Call {
@@ -161,17 +179,18 @@ impl Client {
                 _ if status == StatusCode::UNAUTHORIZED && is_own && !has_new_token && self.login.forget_token() => {
                     has_new_token = true
                 }
-                _ => {
-                    let refusal = self.transport.refusal("the server", response).await;
-                    let remark = if is_own {
-                        ""
-                    } else {
-                        "; it is another origin than the source's `url`, and so gets no credentials"
-                    };
-                    return Err(refusal.map(|cause| format!("{cause}{remark}")));
-                }
+                _ => return Err(self.refusal(response).await),
             }
         }
+    }
+
+    /// The error for a reply whose status is no success.
+    pub(crate) async fn refusal(&self, response: Response) -> Error {
+        let remark = match self.is_own(response.url()) {
+            true => "",
+            false => "; it is another origin than the source's `url`, and so gets no credentials",
+        };
+        self.transport.refusal("the server", response).await.error.map(|cause| format!("{cause}{remark}"))
     }
 
     /// The next part of a reply's body.
@@ -181,36 +200,54 @@ impl Client {
 }
 
 impl Transport {
-    fn keep_secret(&mut self, carrier: &str, secret: &str) {
+    fn keep_as(&mut self, role: Role, carrier: &str, secret: &str) {
         self.workspace.keep_secret(secret.trim());
-        self.secrets.add(carrier, secret);
+        self.secrets.add(role, carrier, secret);
     }
 
-    /// If the whole URL is a secret, a key may be in its query or its path.
+    fn keep_credential(&mut self, secret: &str) {
+        self.keep_as(Role::Credential, "", secret);
+    }
+
     fn keep_secrets_of_url(&mut self, url: &Url, is_secret: bool) {
-        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        if let Some(password) = url.password() {
-            self.workspace.keep_secret(password);
-            self.basic(&decoded(url.username()), &decoded(password));
+        let (user, password) = (decoded(url.username()), url.password().map(decoded));
+        if let Some((written, password)) = url.password().zip(password.as_ref()) {
+            self.workspace.keep_secret(written);
+            self.basic(&user, password);
         }
-        if !is_secret {
-            return;
+        if is_secret {
+            self.secrets.add(Role::Identifier, "", url.as_str().trim_end_matches('/'));
+            self.keep_secret_parts(url.path(), url.query().unwrap_or_default());
+            self.keep_user_if_key(&user, &password.unwrap_or_default());
         }
-        self.secrets.add_outside_records(url.as_str().trim_end_matches('/'));
-        for (name, value) in url.query_pairs().filter(|(name, value)| names_a_credential(name) || is_key(value)) {
-            self.keep_secret(&name, &value);
+    }
+
+    /// If a whole URL is a secret, a key may be in its query or its path.
+    fn keep_secret_parts(&mut self, path: &str, query: &str) {
+        let pairs = url::form_urlencoded::parse(query.as_bytes());
+        for (name, value) in pairs.filter(|(name, value)| names_a_credential(name) || is_key(value)) {
+            self.keep_as(Role::of_param(&name, &value), &name, &value);
         }
-        for key in url.path().split('/').chain([url.username()]).map(decoded).filter(|part| is_key(part)) {
-            self.keep_secret("", &key);
+        for part in path.split('/').map(decoded).filter(|part| is_key(part)) {
+            self.keep_as(Role::Unknown, "", &part);
+        }
+    }
+
+    /// Some APIs take their key as the user, with no real password. Any other user name is data that records may hold.
+    fn keep_user_if_key(&mut self, user: &str, password: &str) {
+        if is_placeholder(password) && !user.contains('@') {
+            self.keep_as(Role::Credential, "user", user);
         }
     }
 
     /// The value of an `Authorization` header for Basic authentication.
     fn basic(&mut self, user: &str, password: &str) -> String {
         let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
-        self.keep_secret("", password);
-        self.keep_secret("", &encoded);
-        self.keep_secret("", encoded.trim_end_matches('='));
+        if !is_placeholder(password) {
+            self.keep_credential(password);
+        }
+        self.keep_credential(&encoded);
+        self.keep_credential(encoded.trim_end_matches('='));
         format!("Basic {encoded}")
     }
 
@@ -229,7 +266,7 @@ impl Transport {
         }
     }
 
-    async fn refusal(&self, who: &str, mut response: Response) -> Error {
+    async fn refusal(&self, who: &str, mut response: Response) -> Refusal {
         let (status, mut body) = (response.status(), Vec::new());
         while let (Ok(Some(part)), ..MAX_REFUSAL) = (response.chunk().await, body.len()) {
             body.extend(part);
@@ -242,19 +279,20 @@ impl Transport {
         let advice =
             if matches!(status.as_u16(), 401 | 403) { "; check the source's `auth` and `headers`" } else { "" };
         // Azure Data Explorer answers 520 to its own failures, and says in the body if another attempt is of no use.
-        let is_permanent = words.replace(' ', "").contains("\"@permanent\":true");
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let is_permanent = body["error"]["@permanent"] == true;
         let status_text = status.canonical_reason().map_or(status.as_str().to_owned(), |_| status.to_string());
-        Error::passing_if(
+        let error = Error::passing_if(
             matches!(status.as_u16(), 408 | 500 | 502..=504 | 520..=524) && !is_permanent,
             format!("{who} answered {status_text}{advice}"),
         )
-        .or_with_values(format!("{who} answered {status_text}{said}{advice}"))
+        .or_with_values(format!("{who} answered {status_text}{said}{advice}"));
+        Refusal { error, body }
     }
 }
 
-/// Whether a part of a URL looks generated, and not like a word or a version.
-fn is_key(part: &str) -> bool {
-    part.len() >= 12 && is_distinctive(part) && part.contains(|character: char| character.is_ascii_digit())
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 fn parse_url(text: &str) -> Result<Url, String> {

@@ -5,13 +5,18 @@ use std::ops::Range;
 const MASK: &[u8] = b"***";
 
 /// How the names end under which a server shows a credential.
-const CREDENTIAL_WORDS: [&str; 12] = [
+const CREDENTIAL_WORDS: [&str; 17] = [
     "key",
     "token",
     "secret",
     "password",
     "pass",
     "pwd",
+    "pw",
+    "passwd",
+    "passcode",
+    "credential",
+    "jwt",
     "auth",
     "authorization",
     "bearer",
@@ -20,13 +25,80 @@ const CREDENTIAL_WORDS: [&str; 12] = [
     "signature",
 ];
 
+/// How the names end of params and headers that say whose data is wanted.
+const IDENTIFIER_WORDS: [&str; 13] = [
+    "id",
+    "account",
+    "user",
+    "username",
+    "login",
+    "email",
+    "org",
+    "organization",
+    "tenant",
+    "company",
+    "project",
+    "workspace",
+    "domain",
+];
+
+/// Names that end like an identifier's, and that some APIs give to their key.
+const KEY_IDS: [&str; 3] = ["appid", "sessionid", "sessid"];
+
+/// What stands for the password where the user name is the key.
+const PLACEHOLDERS: [&str; 10] =
+    ["x-oauth-basic", "api_token", "api_key", "apikey", "token", "none", "null", "unused", "dummy", "nopass"];
+
+/// What a secret is for, which decides whether records may hold it as data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// It gives access, and is masked among the records too.
+    Credential,
+    /// Among the records it is masked only as a credential would be shown: `name=value`, or after a name such as `token`.
+    Unknown,
+    /// Such as an account's id. It is never masked among the records.
+    Identifier,
+}
+
+impl Role {
+    pub(super) fn of_header(name: &str) -> Role {
+        if names_an_identifier(name) { Role::Identifier } else { Role::Credential }
+    }
+
+    pub(super) fn of_param(name: &str, value: &str) -> Role {
+        if names_an_identifier(name) {
+            Role::Identifier
+        } else if names_a_credential(name) || is_key(value) {
+            Role::Credential
+        } else {
+            Role::Unknown
+        }
+    }
+}
+
+fn names_an_identifier(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['_', '-'], "");
+    let ends_with_any = |words: &[&str]| words.iter().any(|word| name.ends_with(word));
+    ends_with_any(&IDENTIFIER_WORDS) && !ends_with_any(&KEY_IDS)
+}
+
+pub(super) fn is_placeholder(password: &str) -> bool {
+    let password = password.trim().to_lowercase();
+    password.chars().all(|character| "x_-*.".contains(character)) || PLACEHOLDERS.contains(&password.as_str())
+}
+
+/// Whether a text looks generated, and not like a word or a version.
+pub(super) fn is_key(text: &str) -> bool {
+    text.len() >= 12 && is_distinctive(text) && text.contains(|character: char| character.is_ascii_digit())
+}
+
 pub(crate) fn names_a_credential(name: &str) -> bool {
     let name = name.to_lowercase();
     CREDENTIAL_WORDS.iter().any(|word| name.ends_with(word))
 }
 
 /// Whether data is unlikely to hold this text by chance, as it might a short word or a number.
-pub(super) fn is_distinctive(text: &str) -> bool {
+fn is_distinctive(text: &str) -> bool {
     let is_uniform = text.chars().all(char::is_alphabetic) || text.chars().all(char::is_numeric);
     text.len() >= if is_uniform { 16 } else { 8 }
 }
@@ -39,6 +111,8 @@ struct Secret {
     text: String,
     /// The param or header that carried it, in lower case.
     carrier: String,
+    role: Role,
+    /// Whether it is a credential that is masked wherever it stands.
     is_distinctive: bool,
     /// For each character, the ways to escape it, longest first.
     escapes: Vec<Vec<String>>,
@@ -51,19 +125,20 @@ pub(crate) struct Masked {
 }
 
 impl Secrets {
-    pub(crate) fn add(&mut self, carrier: &str, text: &str) {
-        self.insert(carrier, text.trim(), is_distinctive(text.trim()));
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    /// For a secret that records may well hold as data, such as the server's own address.
-    pub(super) fn add_outside_records(&mut self, text: &str) {
-        self.insert("", text.trim(), false);
-    }
-
-    fn insert(&mut self, carrier: &str, text: &str, is_distinctive: bool) {
-        if !text.is_empty() && !self.0.iter().any(|known| known.text == text) {
-            let escapes = text.chars().map(escapes_of).collect();
-            self.0.push(Secret { text: text.to_owned(), carrier: carrier.to_lowercase(), is_distinctive, escapes });
+    pub(super) fn add(&mut self, role: Role, carrier: &str, text: &str) {
+        let text = text.trim();
+        if !text.is_empty() && !self.0.iter().any(|known| known.text == text && known.role <= role) {
+            self.0.push(Secret {
+                text: text.to_owned(),
+                carrier: carrier.to_lowercase(),
+                role,
+                is_distinctive: role == Role::Credential && is_distinctive(text),
+                escapes: text.chars().map(escapes_of).collect(),
+            });
             // One secret may start with another.
             self.0.sort_by_key(|secret| std::cmp::Reverse(secret.text.len()));
         }
@@ -136,9 +211,13 @@ impl Secret {
 
     /// Whether its text, between `before` and `after`, is the secret and not something that only looks like it.
     fn is_repeated(&self, before: &[u8], after: &[u8], is_among_records: bool) -> bool {
-        if self.is_distinctive {
+        if self.is_distinctive || !is_among_records && is_distinctive(&self.text) {
             return true;
+        } else if is_among_records && self.role == Role::Identifier {
+            return false;
         }
+        let is_assigned =
+            [b"=".as_slice(), b"%3D", b"%3d", b"\\u003d", b"\\u003D"].iter().any(|sign| before.ends_with(sign));
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | 0x80..);
         let before = [b"%3D".as_slice(), b"%3d", b"\\u003d", b"\\u003D"]
             .iter()
@@ -154,13 +233,14 @@ impl Secret {
         let before = &before[..before.len() - gap];
         let length = before.iter().rev().take_while(|byte| is_word(byte)).count();
         let name = String::from_utf8_lossy(&before[before.len() - length..]).to_lowercase();
-        let is_named = names_a_credential(&name) || !self.carrier.is_empty() && name.ends_with(&self.carrier);
+        let follows_carrier = !self.carrier.is_empty() && name.ends_with(&self.carrier);
+        let is_named = names_a_credential(&name) || follows_carrier && (is_assigned || self.role == Role::Credential);
         // `true`, `null` and the shortest words are too common to mask on their own.
         is_named || !is_among_records && self.text.len() > 4 && self.text != "false"
     }
 }
 
-/// In a URL, in a URL within another, in JSON and in XML.
+/// In a URL, in a URL within another, in JSON, in XML and in CSV.
 fn escapes_of(character: char) -> Vec<String> {
     if character.is_ascii_alphanumeric() {
         return Vec::new();
@@ -178,6 +258,7 @@ fn escapes_of(character: char) -> Vec<String> {
         format!("&#x{code:x};"),
     ];
     match character {
+        '"' => escapes.push("\"\"".to_owned()),
         '/' => escapes.push("\\/".to_owned()),
         ' ' => escapes.extend(["+", "%2b", "\\u002b"].map(str::to_owned)),
         _ => {}

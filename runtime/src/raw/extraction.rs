@@ -1,5 +1,7 @@
 //! Lands what a database or an API has and raw lacks.
 
+use std::collections::BTreeSet;
+
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
@@ -9,6 +11,7 @@ use futures::TryStreamExt;
 use tempfile::TempDir;
 
 use super::checkpoint::Checkpoint;
+use super::in_place::Margin;
 use super::log::Reach;
 use super::records::{Records, is_intact, read_reply};
 use super::replaced::Replaced;
@@ -111,6 +114,12 @@ impl<'a> Extraction<'a> {
         self.scale.as_ref()
     }
 
+    /// The values of `for_each`, or the one that is none, whose rows a new full extract would take the place of.
+    pub(crate) fn values_with_rows(&self) -> BTreeSet<Option<String>> {
+        let standing = self.log.predecessor("", false).filter(|_| self.scale.is_none());
+        standing.iter().flat_map(|batch| batch.files.iter()).map(|file| file.each.clone()).collect()
+    }
+
     fn is_trusted(&self, batch: &Manifest) -> bool {
         batch.reach.as_ref().zip(self.declared.as_ref()).is_some_and(|(reach, scale)| reach.reading == scale.reading())
     }
@@ -140,12 +149,14 @@ impl<'a> Extraction<'a> {
             let unknown = (self.restarts && self.records.are_replies()).then_some(&[][..]);
             let declared =
                 batch.reach.as_ref().map(|reach| &*reach.columns).filter(|names| !names.is_empty()).or(unknown);
+            let selection = batch.reach.as_ref().and_then(|reach| reach.selection.as_ref());
+            let has_other_settings = selection.map_or(self.restarts, |own| *own != self.selection);
             for file in &*batch.files {
                 // A value that could not be read then may be any now.
                 let may_meet = !self.is_trusted(batch) || file.marks.is_none_or(|own| own.has_gaps || own.meets(marks));
                 if may_meet || is_keyed && !rivals.is_empty() {
                     let is_standing = !self.log.is_discarded(batch.batch);
-                    rivals.push(Landed { file, batch: batch.batch, is_standing, declared });
+                    rivals.push(Landed { file, batch: batch.batch, is_standing, has_other_settings, declared });
                 }
             }
         }
@@ -241,11 +252,10 @@ impl<'a> Extraction<'a> {
                 return Ok(surplus);
             }
         }
-        let margin = if pass.is_recheck { Some(Range::default()) } else { pass.margin };
-        self.compare(spool, pass, &self.key, margin).await
+        self.compare(spool, pass, &self.key, pass.margin.as_ref()).await
     }
 
-    async fn compare(&self, spool: &Spooled, pass: &Pass, key: &[Column], margin: Option<Range>) -> Result<Surplus> {
+    async fn compare(&self, spool: &Spooled, pass: &Pass, key: &[Column], margin: Option<&Margin>) -> Result<Surplus> {
         let (mut marks, mut rivals) = (Marks::default(), Vec::new());
         spool.files.iter().filter_map(|file| file.marks).for_each(|own| marks.join(own));
         for rival in self.rivals(marks, !key.is_empty()) {
@@ -290,8 +300,13 @@ impl<'a> Extraction<'a> {
             return Ok(true);
         }
         // A database gives the same rows in any order that it likes.
-        let files =
-            landed.files.iter().map(|file| Landed { file, batch: landed.batch, is_standing: true, declared: None });
+        let files = landed.files.iter().map(|file| Landed {
+            file,
+            batch: landed.batch,
+            is_standing: true,
+            has_other_settings: false,
+            declared: None,
+        });
         Ok(self.comparison(&[], files.collect()).surplus(spool).await?.count() > 0)
     }
 

@@ -5,6 +5,7 @@ mod checkpoint;
 mod discard;
 mod extraction;
 mod fields;
+mod in_place;
 mod land;
 mod log;
 mod mark;
@@ -17,6 +18,7 @@ mod scale;
 mod shared;
 mod spool;
 mod surplus;
+mod tape;
 mod verify;
 
 pub(crate) use buckets::{Buckets, CHECKSUM_MODULUS};

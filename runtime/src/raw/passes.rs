@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use elt_compiler::internal::{Type, Watermark, fingerprint};
 
 use super::checkpoint::Checkpoint;
+use super::in_place::Margin;
 use super::recount::Recount;
 use super::{DAY, Extraction, Mark, Range, Scale};
 use crate::error::Result;
@@ -23,9 +24,7 @@ pub(crate) struct Pass {
     pub(crate) ranges: Vec<Range>,
     /// Whether it reads ranges again whose count has changed. Those are one batch, whatever the `window`.
     pub(crate) is_recheck: bool,
-    /// The values that are read only in case a row arrived late. Without a key, an old row that has changed there
-    /// without a new value is not a new row.
-    pub(crate) margin: Option<Range>,
+    pub(crate) margin: Option<Margin>,
     /// The values of `for_each` to ask for, if not all.
     pub(crate) each: Option<Vec<String>>,
     /// Whether all before it has been read, so that the watermark may move.
@@ -65,8 +64,6 @@ impl Passes {
     ) -> Result<Passes> {
         let (mut next, now) = (extraction.starting_point(), Mark::at(extraction.workspace.now));
         let is_restart = next.selection != extraction.selection;
-        // Where the checkpoint was lost, the newest batch may show that the settings have not just changed.
-        let is_precaution = is_restart && extraction.checkpoint.is_none() && extraction.is_newest_batch_current();
         if is_restart {
             let (selection, earlier_batches) = (extraction.selection.clone(), extraction.log.next_batch() - 1);
             next = Checkpoint { selection, earlier_batches, ..Checkpoint::default() };
@@ -78,6 +75,9 @@ impl Passes {
             Some(mark).filter(|mark| !scale.is_time() || mark.time().is_some())
         };
         let (lookback, has_lookback) = (scale.length(settings.lookback), settings.lookback > 0);
+        // An ordinary run lands every change from here on, however much more this one reads.
+        let end = (if is_restart { extraction.watermark() } else { watermark }).and_then(|mark| back(mark, lookback));
+        let mut margin = Margin { end, growth: Vec::new(), is_restart };
         // A row that is updated twice in a day keeps its date, so no count shows the second update.
         let lookback = if !has_lookback && scale.column.data_type == Type::Date { DAY } else { lookback };
         let mut from = watermark.and_then(|mark| back(mark, lookback));
@@ -91,14 +91,14 @@ impl Passes {
             false => start,
         };
 
-        let (mut all, mut margin) = (Vec::new(), None);
+        let mut all = Vec::new();
         let earlier_counts = next.counts.take();
         if !has_lookback || is_zoneless {
-            let recount =
-                Recount { scale, least, is_moving: has_lookback, from, now, is_keyed: !extraction.key.is_empty() };
+            let recount = Recount { scale, least, is_moving: has_lookback, from, now };
             if let Some(found) = recount.run(feed, earlier_counts.as_ref()).await? {
-                (from, next.counts) = (found.from, found.counts);
-                let recheck = Pass { ranges: found.changed, is_recheck: true, ..Pass::default() };
+                (from, next.counts, margin.growth) = (found.from, found.counts, found.growth);
+                let recheck =
+                    Pass { ranges: found.changed, is_recheck: true, margin: Some(margin.clone()), ..Pass::default() };
                 all.extend(Some(recheck).filter(|recheck| !recheck.ranges.is_empty()));
             } else if let Some(watermark) = watermark {
                 let first = marks.iter().map(|(mark, _)| *mark).chain(next.baseline).min().unwrap_or(watermark);
@@ -109,7 +109,6 @@ impl Passes {
                         .settled
                         .or_else(|| back(first, FIRST_DAY_MARGIN).map(|mark| mark.max(Mark(first.0.min(0))))),
                 };
-                margin = Some(Range { from: early, to: from });
                 from = from.min(early);
             }
         }
@@ -118,16 +117,14 @@ impl Passes {
             next.settled = old.map(|(mark, _)| *mark).max();
         }
 
-        let mut main = Pass { margin, ..Pass::over(Range { from: from.max(start), to: None }, true) };
-        if is_precaution {
-            main.margin = extraction.watermark().map(|mark| Range { from: None, to: Some(mark) });
-        }
+        let from_start = Pass { margin: Some(margin), ..Pass::over(Range { from: start, to: None }, true) };
+        let mut main = Pass { ranges: vec![Range { from: from.max(start), to: None }], ..from_start.clone() };
         let values = feed.each_values();
         let known = std::mem::replace(&mut next.each, values.iter().map(|value| each_hash(value)).collect());
         let (old, new): (Vec<_>, Vec<_>) = values.into_iter().partition(|value| known.contains(&each_hash(value)));
         if watermark.is_some() && !new.is_empty() {
             // The other values have not been read yet, so this must not move the watermark.
-            all.push(Pass { each: Some(new), ..Pass::over(Range { from: start, to: None }, old.is_empty()) });
+            all.push(Pass { each: Some(new), follows_on: old.is_empty(), ..from_start });
             main.each = Some(old);
         }
         all.push(main);
@@ -145,9 +142,10 @@ impl Passes {
         if self.is_restart {
             self.next.baseline = extraction.greatest_read.min(extraction.watermark());
         }
-        // With a `lookback`, an idle run leaves a lake of an earlier release exactly as it is.
+        // With a `lookback`, an idle run leaves a lake of an earlier release exactly as it is, unless it must note
+        // which values of `for_each` it has read.
         let is_untouched = extraction.checkpoint.is_none() && !self.is_restart && !extraction.is_newest_batch_current();
-        match is_untouched && self.has_lookback {
+        match is_untouched && self.has_lookback && self.next.each.is_empty() {
             true => Ok(()),
             false => extraction.save(self.next).await,
         }
@@ -165,6 +163,8 @@ impl Extraction<'_> {
         let selections: BTreeSet<_> = reaches.map(|reach| reach.selection.as_ref()).collect();
         let is_current = selections.len() <= 1 && selections.iter().flatten().all(|own| **own == self.selection);
         let values = self.log.batches().flat_map(|batch| batch.files.iter().filter_map(|file| file.each.as_deref()));
+        // That release read a new value of `for_each` only from the watermark, so its values are read from the start once.
+        let values = values.filter(|_| !selections.contains(&None));
         Checkpoint {
             selection: if is_current { self.selection.clone() } else { String::new() },
             each: values.map(each_hash).collect(),

@@ -13,7 +13,7 @@ use crate::source::Feed;
 /// Buckets that have lost rows are read at once if they hold the newest hundredth of the rows, or this many of them.
 const MIN_RECENT_ROWS: u64 = 10_000;
 
-/// How many of the newest rows are read again for an update that left a row's time as it was.
+/// How many of the newest rows are read again for a change that left the counts as they were.
 const TIED_ROWS: u64 = 1_000;
 
 /// Each range is a query, which without an index reads the whole table.
@@ -46,8 +46,15 @@ pub(super) struct Recount<'a> {
     /// Where the run starts to read in any case. `None` if it reads everything.
     pub(super) from: Option<Mark>,
     pub(super) now: Mark,
-    /// Whether the stream has a key, and so lands a row that changed while its value did not.
-    pub(super) is_keyed: bool,
+}
+
+/// Some values of which the source has more rows than at the last count.
+#[derive(Clone, Copy)]
+pub(super) struct Growth {
+    pub(super) least: Mark,
+    pub(super) greatest: Mark,
+    /// How many more.
+    pub(super) rows: u64,
 }
 
 pub(super) struct Recounted {
@@ -55,6 +62,7 @@ pub(super) struct Recounted {
     pub(super) from: Option<Mark>,
     /// The ranges below that which it must read too, in order.
     pub(super) changed: Vec<Range>,
+    pub(super) growth: Vec<Growth>,
     /// `None` if the source has no rows to count.
     pub(super) counts: Option<Counts>,
 }
@@ -90,12 +98,13 @@ impl Recount<'_> {
         let waiting_since = earlier.and_then(|counts| counts.waiting_since);
         let has_waited = waiting_since.is_some_and(|since| !(0..DAY).contains(&(self.now.0.saturating_sub(since.0))));
         let mut spans = changed_spans(&before, &mut below, has_waited);
-        if self.is_keyed && self.scale.is_time() && !self.is_moving {
-            spans.extend(spans_with_ties(&below));
+        if !self.is_moving {
+            spans.extend(spans_with_ties(&below, self.scale.is_time()));
             spans.sort();
             spans.dedup();
         }
         let from = self.from.min(end).map(|from| self.scale.floor(from));
+        let growth = earlier.map(|_| growth(&before, &below, from)).unwrap_or_default();
         let waiting_since =
             below.items.values().any(|bucket| bucket.is_waiting).then(|| waiting_since.unwrap_or(self.now));
 
@@ -103,7 +112,7 @@ impl Recount<'_> {
         below.widen(above.width());
         above.items.into_values().for_each(|bucket| below.add(bucket));
         let counts = end.map(|end| Counts { end, buckets: below, waiting_since });
-        Ok(Some(Recounted { from, changed: self.ranges(spans, from), counts }))
+        Ok(Some(Recounted { from, changed: self.ranges(spans, from), growth, counts }))
     }
 
     /// At most `MAX_RANGES`, which cover the spans as far as they lie between `least` and `end`.
@@ -130,17 +139,31 @@ impl Recount<'_> {
     }
 }
 
-/// The newest buckets, if times are in whole seconds. A row that is updated twice in one second keeps its time, so no count
-/// shows a second update that commits late.
-fn spans_with_ties(buckets: &Buckets) -> impl Iterator<Item = (Mark, Mark)> + '_ {
+/// It leaves out a bucket that `from` divides, since its rows are compared in two passes.
+fn growth(before: &Buckets, now: &Buckets, from: Option<Mark>) -> Vec<Growth> {
+    let whole = now.items.iter().filter(|(_, bucket)| Some(bucket.greatest) < from || Some(bucket.least) >= from);
+    let all = whole.map(|(place, bucket)| Growth {
+        least: bucket.least,
+        greatest: bucket.greatest,
+        rows: bucket.rows.saturating_sub(before.items.get(place).map_or(0, |earlier| earlier.rows)),
+    });
+    all.filter(|part| part.rows > 0).collect()
+}
+
+/// The newest buckets, if rows are apt to share a value: times are in whole seconds, or there are more rows than integers.
+/// No count shows a second update that leaves a row's value as it was, or a late row with the value that another just left.
+fn spans_with_ties(buckets: &Buckets, is_time: bool) -> impl Iterator<Item = (Mark, Mark)> + '_ {
     let mut newer_rows = 0_u64;
     let newest = buckets.items.values().rev().take_while(move |bucket| {
         let is_near = newer_rows < TIED_ROWS;
         newer_rows = newer_rows.saturating_add(bucket.rows);
         is_near
     });
-    let spans = newest.map(|bucket| (bucket.least, bucket.greatest));
-    spans.filter(|(least, greatest)| least.0 % SECOND == 0 && greatest.0 % SECOND == 0)
+    let tied = newest.filter(move |bucket| match is_time {
+        true => bucket.least.0 % SECOND == 0 && bucket.greatest.0 % SECOND == 0,
+        false => i128::from(bucket.rows) - 1 > bucket.greatest.0.saturating_sub(bucket.least.0),
+    });
+    tied.map(|bucket| (bucket.least, bucket.greatest))
 }
 
 /// The least and greatest value of each bucket that must be read now, in order. It marks those that may wait.

@@ -55,6 +55,7 @@ impl Job {
         }
 
         let mut feed = open_feed(workspace, &node, &stream.dataset, extraction.declared.clone()).await?;
+        feed.expect_rows_for(extraction.values_with_rows());
         let mut fields = FieldWatch::start(workspace, &node, stream, &extraction.log).await?;
         let (passes, planned) = workspace.stop.watch(self.passes(stream, &extraction, &mut *feed)).await?;
         extraction.restarts = planned.as_ref().is_some_and(|planned| planned.is_restart);

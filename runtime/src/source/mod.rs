@@ -6,6 +6,7 @@ mod kusto;
 mod rest;
 mod selection;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -90,6 +91,9 @@ pub(crate) trait Feed: Send {
 
     /// Has later readings ask for these values of `for_each`.
     fn select_each(&mut self, _: Vec<String>) {}
+
+    /// Names the values of `for_each`, or the one that is none, whose rows an empty reading would remove.
+    fn expect_rows_for(&mut self, _: BTreeSet<Option<String>>) {}
 
     /// What the user should know of the readings so far.
     fn notes(&mut self) -> Vec<String> {

@@ -133,7 +133,7 @@ impl Kusto {
             let options = json!({ "notruncation": true, "servertimeout": server_timeout(self.client.timeout()) });
             let body = json!({ "db": self.database, "csl": query, "properties": { "Options": options } });
             let call = Call { url, body: Some((body.to_string().into(), "application/json; charset=utf-8")) };
-            let mut response = self.client.send(call, None).await?;
+            let mut response = self.client.send(call, &[]).await?;
             let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
             while let Some(part) = self.client.chunk(&mut response).await? {
                 file.write_all(&part).context("cannot write a temporary file")?;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use elt_compiler::internal::{Column, FileKind, FormatOptions, PathStep};
-use serde_json::Value;
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
-use super::lookup;
+use super::failure::{self, Records};
 use crate::format::fold;
 
 /// Where a stream's replies have their records.
@@ -21,6 +23,8 @@ pub(super) struct Layout {
 pub(super) struct Envelope {
     /// The bytes that hold the records. All of them, if that is not known.
     pub(super) records: Range<usize>,
+    /// Whether a null stands in their place.
+    pub(super) is_null: bool,
     /// The server's report of a failure.
     pub(super) error: Option<String>,
 }
@@ -46,7 +50,7 @@ impl Layout {
 
     /// A reply that is malformed is left for its format to explain.
     pub(super) fn inspect(&self, body: &[u8]) -> Envelope {
-        let whole = |error| Envelope { records: 0..body.len(), error };
+        let whole = |error| Envelope { records: 0..body.len(), is_null: false, error };
         match self.kind {
             Some(FileKind::Json | FileKind::Jsonl) => self.in_json(body).unwrap_or_else(|| whole(None)),
             Some(FileKind::Xml) => whole(self.in_xml(body)),
@@ -75,79 +79,109 @@ impl Layout {
                 }
             };
         }
-        let mut has_records = value.is_some_and(|json| json != "null" && !json.trim_matches(is_blank).is_empty());
+        let mut found = match value {
+            Some("null") => Records::Null,
+            None => Records::Empty,
+            Some(json) if json.trim_matches(is_blank).is_empty() => Records::Empty,
+            Some(_) => Records::Present,
+        };
         if self.path.is_empty() {
             let mut fields = fields_of(text);
             let count = fields.len();
             fields.retain(|name, _| !self.declared.contains(&fold(name)));
-            has_records = fields.len() < count;
+            if count > 0 && fields.len() == count {
+                found = Records::Empty;
+            }
             enclosing.push(fields);
         }
         let error = enclosing.iter().enumerate().find_map(|(depth, fields)| {
-            // Beside records, only the reply's own `error` or `errors` counts. Others may describe the data.
-            let counts = |name: &str, json: &str| match has_records {
-                true => depth == 0 && is_error_field(name) && json.starts_with(['{', '[', '"', 't']) && is_set(json),
-                false => tells_of_failure(name, json),
-            };
-            let (name, json) = fields.iter().find(|(name, json)| counts(&fold(name), json.get()))?;
-            let message = fields.get("message").map(|message| format!(", \"message\": {message}"));
-            Some(format!("\"{name}\": {json}{}", message.unwrap_or_default()))
+            failure::report(fields.iter().map(|(name, json)| (name.as_str(), json.get())), depth, found)
         });
         let records = value.map_or(0..0, |json| {
             let start = json.as_ptr().addr() - body.as_ptr().addr();
             start..start + json.len()
         });
-        Some(Envelope { records, error })
+        Some(Envelope { records, is_null: value == Some("null"), error })
     }
 
+    /// The attributes and the other children of the elements around the records are judged as fields of JSON are.
     fn in_xml(&self, body: &[u8]) -> Option<String> {
-        let is_data = |name: &str| match self.path.get(1) {
-            Some(PathStep::Name(step)) => fold(step) == name,
-            _ => self.declared.iter().any(|field| field == name),
-        };
-        ["error", "errors"].into_iter().filter(|name| !is_data(name)).find_map(|name| {
-            let text = lookup::in_xml(body, &format!("*/{name}"))?;
-            (!means_success(&text)).then(|| format!("<{name}>{text}</{name}>"))
+        let body = String::from_utf8_lossy(body);
+        let mut reader = Reader::from_str(&body);
+        reader.config_mut().expand_empty_elements = true;
+        let names =
+            self.path.iter().filter_map(|step| if let PathStep::Name(name) = step { Some(fold(name)) } else { None });
+        let path = Vec::from_iter(names);
+        // With no path below the root, any of its children may be a record or a record's field.
+        let is_shallow = path.len() < 2;
+        let mut found = if is_shallow { Records::Present } else { Records::Empty };
+        let (mut enclosing, mut depth) = (vec![Map::new(); path.len().max(1)], 0_usize);
+        loop {
+            let element = match reader.read_event().ok()? {
+                Event::Start(element) => element,
+                Event::End(_) => {
+                    depth = depth.checked_sub(1)?;
+                    continue;
+                }
+                Event::Eof => break,
+                _ => continue,
+            };
+            let name = fold(element.local_name().as_ref());
+            let (is_on_path, is_error) = (path.get(depth) == Some(&name), failure::is_error_field(&name));
+            if depth == 0 && (is_on_path || !is_error) || is_on_path && depth + 1 < path.len() {
+                enclosing[depth].extend(attributes(&element).into_iter().filter(|_| !is_shallow));
+                depth += 1;
+            } else if is_on_path || is_shallow && (!is_error || self.declared.contains(&name)) {
+                found = Records::Present;
+                reader.read_to_end(element.name()).ok()?;
+            } else {
+                enclosing[depth.saturating_sub(1)].insert(name, flattened(&element, &mut reader)?);
+            }
+        }
+        enclosing.iter().enumerate().find_map(|(depth, fields)| {
+            let fields = Vec::from_iter(fields.iter().map(|(name, value)| (name.as_str(), value.to_string())));
+            failure::report(fields.iter().map(|(name, json)| (*name, json.as_str())), depth, found)
         })
     }
 }
 
-fn is_blank(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '[' | ']')
+/// Without those that only describe the element, such as `xmlns`, `xsi:nil` and `type`.
+fn attributes(element: &BytesStart) -> Map<String, Value> {
+    let all = element.attributes().flatten().map(|one| (fold(one.key.as_ref()), one.value.into_owned()));
+    let telling = all.filter(|(name, _)| !name.contains(':') && !["xmlns", "type", "nil"].contains(&name.as_str()));
+    telling.map(|(name, value)| (name, value.into())).collect()
 }
 
-fn is_error_field(name: &str) -> bool {
-    matches!(name, "error" | "errors" | "odata.error")
-}
-
-/// For a field of a reply that has no records.
-fn tells_of_failure(name: &str, json: &str) -> bool {
-    match name {
-        "ok" | "success" => json == "false",
-        "status" => matches!(fold(json.trim_matches('"')).as_str(), "error" | "fail" | "failed" | "failure"),
-        // Such as `errorMessage` and `err_code`.
-        _ => (is_error_field(name) || name.starts_with("err") || name == "fault") && is_set(json),
-    }
-}
-
-/// Some servers always send the field, and leave it empty or put a code for success in it.
-fn is_set(json: &str) -> bool {
-    fn has_content(value: &Value) -> bool {
-        match value {
-            Value::Null => false,
-            Value::Bool(flag) => *flag,
-            Value::Number(number) => !means_success(&number.to_string()),
-            Value::String(text) => !means_success(text),
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(fields) => match fields.get("code").filter(|code| !code.is_null()) {
-                Some(code) => has_content(code),
-                None => fields.values().any(has_content),
-            },
+/// Reads to the element's end. Gives its text or, if it has more, an object of the attributes and texts within it by name.
+fn flattened(element: &BytesStart, reader: &mut Reader<&[u8]>) -> Option<Value> {
+    const OWN_TEXT: &str = "message";
+    let (mut fields, mut open) = (attributes(element), vec![OWN_TEXT.to_owned()]);
+    while let Some(name) = open.last() {
+        let text = match reader.read_event().ok()? {
+            Event::Text(text) => text.xml10_content(),
+            Event::CData(text) => text.xml10_content(),
+            Event::Start(inner) => {
+                fields.extend(attributes(&inner));
+                open.push(fold(inner.local_name().as_ref()));
+                continue;
+            }
+            Event::End(_) => {
+                open.pop();
+                continue;
+            }
+            Event::Eof => return None,
+            _ => continue,
+        };
+        if !text.trim().is_empty()
+            && let Value::String(known) = fields.entry(name.clone()).or_insert("".into())
+        {
+            known.push_str(&text);
         }
     }
-    serde_json::from_str::<Value>(json).ok().is_none_or(|value| has_content(&value))
+    let own_text = fields.get(OWN_TEXT).filter(|_| fields.len() == 1).cloned();
+    Some(own_text.unwrap_or(Value::Object(fields)))
 }
 
-fn means_success(text: &str) -> bool {
-    matches!(fold(text).as_str(), "" | "0" | "200" | "ok" | "success" | "none" | "null" | "false" | "no error")
+fn is_blank(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '[' | ']')
 }

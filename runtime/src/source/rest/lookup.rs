@@ -81,7 +81,7 @@ fn position(text: &str) -> Result<(isize, &str)> {
     found.ok_or_else(|| Error::new("in the `path` of `paginate`, brackets hold a position from 1"))
 }
 
-/// A slash path of local names from the root, which may end in `@attribute`. A `*` stands for any name.
+/// A slash path of local names from the root, which may end in `@attribute`.
 pub(super) fn in_xml(body: &[u8], path: &str) -> Option<String> {
     let (elements, attribute) = path.split_once('@').map_or((path, None), |(elements, name)| (elements, Some(name)));
     let wanted: Vec<&str> = elements.split('/').filter(|name| !name.is_empty()).collect();
@@ -93,7 +93,7 @@ pub(super) fn in_xml(body: &[u8], path: &str) -> Option<String> {
         match reader.read_event().ok()? {
             Event::Start(element) => {
                 open.push(element.local_name().as_ref().to_owned());
-                let is_same = |(name, wanted): (&String, &&str)| *wanted == "*" || fold(name) == fold(wanted);
+                let is_same = |(name, wanted): (&String, &&str)| fold(name) == fold(wanted);
                 if open.len() != wanted.len() || !open.iter().zip(&wanted).all(is_same) {
                     continue;
                 }

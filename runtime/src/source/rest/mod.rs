@@ -2,33 +2,34 @@
 
 mod each;
 mod envelope;
+mod failure;
 mod fetchxml;
 mod lookup;
+mod masking;
 mod paging;
 mod request;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use bytes::Bytes;
 use each::values_of;
-use elt_compiler::internal::{Api, Node, Paging, Request, Text, excerpt};
-use envelope::Layout;
+use elt_compiler::internal::{Api, FormatOptions, Node, Paging, Request, Text, excerpt};
+use envelope::{Envelope, Layout};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use paging::{MOST_EMPTY_PAGES, Pager, Reply};
 pub(super) use request::texts_of;
 use request::{Draft, Values};
-use reqwest::Response;
+use reqwest::{Response, StatusCode};
 
 use super::{Delivery, Feed, Least};
-use crate::api::{Client, decode, gunzipped, gzipped};
+use crate::api::{Client, Unpacked, decode};
 use crate::error::{Error, Result};
 use crate::format::{Format, format};
-use crate::raw::{Mark, Range, Scale, of_reply};
+use crate::raw::{Mark, Range, Scale};
 use crate::read::format_options;
 use crate::workspace::Workspace;
 
@@ -44,10 +45,14 @@ pub(super) struct Rest {
     format: Arc<dyn Format>,
     layout: Layout,
     extension: String,
+    /// That of the replies' text, if the format states one.
+    encoding: Option<&'static str>,
     scale: Option<Scale>,
     /// The values of `for_each`, or one that is none.
     each: Vec<Option<String>>,
     is_each_labelled: bool,
+    /// Those whose rows an empty reading would remove.
+    values_with_rows: BTreeSet<Option<String>>,
     notes: Vec<String>,
     /// Whether the user has been told that replies repeat a secret.
     has_masked: bool,
@@ -72,7 +77,11 @@ impl Rest {
             fetchxml::ask_for_cookies(&mut client.headers)?;
         }
         for (name, text) in texts_of(request).into_iter().filter(|(_, text)| matches!(text, Text::Secret { .. })) {
-            client.keep_secret(name, &workspace.text("the request", text)?);
+            let secret = workspace.text("the request", text)?;
+            match *text == request.path {
+                true => client.keep_secret_path(&secret),
+                false => client.keep_secret(name, &secret),
+            }
         }
         let each = match node.for_each() {
             Some(each) => values_of(workspace, each).await?.into_iter().map(Some).collect(),
@@ -80,6 +89,11 @@ impl Rest {
         };
         let is_each_labelled = node.for_each().is_some_and(|each| !each.labels.is_empty());
         let options = format_options(workspace, node, dataset)?;
+        let encoding = match &options {
+            FormatOptions::Csv(options) => Some(options.encoding),
+            FormatOptions::File(options) => options.encoding,
+            _ => None,
+        };
         let (layout, format) = (Layout::new(&options, &node.columns), format(options, &node.columns));
         Ok(Rest {
             workspace: Arc::clone(workspace),
@@ -88,9 +102,11 @@ impl Rest {
             format,
             layout,
             extension,
+            encoding,
             scale,
             each,
             is_each_labelled,
+            values_with_rows: BTreeSet::new(),
             notes: Vec::new(),
             has_masked: false,
         })
@@ -119,17 +135,27 @@ impl Rest {
     async fn fetch(&mut self, walk: &mut Walk, name: &str) -> Result<Option<Delivery>> {
         let failed = |error: Error| error.map(|cause| format!("{name}: {cause}"));
         // On the first page such a status is likelier to mean a wrong path than no records.
-        let end_status = self.request.end_status.filter(|_| walk.pager.pages > 0);
-        let sent = self.client.send(walk.pager.call().map_err(failed)?, end_status).await;
-        let mut response = sent.map_err(|error| failed(advise_on_end(error, walk.pager.pages)))?;
-        if !response.status().is_success() {
+        let ends = [self.request.end_status, Some(StatusCode::NOT_FOUND.as_u16())];
+        let ends = Vec::from_iter(ends.into_iter().flatten().filter(|_| walk.pager.pages > 0));
+        let mut response = self.client.send(walk.pager.call().map_err(failed)?, &ends).await.map_err(failed)?;
+        if Some(response.status().as_u16()) == self.request.end_status {
             walk.pager.has_ended = true;
             return Ok(None);
+        } else if !response.status().is_success() {
+            let advised =
+                |cause: &str| format!("{cause}; if that is how it ends its pages, give `paginate` `end_status = 404`");
+            return Err(failed(self.client.refusal(response).await.map(advised)));
         }
         let body = self.body(&mut response).await.map_err(failed)?;
-        let (bytes, records) = self.records(&body, name, walk.each.as_deref())?;
+        let unpacked = Unpacked::new(&body, self.encoding, LARGEST_REPLY);
+        let envelope = self.layout.inspect(&unpacked.plain);
+        if !self.request.trusts_replies {
+            self.check(&envelope, walk).map_err(failed)?;
+        }
+        let (bytes, records) = self.without_secrets(&body, &unpacked, envelope.records, name, walk.each.as_deref())?;
         // A link or a cursor may hold a secret, so paging follows the reply as it came.
-        let reply = Reply { url: response.url(), headers: response.headers(), body: &body, records: &records };
+        let reply =
+            Reply { url: response.url(), headers: response.headers(), body: &unpacked.plain, records: &records };
         walk.pager.advance(&reply, &self.client).map_err(failed)?;
         self.notes.extend(
             walk.pager
@@ -160,49 +186,25 @@ impl Rest {
         Ok(body.into())
     }
 
-    /// The reply as it lands, without secrets, and its records.
-    fn records(&mut self, body: &Bytes, name: &str, each: Option<&str>) -> Result<(Bytes, Vec<RecordBatch>)> {
-        let unpacked = gunzipped(body, LARGEST_REPLY);
-        let plain = unpacked.as_deref().unwrap_or(body);
-        let (envelope, secrets) = (self.layout.inspect(plain), self.client.secrets());
-        if let Some(report) = envelope.error {
-            let report = self.workspace.scrub(&secrets.mask_text(report.as_bytes()));
-            let (records, report) =
-                (self.layout.describe_records(), Vec::from_iter(report.split_whitespace()).join(" "));
+    /// Refuses a reply that may stand for a failure.
+    fn check(&self, envelope: &Envelope, walk: &Walk) -> Result<()> {
+        const TRUST: &str = "give the stream `trust_replies = true`";
+        let records = self.layout.describe_records();
+        if let Some(report) = &envelope.error {
+            let report = self.workspace.scrub(&self.client.secrets().mask_text(report.as_bytes()));
+            let report = Vec::from_iter(report.split_whitespace()).join(" ");
             let message = |report: &str| {
                 format!(
-                    "{name}: the reply reports an error, so {records} may be incomplete{report}; correct the request, or run again later"
+                    "the reply reports an error, so {records} may be incomplete{report}; correct the request, or run again later. If that is no error, {TRUST}"
                 )
             };
             return Err(Error::new(message("")).or_with_values(message(&format!(": {report:.300}"))));
-        }
-        let read = |bytes: &Bytes| of_reply(&*self.format, name, bytes.clone(), each);
-        let Some(masked) = secrets.mask(plain, envelope.records) else { return Ok((body.clone(), read(body)?)) };
-        if matches!(&*self.extension, "parquet" | "orc" | "xlsx") {
+        } else if envelope.is_null && walk.pager.pages == 0 && self.values_with_rows.contains(&walk.each) {
             return Err(Error::new(format!(
-                "{name}: the reply repeats a secret of the request, which cannot be masked in this format; send the secret in a header that the server does not repeat"
+                "the reply has null for {records}, which may stand for a failure and would remove the stream's rows; run again later. If the server means that there are none, {TRUST}"
             )));
         }
-        let bytes = Bytes::from(if unpacked.is_some() { gzipped(&masked.bytes)? } else { masked.bytes });
-        let records = read(&bytes)?;
-        if masked.is_ambiguous && read(body).is_ok_and(|original| original != records) {
-            return Err(Error::new(format!(
-                "{name}: a declared column holds a secret of the request, which is too short to be told from data; use a longer secret, or remove that column"
-            )));
-        }
-        if !std::mem::replace(&mut self.has_masked, true) {
-            self.notes.push(format!("{name}: the reply repeats a secret of the request, which lands as `***`"));
-        }
-        Ok((bytes, records))
-    }
-}
-
-fn advise_on_end(error: Error, pages: u64) -> Error {
-    match pages > 0 && error.to_string().starts_with("the server answered 404") {
-        true => {
-            error.map(|cause| format!("{cause}; if that is how it ends its pages, give `paginate` `end_status = 404`"))
-        }
-        false => error,
+        Ok(())
     }
 }
 
@@ -247,6 +249,10 @@ impl Feed for Rest {
 
     fn select_each(&mut self, values: Vec<String>) {
         self.each = values.into_iter().map(Some).collect();
+    }
+
+    fn expect_rows_for(&mut self, values: BTreeSet<Option<String>>) {
+        self.values_with_rows = values;
     }
 
     async fn least(&mut self, from: Option<Mark>) -> Result<Least> {
