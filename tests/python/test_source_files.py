@@ -99,3 +99,45 @@ def test_a_named_pipe_is_passed_over_or_refused(project: Project) -> None:
     assert run(project) == [1]
     declare(project, "pipe.csv")
     assert "pipe.csv: it is a pipe" in project.fail("run")
+
+
+def test_a_moved_folder_does_not_land_again(project: Project) -> None:
+    declare(project)
+    source = project.folder / "in"
+    project.write("in/cur/a.csv", "id\n1\n")
+    assert run(project) == [1]
+    (source / "cur").rename(source / "2025")
+    assert run(project) == [1]
+    (source / "cur").symlink_to("2025")
+    assert run(project) == [1]
+    project.write("in/2025/a.csv", "id\n2\n")
+    assert run(project) == [2]
+    project.write("in/copy/a.csv", "id\n2\n")
+    assert run(project) == [2, 2]
+
+
+@pytest.mark.parametrize("load", ["load files", "load files { changed = add }"])
+@pytest.mark.parametrize("next_name", ["a.csv", "b.csv"])
+def test_a_link_may_move_on_while_another_stays(project: Project, load: str, next_name: str) -> None:
+    declare(project, load=load)
+    source = project.folder / "in"
+    project.write("store/d1/a.csv", "id\n1\n")
+    project.write(f"store/d2/{next_name}", "id\n2\n")
+    source.mkdir(exist_ok=True)
+    for name in "latest", "d1":
+        (source / name).symlink_to("../store/d1")
+        assert run(project) == [1]
+    (source / "latest").unlink()
+    (source / "latest").symlink_to("../store/d2")
+    assert run(project) == [1, 2]
+    (source / "d2").symlink_to("../store/d2")
+    project.succeed("reload", "drop.items")
+    assert run(project) == [1, 2]
+
+
+@pytest.mark.parametrize("path", ["{_eu,us}/*.csv", "{us,_e*}/*.csv", "{*,_eu}/{*.csv,.x}"])
+def test_a_choice_may_name_a_hidden_folder(project: Project, path: str) -> None:
+    declare(project, path)
+    for number, folder in enumerate(["_eu", "us", "_temporary"]):
+        project.write(f"in/{folder}/a.csv", f"id\n{number}\n")
+    assert run(project) == [0, 1]

@@ -1,9 +1,10 @@
 //! Copies what is new in a source into the raw zone.
 
+use std::collections::HashMap;
 use std::io::Read;
 
 use chrono::{DateTime, Utc};
-use elt_compiler::internal::{Load, Node, Stream};
+use elt_compiler::internal::{Changed, Load, Node, Stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 
@@ -27,6 +28,8 @@ pub(crate) struct Landing<'a> {
     load: Load,
     now: DateTime<Utc>,
     stop: Stop,
+    /// For each file that has landed under another name only, the batch that holds it.
+    moved: HashMap<String, u64>,
     /// Whether to trust no file's version.
     pub(crate) reloads: bool,
     /// Whether to count discarded batches as lacking.
@@ -42,11 +45,14 @@ impl<'a> Landing<'a> {
         ledger: Option<&'a Ledger>,
     ) -> Result<(Self, Vec<Vec<SourceFile>>)> {
         let (log, source) = (Log::read(workspace, node, stream), source::open(workspace, node, &stream.dataset)?);
+        let mut moved = HashMap::new();
         let (log, groups) = match stream.load {
             // An extract that was listed before the log was read could be older than its newest batch.
             Load::Full | Load::Watermark(_) => (log.await?, vec![source.list_some().await?]),
             Load::Files { .. } => {
-                let (files, log) = futures::try_join!(source.list(), log)?;
+                let (mut files, log) = futures::try_join!(source.list(), log)?;
+                keep_landed_names(&mut files, &log);
+                moved = moved_files(&files, &log, matches!(stream.load, Load::Files { changed: Changed::Add }));
                 (log, files.into_iter().map(|file| vec![file]).collect())
             }
         };
@@ -60,6 +66,7 @@ impl<'a> Landing<'a> {
                 load: stream.load.clone(),
                 now,
                 stop: workspace.stop.clone(),
+                moved,
                 reloads: false,
                 reloads_discarded: false,
             },
@@ -87,6 +94,11 @@ impl<'a> Landing<'a> {
     /// Whether raw lacks these files' content.
     pub(crate) async fn is_new(&self, files: &[SourceFile]) -> Result<bool> {
         let Some(name) = files.first().map(|file| &file.name) else { return Ok(true) };
+        if let Some(&batch) = self.moved.get(name)
+            && !self.differ(files, self.log.batch(batch)).await?
+        {
+            return Ok(false);
+        }
         let [standing, last] =
             [false, !self.reloads_discarded].map(|even_discarded| self.log.predecessor(name, even_discarded));
         let is_discarded = last.is_some_and(|last| self.log.is_discarded(last.batch));
@@ -99,9 +111,7 @@ impl<'a> Landing<'a> {
             return Ok(true);
         }
         for (file, landed) in files.iter().zip(&*landed.files) {
-            let untouched = !self.reloads
-                && file.name == landed.name
-                && is_untouched(&landed.version, &file.version, || copied_at(landed));
+            let untouched = !self.reloads && file.name == landed.name && is_same_version(landed, file);
             if !untouched && self.hash(file).await? != landed.blake3 {
                 return Ok(true);
             }
@@ -177,6 +187,55 @@ impl<'a> Landing<'a> {
         }
         Ok(LandedFile { name: source.name.clone(), path, size, blake3, version, ..LandedFile::default() })
     }
+}
+
+/// Of the names that links give a file, chooses one that has landed, since under any other its rows would count again.
+fn keep_landed_names(files: &mut [SourceFile], log: &Log) {
+    for file in files.iter_mut().filter(|file| !file.aliases.is_empty()) {
+        // A link may have landed while it led to another file, so a name that landed as this very file comes first.
+        let rank = |name: &&String| match log.predecessor(name, true).and_then(|batch| batch.files.first()) {
+            Some(landed) if is_same_version(landed, file) => 0,
+            Some(_) => 1,
+            None => 2,
+        };
+        if let Some(name) = std::iter::once(&file.name).chain(&file.aliases).min_by_key(rank).cloned() {
+            file.name = name;
+        }
+    }
+    files.sort_by(|left, right| left.name.cmp(&right.name));
+}
+
+/// The local files with new names that have landed under others, each with its batch: their folder was moved, or the
+/// link that led to them is gone. On Unix a local file's version holds its inode, and so no copy shares it.
+fn moved_files(files: &[SourceFile], log: &Log, keeps_versions: bool) -> HashMap<String, u64> {
+    // The versions of the first release lack what follows the space.
+    fn tag(version: &str) -> &str {
+        version.split(' ').next().unwrap_or_default().trim_matches('"')
+    }
+    let is_new =
+        |file: &&SourceFile| cfg!(unix) && !file.file.store.is_remote() && log.predecessor(&file.name, true).is_none();
+    let new: Vec<&SourceFile> = files.iter().filter(is_new).collect();
+    if new.is_empty() {
+        return HashMap::new();
+    }
+    let listed: HashMap<&str, &SourceFile> = files.iter().map(|file| (file.name.as_str(), file)).collect();
+    let mut left = HashMap::new();
+    for (batch, _) in log.active(false) {
+        let Some(landed) = batch.files.first() else { continue };
+        // If the old name is still there, it is a hard link, or another file that is about to replace these rows.
+        if listed.get(landed.name.as_str()).is_none_or(|file| keeps_versions && !is_same_version(landed, file)) {
+            left.insert(tag(&landed.version), (landed, batch.batch));
+        }
+    }
+    let with_batch = |file: &SourceFile| {
+        let &(landed, batch) = left.get(tag(&file.version))?;
+        is_same_version(landed, file).then(|| (file.name.clone(), batch))
+    };
+    new.into_iter().filter_map(with_batch).collect()
+}
+
+fn is_same_version(landed: &LandedFile, file: &SourceFile) -> bool {
+    is_untouched(&landed.version, &file.version, || copied_at(landed))
 }
 
 /// The clock's time when the copy began, in seconds from 1970. The id in its name holds that.

@@ -41,11 +41,13 @@ impl Source for Files {
                 continue;
             }
             let glob = path_glob(segment).map_err(Error::new)?;
+            let explicit = alternatives(segment).into_iter().filter(|pattern| pattern.starts_with(['.', '_']));
+            let explicit: Vec<_> = explicit.filter_map(|pattern| path_glob(&pattern).ok()).collect();
             let matches = |path: &Path, is_hidden: fn(&str) -> bool| {
                 let name = path.filename().unwrap_or_default();
                 // A pattern that spells out the name's first character asks for such files.
-                let is_asked_for = name.starts_with(['.', '_']) && segment.get(..1) == name.get(..1);
-                name == segment || glob.is_match(name) && (is_asked_for || !is_hidden(name))
+                let is_asked_for = || explicit.iter().any(|glob| glob.is_match(name));
+                name == segment || glob.is_match(name) && (!is_hidden(name) || is_asked_for())
             };
             let listing = folder.listing().await?;
             if rest.is_empty() {
@@ -87,7 +89,13 @@ impl Files {
     fn entry(&self, meta: ObjectMeta) -> SourceFile {
         let name = self.folder.path_to(&meta);
         let (size, version) = (meta.size, self.folder.store.version_of(&meta));
-        SourceFile { name, file: File { store: self.folder.store.clone(), path: meta.location }, size, version }
+        SourceFile {
+            name,
+            file: File { store: self.folder.store.clone(), path: meta.location },
+            size,
+            version,
+            aliases: Vec::new(),
+        }
     }
 
     /// The place on disk, with every link followed.
@@ -119,13 +127,17 @@ impl Files {
         files.iter().for_each(|file| *by_version.entry(&file.version).or_default() += 1);
         let mut suspects: Vec<&SourceFile> = files.iter().filter(|file| by_version[&*file.version] > 1).collect();
         suspects.sort_by_cached_key(|file| self.linked_at(file));
-        let mut seen = HashSet::new();
-        let aliases: HashSet<String> = suspects
-            .into_iter()
-            .filter(|file| self.real_path(&file.file.path).is_some_and(|real| !seen.insert(real)))
-            .map(|file| file.name.clone())
-            .collect();
-        files.retain(|file| !aliases.contains(&file.name));
+        let mut names = HashMap::<PathBuf, Vec<String>>::new();
+        for file in suspects {
+            if let Some(real) = self.real_path(&file.file.path) {
+                names.entry(real).or_default().push(file.name.clone());
+            }
+        }
+        let mut aliases: HashMap<String, Vec<String>> =
+            names.into_values().map(|mut names| (names.remove(0), names)).collect();
+        let dropped: HashSet<String> = aliases.values().flatten().cloned().collect();
+        files.retain(|file| !dropped.contains(&file.name));
+        files.iter_mut().for_each(|file| file.aliases = aliases.remove(&file.name).unwrap_or_default());
         files
     }
 
@@ -135,6 +147,29 @@ impl Files {
         let parts = place.ancestors().take(file.name.split('/').count());
         parts.filter_map(|part| part.symlink_metadata().ok().filter(|found| found.is_symlink())?.modified().ok()).max()
     }
+}
+
+/// The patterns that one stands for if it starts with a choice: `{_eu,us}*` gives `_eu*` and `us*`.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let Some(inside) = pattern.strip_prefix('{') else { return vec![pattern.to_owned()] };
+    let (mut choices, mut start, mut depth, mut is_in_class) = (Vec::new(), 0, 0, false);
+    for (index, character) in inside.char_indices() {
+        match character {
+            '[' | ']' => is_in_class = character == '[',
+            _ if is_in_class => {}
+            '{' => depth += 1,
+            '}' if depth > 0 => depth -= 1,
+            ',' | '}' if depth == 0 => {
+                choices.extend(Some(&inside[start..index]).filter(|choice| !choice.is_empty()));
+                start = index + 1;
+                if character == '}' {
+                    break;
+                }
+            }
+            _ => {}
+        }
+    }
+    choices.into_iter().flat_map(alternatives).map(|choice| choice + &inside[start..]).collect()
 }
 
 /// As in a shell, and as in Spark, whose unfinished files lie under `_temporary`. `_day=1` is a partition.

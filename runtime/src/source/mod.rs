@@ -51,6 +51,8 @@ pub(crate) struct SourceFile {
     pub(crate) file: File,
     pub(crate) size: u64,
     pub(crate) version: String,
+    /// The other names that symbolic links give it, the oldest first.
+    pub(crate) aliases: Vec<String>,
 }
 
 /// A text that changes whenever the file is written.
