@@ -119,3 +119,12 @@ def test_days_may_count_from_1904(project: Project) -> None:
     content = edited(file.getvalue(), "xl/workbook.xml", "</workbook>", extension + "</workbook>")
     content = edited(content, SHEET, "<v>2957002</v>", "<v>2957004</v>")
     assert read(project, content, "day: date") == [("2024-02-29",), ("9999-12-31",)]
+
+
+def test_the_error_of_a_calculation_is_no_decimal_place(project: Project) -> None:
+    noisy = [1234.56 - 1234, 0.3 - 0.2 - 0.1, 1234567 - 1234567.89]
+    real = [0.565, 1234.565 - 1234, 1 / 3, 1.000000001]
+    content = workbook({"t": [["amount"], *([number] for number in noisy + real)]})
+    for column in "decimal(9, 2)", "decimal(38, 2)", "decimal(3, 2)":
+        assert read(project, content, f"amount: {column}") == [(Decimal("0.56"),), (0,), (Decimal("-0.89"),)]
+    assert read(project, workbook({"t": [["cents"], [noisy[0] * 100], [56.5]]}), "cents: int32") == [(56,)]

@@ -1,6 +1,6 @@
 //! How many fields a row must have, where a writer may end each row, or only the header, with a delimiter.
 //!
-//! This is decided once for a file. One row alone cannot tell: `1,Smith, John,` may end with a delimiter, or may be a
+//! This is decided once for a file. A row's width alone cannot tell: `1,a,b,` may end with a delimiter, or may be a
 //! shifted row whose last value is empty.
 
 use std::collections::BTreeMap;
@@ -25,6 +25,8 @@ struct Row {
     fields: usize,
     /// The fields up to the last one that is not blank.
     filled: usize,
+    /// Whether it seems to have a delimiter inside a text, as `Smith, John` does.
+    has_split_text: bool,
 }
 
 impl Width {
@@ -48,7 +50,12 @@ impl Width {
         let unterminated = |fields| rows.iter().filter(|row| row.fields == fields && row.filled == fields).count();
         let is_usual = match fields < header.len() {
             true => count > as_header || count == as_header && unterminated(fields) > 0,
-            false => count * 2 > rows.len() && unterminated(header.len()) * 10 < rows.len(),
+            false => {
+                // If a split text explains the extra field of every such row, none shows a delimiter at its end.
+                let is_spaced = header.iter().skip(1).any(|name| name.starts_with(' '));
+                let is_shown = is_spaced || rows.iter().any(|row| row.fields == fields && !row.has_split_text);
+                is_shown && count * 2 > rows.len() && unterminated(header.len()) * 10 < rows.len()
+            }
         };
         if is_usual { Width { fields, values: fields.min(header.len()) } } else { Width::exactly(header.len()) }
     }
@@ -103,8 +110,21 @@ fn sample(text: &str, syntax: &Syntax) -> Vec<Row> {
     for _ in 0..SAMPLE_ROWS {
         let Some(record) = records.next() else { break };
         if record.flaw.is_none() {
-            rows.push(Row { fields: record.fields.len(), filled: filled(&Vec::from_iter(records.texts(&record))) });
+            let fields = Vec::from_iter(records.texts(&record));
+            let has_split_text = has_split_text(&fields, &text[record.bytes.clone()], syntax);
+            rows.push(Row { fields: fields.len(), filled: filled(&fields), has_split_text });
         }
     }
     rows
+}
+
+/// Whether a delimiter is followed by one space and a word, as in prose, in a row that does not space all its values.
+fn has_split_text(fields: &[&str], row: &str, syntax: &Syntax) -> bool {
+    let later = || fields.iter().skip(1).filter(|field| !field.trim_start().is_empty());
+    let goes_on = |field: &&str| {
+        field.strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_alphabetic))
+            // A space inside quotes is meant.
+            && row.contains(&format!("{}{field}", String::from_utf8_lossy(&syntax.delimiter)))
+    };
+    later().any(goes_on) && !later().all(|field| field.starts_with(' '))
 }
