@@ -110,3 +110,70 @@ def test_an_api_may_rename_a_field(project: Project) -> None:
         project.edit("tier: string", BOTH_NAMES)
         project.run()
     assert project.rows("select * from silver.t order by id") == [(1, "gold"), (2, "iron")]
+
+
+def land_in_turn(project: Project, format: str, columns: str, before: Rows, after: Rows) -> None:
+    """Lands the first rows, and leaves the others for the next run."""
+    project.declare(f"""
+        stream drop.s -> bronze {{ path = '*'\n format {format}\n load files\n columns {{ {columns} }} }}
+        l1 silver.t {{ from drop.s }}""")
+    project.write("in/1", WRITERS[format](before))
+    project.run()
+    project.write("in/2", WRITERS[format](after))
+
+
+@pytest.mark.parametrize("format", ["json", "jsonl", "xml { records = 'a/b' }"])
+def test_another_spelling_of_a_nullable_field_is_refused(project: Project, format: str) -> None:
+    before, after = [{"id": 1, "user_name": "a"}], [{"id": 2}, {"id": 3, "userName": "b"}]
+    land_in_turn(project, format, "id: int8, user_name: string?", before, after)
+    both = "user_name: string? from 'user_name' or 'userName'"
+    assert f"`{both}`" in project.fail("run")
+    project.edit("user_name: string?", both)
+    project.run()
+    assert project.column("select user_name from silver.t order by id") == ["a", None, "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "advice"),
+    [
+        ('{"id": 1, "referer": "a"}', "referrer: string?", "from 'referrer' or 'referer'"),
+        ('[{"id": 1, "a": {"zipCode": 1}}]', "z: int8? from 'a.zip_code'", "from 'a.zip_code' or 'a.zipCode'"),
+        ('[{"id": 1, "a": [{"zipCode": 1}]}]', "a: list<struct { zip_code: int8? }>", "from 'zip_code' or 'zipCode'"),
+        ('[{"id": 1, "userName": "a"}]', "user_name: string? optional", None),
+        ('[{"id": 1, "userName": "a"}]', "user_name: string?, other: string from 'userName'", None),
+        ('[{"id": 1, "userName": "a"}, {"id": 1, "user_name": null}]', "user_name: string?", None),
+        (
+            '[{"id": 1, "county": "a", "line2": "b", "_type": "c"}]',
+            "country: string?, line1: string?, type: string?",
+            None,
+        ),
+    ],
+)
+def test_only_a_respelling_is_taken_for_a_rename(project: Project, text: str, columns: str, advice: str | None) -> None:
+    project.write("in/t", text)
+    declare(project, "t", "json", f"id: int8, {columns}", "")
+    if advice:
+        assert advice in project.fail("run")
+    else:
+        project.run()
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_the_note_says_which_column_is_now_null(project: Project, format: str) -> None:
+    tier = "tier: string?" if format.startswith(("json", "xml")) else "tier: string? optional"
+    columns = f"id: int8, {tier}, never: string? optional"
+    land_in_turn(project, format, columns, [{"id": 1, "tier": "gold"}], [{"id": 2, "level": "iron"}])
+    [note] = project.run()["drop.s"]["notes"]
+    both = f"{tier} from 'tier' or 'level'"
+    assert "`tier` has lost its field, and is now null" in note and f"`{both}`" in note and "never" not in note
+    project.edit(tier, both)
+    project.run()
+    assert project.column("select tier from silver.t order by id") == ["gold", "iron"]
+
+
+@pytest.mark.parametrize("format", ["json", "parquet"])
+def test_the_note_offers_each_new_field_of_a_struct(project: Project, format: str) -> None:
+    before, after = [{"s": {"id": 1, "tier": "a"}}], [{"s": {"id": 2, "level": "b", "rank": 1}, "other": 1}]
+    land_in_turn(project, format, "s: struct { id: int8, tier: string? optional }", before, after)
+    [note] = project.run()["drop.s"]["notes"]
+    assert "`s.tier` has lost" in note and note.endswith("from 'tier' or 'level'`, or `from 'tier' or 'rank'`")

@@ -50,3 +50,57 @@ def test_an_attribute_from_above_does_not_hide_it(project: Project) -> None:
     project.write("in/t", "<a day='1'><b><row id='1'/></b></a>")
     declare(project, "t", "xml { records = 'a/b' }", "id: int8?, day: int8 from '../@day'")
     assert "`records = 'a/b/row'`" in project.fail("run")
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "columns", "path"),
+    [
+        (
+            "json",
+            '[{"id": 1, "type": "u", "attributes": {"name": "a", "city": "b"}}]',
+            COLUMNS + ", type: string",
+            "attributes.",
+        ),
+        (
+            "jsonl",
+            '{"id": 1, "type": "u", "attributes": {"name": "a"}}',
+            "id: int8, type: string, name: string?",
+            "attributes.",
+        ),
+        ("json", '[{"id": 1, "person": {"name": "a"}}]', "id: int8, name: string?", "person."),
+        ("json", '[{"id": 1, "data": {"id": 2, "name": "a", "city": "b"}}]', COLUMNS, "data."),
+        ("xml { records = 'a/b' }", "<a><b id='1'><c><name>a</name></c></b></a>", "id: int8, name: string?", "c/"),
+    ],
+)
+def test_a_likely_wrapper_is_refused_with_both_ways_out(
+    project: Project, format: str, text: str, columns: str, path: str
+) -> None:
+    project.write("in/t", text)
+    declare(project, "t", format, columns)
+    error = project.fail("run")
+    assert f"`from '{path}name'`" in error and "`optional`" in error
+    declare(project, "t", format, columns.replace("string?", "string? optional"))
+    assert project.rows("select id, name from drop.t") == [(1, None)]
+    declare(
+        project,
+        "t",
+        format,
+        columns.replace("name: string?", f"name: string? from '{path}name'").replace(
+            "city: string?", f"city: string? from '{path}city'"
+        ),
+    )
+    assert project.rows("select id, name from drop.t") == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        '"parent": {"id": 7, "name": "a", "city": "b"}',
+        '"parent": {"id": 7, "profile": {"name": "a", "city": "b"}}',
+        '"children": [{"id": 7, "name": "a"}, {"id": 8, "city": "b"}]',
+    ],
+)
+def test_another_entity_inside_a_sparse_record_is_no_wrapper(project: Project, inner: str) -> None:
+    project.write("in/t", f'[{{"id": 1, {inner}}}]')
+    declare(project, "t", "json", COLUMNS)
+    assert project.rows("select * from drop.t") == [(1, None, None)]

@@ -2,7 +2,7 @@
 
 use elt_compiler::internal::{Century, Column, FileKind, FileOptions, FormatOptions};
 
-use super::{Content, Format, Opened, ReadError, with_fixed_century};
+use super::{Content, FieldDifference, Format, Opened, ReadError, with_fixed_century};
 
 /// A format that has a pattern for dates or times. Each file gets readers for its own batch's century.
 #[derive(Debug)]
@@ -42,5 +42,9 @@ impl Format for ByLoadTime {
             FormatOptions::Parquet | FormatOptions::Delta | FormatOptions::Rows => {}
         }
         with_fixed_century(options, &self.columns).open(name, content)
+    }
+
+    fn compare_fields(&self, name: &str, content: Content) -> Option<FieldDifference> {
+        with_fixed_century(self.options.clone(), &self.columns).compare_fields(name, content)
     }
 }

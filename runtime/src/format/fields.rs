@@ -1,5 +1,6 @@
 //! Finds a column's field by its name, and the fields that no column takes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use arrow::datatypes::DataType;
@@ -111,6 +112,11 @@ pub(super) fn near<'f>(name: &str, fields: &'f [String]) -> Option<&'f str> {
     nearest(name, fields()).or_else(|| fields().filter(|field| !field.contains([',', ';', '\t', '|'])).find(overlaps))
 }
 
+/// A key as a JSON path writes it.
+pub(super) fn json_step(key: &str) -> Cow<'_, str> {
+    if key.contains(['.', '[', '"']) { format!("\"{}\"", key.replace('"', "\"\"")).into() } else { key.into() }
+}
+
 /// What the columns take of a record, or of a value in one. A list's claims are those on its elements.
 #[derive(Debug, Default)]
 pub(super) struct Claims {
@@ -147,17 +153,18 @@ impl Claims {
         }
         for child in tree.children(node) {
             let name = tree.name(child);
+            let step = || if kind == Kind::Object { json_step(name) } else { Cow::Borrowed(name) };
             let as_element = || self.on(name.strip_prefix('@').filter(|_| kind == Kind::Element)?);
             match self.on(name).or_else(as_element) {
                 _ if kind == Kind::Array => self.search_tree(tree, child, place, found),
                 Some(claims) if claims.is_whole => {}
                 Some(claims) => {
                     let separator = if kind == Kind::Element { '/' } else { '.' };
-                    claims.search_tree(tree, child, &format!("{place}{name}{separator}"), found);
+                    claims.search_tree(tree, child, &format!("{place}{}{separator}", step()), found);
                 }
                 // An ancestor's attribute is no field of the record.
                 None if kind == Kind::Element && name.starts_with("..") => {}
-                None => drop(found.insert(format!("{place}{name}"))),
+                None => drop(found.insert(format!("{place}{}", step()))),
             }
         }
     }

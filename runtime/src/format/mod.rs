@@ -27,7 +27,7 @@ use arrow::array::RecordBatch;
 pub(crate) use content::Content;
 use elt_compiler::internal::{Column, FileKind, FileOptions, FormatOptions};
 pub(crate) use fields::fold;
-pub(crate) use renamed::{advice as advice_on_rename, likely_new_name};
+pub(crate) use renamed::{AbsentField, advice as advice_on_rename, likely_new_name};
 
 use crate::error::Error;
 use crate::store::File;
@@ -49,6 +49,12 @@ const SEARCHED_PIECES: usize = 32;
 pub(crate) trait Format: Send + Sync + std::fmt::Debug {
     /// Reads as far as is needed to know the file's fields. `None` for a file with nothing in it.
     fn open(&self, name: &str, content: Content) -> Result<Option<Opened>, ReadError>;
+
+    /// `None` if the file is empty or cannot be read. A format whose records each have their own fields looks at those.
+    fn compare_fields(&self, name: &str, content: Content) -> Option<FieldDifference> {
+        let Opened { undeclared, absent, .. } = self.open(name, content).ok()??;
+        Some(FieldDifference { undeclared: undeclared.unwrap_or_default(), absent })
+    }
 }
 
 pub(crate) fn format(options: FormatOptions, columns: &[Column]) -> Arc<dyn Format> {
@@ -74,21 +80,18 @@ fn with_fixed_century(options: FormatOptions, columns: &[Column]) -> Arc<dyn For
     }
 }
 
-/// A stored file's fields that no column takes. `None` if it cannot be read.
-pub(crate) async fn undeclared_fields(format: &Arc<dyn Format>, name: &str, file: &File) -> Option<Vec<String>> {
+/// How a file's fields differ from the declared ones.
+#[derive(Default)]
+pub(crate) struct FieldDifference {
+    pub(crate) undeclared: Vec<String>,
+    pub(crate) absent: Vec<AbsentField>,
+}
+
+/// `None` if the stored file cannot be read.
+pub(crate) async fn compare_fields(format: &Arc<dyn Format>, name: &str, file: &File) -> Option<FieldDifference> {
     let content = Content::stored(file).await.ok()?;
     let (format, name) = (Arc::clone(format), name.to_owned());
-    let search = move || {
-        let opened = format.open(&name, content).ok()??;
-        opened.undeclared.or_else(|| {
-            let mut found = BTreeSet::new();
-            for piece in opened.pieces.take(SEARCHED_PIECES) {
-                piece.ok()?(Wanted { lines: false, undeclared: Some(&mut found) }).ok()?;
-            }
-            Some(found.into_iter().collect())
-        })
-    };
-    tokio::task::spawn_blocking(search).await.ok()?
+    tokio::task::spawn_blocking(move || format.compare_fields(&name, content)).await.ok()?
 }
 
 /// All the records of a file in memory, such as an API's reply. It blocks.
@@ -101,6 +104,8 @@ pub(crate) fn read_whole(format: &dyn Format, name: &str, bytes: bytes::Bytes) -
 pub(crate) struct Opened {
     /// The file's fields that no column takes. `None` where each record has its own, which the pieces tell.
     pub(crate) undeclared: Option<Vec<String>>,
+    /// The declared fields that its header or schema lacks.
+    pub(crate) absent: Vec<AbsentField>,
     /// What was passed over, for the user to see.
     pub(crate) note: Option<String>,
     /// The file in pieces, in order. Cutting is sequential and cheap, and the pieces can be typed side by side.

@@ -14,6 +14,6 @@ impl Format for Rows {
             let lines = (1..).take(rows.num_rows()).collect();
             Ok(Box::new(|_: Wanted| Ok(Chunk { rows, lines, rejects: Vec::new(), empty_rows: 0 })) as Piece)
         });
-        Ok(Some(Opened { undeclared: Some(Vec::new()), note: None, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared: Some(Vec::new()), absent: Vec::new(), note: None, pieces: Box::new(pieces) }))
     }
 }

@@ -8,7 +8,7 @@ use elt_compiler::internal::{Column, Compression, FileOptions, PathStep};
 
 use super::content::Seekable;
 use super::fields::Claims;
-use super::typing::{Bound, Dialect, Faults, Typing, bind};
+use super::typing::{Bound, Dialect, Faults, Typing, absent_from_schema, bind};
 use super::{Chunk, Content, Format, Opened, Piece, ReadError, Wanted};
 use crate::value::{Value, values};
 
@@ -59,6 +59,8 @@ impl Table {
         let mut undeclared = Vec::new();
         claims.search_type(&DataType::Struct(self.fields.clone()), "", &mut undeclared);
 
+        let absent = absent_from_schema(&typing.columns, &self.fields, "");
+
         let mut wanted: Vec<usize> = bindings.iter().flatten().map(|bound| bound.field).collect();
         wanted.sort_unstable();
         wanted.dedup();
@@ -81,7 +83,7 @@ impl Table {
             earlier += rows.num_rows() as u64;
             Ok(Box::new(move |wanted: Wanted| binding.chunk(&rows, before, wanted.lines)) as Piece)
         });
-        Ok(Opened { undeclared: Some(undeclared), note: None, pieces: Box::new(pieces) })
+        Ok(Opened { undeclared: Some(undeclared), absent, note: None, pieces: Box::new(pieces) })
     }
 }
 

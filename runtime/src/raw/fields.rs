@@ -1,13 +1,13 @@
-//! Tells of the fields that a source has gained and that no column takes.
+//! Tells of the fields that a source has gained and that no column takes, and of the columns that it lost with that.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use elt_compiler::internal::{Node, Selection, Stream};
 
 use super::Log;
 use crate::error::Result;
-use crate::format::{Format, format, undeclared_fields};
+use crate::format::{AbsentField, Format, compare_fields, format};
 use crate::read::format_options;
 use crate::workspace::Workspace;
 
@@ -15,7 +15,16 @@ pub(crate) struct FieldWatch {
     format: Arc<dyn Format>,
     /// Of each batch's files, how many are looked at.
     most_files: usize,
-    known: Option<BTreeSet<String>>,
+    known: Option<BatchFields>,
+}
+
+/// How a batch's fields differ from the declared ones.
+#[derive(Clone, Default)]
+struct BatchFields {
+    /// Each with the first file that has it.
+    undeclared: BTreeMap<String, String>,
+    /// By name.
+    absent: BTreeMap<String, AbsentField>,
 }
 
 impl FieldWatch {
@@ -30,16 +39,32 @@ impl FieldWatch {
     pub(crate) async fn note(&mut self, log: &Log) -> Option<String> {
         let fields = self.newest(log).await?;
         let known = self.known.replace(fields.clone())?;
-        let new = Vec::from_iter(fields.difference(&known).map(String::as_str));
-        let name = &log.standing().next_back()?.files.first()?.name;
-        (!new.is_empty()).then(|| format!("{name}: new and not declared, so kept in raw only: `{}`", new.join("`, `")))
+        let new =
+            Vec::from_iter(fields.undeclared.keys().filter(|name| !known.undeclared.contains_key(*name)).cloned());
+        let file = fields.undeclared.get(new.first()?)?;
+        let mut note = format!("{file}: new and not declared, so kept in raw only: `{}`", new.join("`, `"));
+        // Without a `?` the rows are rejects, which give the same advice.
+        let lost =
+            fields.absent.iter().filter(|(name, field)| field.is_nullable() && !known.absent.contains_key(*name));
+        for (name, field) in lost {
+            note.extend(
+                field
+                    .advice_among(&new)
+                    .map(|advice| format!(". `{name}` has lost its field, and is now null. {advice}")),
+            );
+        }
+        Some(note)
     }
 
     /// `None` if there is no batch that can be read.
-    async fn newest(&self, log: &Log) -> Option<BTreeSet<String>> {
-        let mut fields = BTreeSet::new();
+    async fn newest(&self, log: &Log) -> Option<BatchFields> {
+        let mut fields = BatchFields::default();
         for landed in log.standing().rfind(|batch| !batch.files.is_empty())?.files.iter().take(self.most_files) {
-            fields.extend(undeclared_fields(&self.format, &landed.name, &log.folder.file(&landed.path).ok()?).await?);
+            let found = compare_fields(&self.format, &landed.name, &log.folder.file(&landed.path).ok()?).await?;
+            for name in found.undeclared {
+                fields.undeclared.entry(name).or_insert_with(|| landed.name.clone());
+            }
+            fields.absent.extend(found.absent.into_iter().map(|field| (field.name(), field)));
         }
         Some(fields)
     }

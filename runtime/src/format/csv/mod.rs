@@ -21,7 +21,7 @@ use records::{Flaw, Records};
 pub(crate) use survey::first_rows;
 
 use super::decode::{count_lines, open_text};
-use super::{BLOCK_SIZE, Chunk, Content, Format, HEADER_LINES, Opened, Piece, ReadError, Reject, Wanted};
+use super::{AbsentField, BLOCK_SIZE, Chunk, Content, Format, HEADER_LINES, Opened, Piece, ReadError, Reject, Wanted};
 use crate::error::counted;
 
 #[derive(Debug)]
@@ -68,6 +68,7 @@ impl Format for Csv {
         let note = (layout.skipped_lines > 0)
             .then(|| format!("skipped {} above the header", counted(layout.skipped_lines, "line")));
         let undeclared = Some(std::mem::take(&mut layout.undeclared));
+        let absent = AbsentField::unbound(&self.typing.columns, &layout.bindings, options.header);
         let (layout, typing) = (Arc::new(layout), Arc::clone(&self.typing));
         let pieces =
             std::iter::from_fn(move || {
@@ -77,7 +78,7 @@ impl Format for Csv {
                     Box::new(move |wanted: Wanted| typing.type_block(&block, &layout, wanted.lines)) as Piece
                 }))
             });
-        Ok(Some(Opened { undeclared, note, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared, absent, note, pieces: Box::new(pieces) }))
     }
 }
 

@@ -11,7 +11,6 @@ use crate::format::tree::{Kind, NodeId, Record, Span, Tree};
 use crate::format::typing::Typing;
 use crate::format::{Chunk, ReadError, Wanted};
 
-#[derive(Clone)]
 pub(in crate::format) enum Block {
     /// With the line on which it starts.
     Lines(Vec<u8>, u64),
@@ -25,11 +24,24 @@ pub(in crate::format) enum Block {
 }
 
 impl Block {
-    pub(super) fn typed(self, path: &[PathStep], typing: &Typing, wanted: Wanted) -> Result<Chunk, ReadError> {
+    /// A file's first block is also checked for declared fields that its records have in another place or spelling.
+    pub(super) fn typed(
+        self,
+        is_first: bool,
+        path: &[PathStep],
+        typing: &Typing,
+        wanted: Wanted,
+    ) -> Result<Chunk, ReadError> {
         let is_lone = matches!(self, Block::Records { is_lone: true, .. });
+        let is_lines = matches!(self, Block::Lines(..));
         let tree = self.parsed(path)?;
         if is_lone {
             typing.check_depth(&tree, Some(&spelled(path)))?;
+            typing.check_spelling(&tree)?;
+        } else if is_first {
+            // In JSON Lines, `records` can go on from an object that is the one record of its line.
+            let can_go_on = is_lines && !tree.records.first().is_some_and(|record| is_in_array(&tree, record));
+            typing.check_records(&tree, can_go_on.then(|| spelled(path)).as_deref())?;
         }
         // A forgotten `records`, or an API's word of failure, would otherwise be one row of nulls.
         if let ([record], true) = (tree.records.as_slice(), is_lone)
@@ -44,32 +56,6 @@ impl Block {
             return Err(ReadError::new(record.line, cause));
         }
         typing.records(&tree, wanted)
-    }
-
-    /// Refuses a first block whose records do not hold the declared fields. This parses on the thread that cuts, so it
-    /// goes past the first record only if that lacks most of them. Text that does not parse fails when it is typed.
-    pub(super) fn check_records(&self, path: &[PathStep], typing: &Typing) -> Result<(), ReadError> {
-        let first = match self {
-            Block::Lines(bytes, line) => {
-                Block::Lines(bytes.split(|byte| b"\n\r".contains(byte)).next().unwrap_or_default().to_vec(), *line)
-            }
-            Block::Records { is_lone: true, .. } => return Ok(()),
-            Block::Records { bytes, records, .. } => {
-                let Some(&(end, place)) = records.first() else { return Ok(()) };
-                Block::Records { bytes: bytes[..end].to_vec(), records: vec![(end, place)], is_lone: false }
-            }
-        };
-        if !first.parsed(path).is_ok_and(|first| typing.lacks_most_fields(&first)) {
-            return Ok(());
-        }
-        let Ok(tree) = self.clone().parsed(path) else { return Ok(()) };
-        // In JSON Lines, `records` can go on from an object that is the one record of its line.
-        let is_in_array = |record: &Record| {
-            let holds = |node: NodeId| tree.kind(node) == Kind::Array && tree.nodes[node as usize].end > record.node;
-            (0..record.node).any(holds)
-        };
-        let can_go_on = matches!(self, Block::Lines(..)) && !tree.records.first().is_some_and(is_in_array);
-        typing.check_records(&tree, can_go_on.then(|| spelled(path)).as_deref())
     }
 
     pub(in crate::format) fn parsed(self, path: &[PathStep]) -> Result<Tree, ReadError> {
@@ -108,6 +94,10 @@ impl Block {
         }
         Ok(tree)
     }
+}
+
+fn is_in_array(tree: &Tree, record: &Record) -> bool {
+    (0..record.node).any(|node| tree.kind(node) == Kind::Array && tree.nodes[node as usize].end > record.node)
 }
 
 /// A line that is not JSON spoils no other, so it is a reject.

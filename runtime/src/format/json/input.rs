@@ -29,7 +29,7 @@ pub(super) struct Input {
     used: usize,
     /// A place that has been worked out, with its offset in `buffer`.
     known: (usize, Place),
-    has_ended: bool,
+    pub(super) has_ended: bool,
 }
 
 impl Input {

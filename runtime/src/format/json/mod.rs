@@ -18,7 +18,7 @@ use parse::{Malformed, parse};
 use super::decode::open_text;
 use super::tree::{Kind, NodeId, Span, Tree};
 use super::typing::{Dialect, Typing};
-use super::{Content, Format, Opened, Piece, ReadError, Wanted};
+use super::{Content, FieldDifference, Format, Opened, Piece, ReadError, Wanted};
 
 #[derive(Debug)]
 pub(super) struct Json {
@@ -37,15 +37,17 @@ impl Json {
 impl Format for Json {
     fn open(&self, name: &str, content: Content) -> Result<Option<Opened>, ReadError> {
         let Some(blocks) = blocks(name, content, &self.options)? else { return Ok(None) };
-        let (mut blocks, options, typing) = (blocks.peekable(), Arc::clone(&self.options), Arc::clone(&self.typing));
-        if let Some(Ok(first)) = blocks.peek() {
-            first.check_records(&options.records, &typing)?;
-        }
-        let pieces = blocks.map(move |block| {
+        let (options, typing) = (Arc::clone(&self.options), Arc::clone(&self.typing));
+        let pieces = blocks.enumerate().map(move |(index, block)| {
             let (block, options, typing) = (block?, Arc::clone(&options), Arc::clone(&typing));
-            Ok(Box::new(move |wanted: Wanted| block.typed(&options.records, &typing, wanted)) as Piece)
+            Ok(Box::new(move |wanted: Wanted| block.typed(index == 0, &options.records, &typing, wanted)) as Piece)
         });
-        Ok(Some(Opened { undeclared: None, note: None, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared: None, absent: Vec::new(), note: None, pieces: Box::new(pieces) }))
+    }
+
+    fn compare_fields(&self, name: &str, content: Content) -> Option<FieldDifference> {
+        let blocks = blocks(name, content, &self.options).ok()??;
+        self.typing.compare_fields(blocks.map(|block| block?.parsed(&self.options.records)))
     }
 }
 
@@ -78,7 +80,10 @@ pub(super) fn blocks(name: &str, content: Content, options: &FileOptions) -> Res
 
 fn whole_lines(input: &mut Input) -> Result<Option<Block>, ReadError> {
     let length = loop {
-        if let Some(end) = memchr::memrchr2(b'\n', b'\r', input.rest()) {
+        // A last line with no line end stays with the others, so that the checks on a first block see it.
+        if input.has_ended {
+            break input.rest().len();
+        } else if let Some(end) = memchr::memrchr2(b'\n', b'\r', input.rest()) {
             break end + 1;
         } else if !input.read_more("for one document that holds all the records, use `format json`")? {
             break input.rest().len();

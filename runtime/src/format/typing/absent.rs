@@ -1,40 +1,32 @@
-//! Explains why records of JSON or XML lack declared fields: `records` stops short of them, or they were renamed.
+//! Finds the declared fields that records of JSON or XML lack, and tells whether they were renamed.
 
 use std::collections::BTreeSet;
 
-use elt_compiler::internal::{Column, PathStep, excerpt};
+use elt_compiler::internal::{Column, Origin, PathStep, excerpt};
 
-use super::{Dialect, Found, Target, Typing, select};
+use super::{Dialect, Found, Shape, Target, Typing, select};
+use crate::format::fields::json_step;
 use crate::format::renamed::{advice, likely_new_name};
 use crate::format::tree::{Kind, NodeId, Tree};
-use crate::format::{ReadError, Reject};
+use crate::format::{AbsentField, FieldDifference, ReadError, Reject, SEARCHED_PIECES};
 
-/// The limits on the search for the declared fields inside the records.
-const MAX_DEPTH: usize = 4;
-const MAX_PLACES: usize = 500;
+/// How many of the records' field names are looked at for a message.
 const MAX_FIELDS: usize = 1_000;
 
-/// The objects or elements at one path inside the records.
-#[derive(Default)]
-struct Inner {
-    path: Vec<String>,
-    /// Whether the path goes through a JSON array.
-    is_listed: bool,
-    /// Whether it goes on after such an array, which `records` cannot do.
-    is_past_list: bool,
-    holders: Vec<NodeId>,
-}
-
 impl Typing {
-    /// Whether `check_records` has reason to look further than a tree with a file's first record.
-    pub(in crate::format) fn lacks_most_fields(&self, first: &Tree) -> bool {
-        let (present, absent) = self.presence(first, &record_nodes(first));
-        absent.len() > present.len()
-    }
-
-    /// Refuses a file whose first records would be rows of nulls. `setting` is as for `check_depth`.
+    /// Refuses a file whose first records have declared fields in another place or spelling, or have none of them.
+    /// `setting` is as for `check_depth`.
     pub(in crate::format) fn check_records(&self, first: &Tree, setting: Option<&str>) -> Result<(), ReadError> {
+        // Mostly the first record has all that is needed, and then the others are not looked at.
+        let Some(one) = first.records.first().map(|record| [record.node]) else { return Ok(()) };
+        let is_whole = is_holder(first, one[0])
+            && !self.presence(first, &one).0.is_empty()
+            && absent_from_tree(first, &one, &self.columns, "").iter().all(|field| field.column.optional);
+        if is_whole {
+            return Ok(());
+        }
         self.check_depth(first, setting)?;
+        self.check_spelling(first)?;
         // Where a column may not be null, such records are rejects, and the reject limit decides.
         if self.columns.iter().any(|target| !target.column.nullable) {
             return Ok(());
@@ -56,28 +48,48 @@ impl Typing {
         Err(ReadError::new(first.records[0].line, cause))
     }
 
-    /// Refuses records that have more of the declared fields somewhere inside them than they have themselves.
-    ///
-    /// `setting` is the value of `records`, if it can be made longer. It cannot go on into each element of a JSON array.
-    pub(in crate::format) fn check_depth(&self, first: &Tree, setting: Option<&str>) -> Result<(), ReadError> {
-        let records = record_nodes(first);
-        let (present, mut absent) = self.presence(first, &records);
-        // A wrapper may have a declared name too, such as `id`. Then only the columns that are not optional count.
-        absent.retain(|&column| present.is_empty() || !self.columns[column].column.optional);
-        if absent.len() <= present.len() {
+    /// Refuses records that lack a column's field, and have an undeclared one that only spells its name another way.
+    pub(in crate::format) fn check_spelling(&self, first: &Tree) -> Result<(), ReadError> {
+        let mut absent = absent_from_tree(first, &record_nodes(first), &self.columns, "");
+        // Without a `?` the records are rejects, which give the same advice.
+        absent.retain(|field| field.column.nullable && !field.column.optional);
+        if absent.is_empty() {
             return Ok(());
         }
-        let held = |inner: &Inner| {
-            let (there, _) = self.presence(first, &inner.holders);
-            absent.iter().copied().filter(|column| there.contains(column)).collect::<Vec<usize>>()
-        };
-        let places = inner_places(first, records);
-        match places.iter().rev().map(|inner| (held(inner), inner)).max_by_key(|(held, _)| held.len()) {
-            Some((held, inner)) if held.len() > present.len() => {
-                Err(ReadError::new(first.records[0].line, self.columns[held[0]].stops_short(inner, setting)))
+        let mut undeclared = BTreeSet::new();
+        first.records.iter().for_each(|record| self.claims.search_tree(first, record.node, "", &mut undeclared));
+        let undeclared = Vec::from_iter(undeclared);
+        let respelled = absent.iter().find_map(|field| Some((field, field.respelled(&undeclared)?)));
+        let Some((field, new_name)) = respelled else { return Ok(()) };
+        let cause = format!(
+            "the first records have no field for `{}`, and have the undeclared {}. {}. If that is another field, \
+             declare it too, or declare this one `optional`",
+            field.name(),
+            excerpt(new_name),
+            field.advice(new_name)
+        );
+        Err(ReadError::new(first.records[0].line, cause))
+    }
+
+    /// The undeclared fields of a file's first trees, and the declared ones that none of their records has.
+    pub(in crate::format) fn compare_fields(
+        &self,
+        trees: impl Iterator<Item = Result<Tree, ReadError>>,
+    ) -> Option<FieldDifference> {
+        let (mut undeclared, mut absent) = (BTreeSet::new(), None::<Vec<AbsentField>>);
+        for tree in trees.take(SEARCHED_PIECES) {
+            let tree = tree.ok()?;
+            tree.records.iter().for_each(|record| self.claims.search_tree(&tree, record.node, "", &mut undeclared));
+            if tree.records.is_empty() || absent.as_ref().is_some_and(Vec::is_empty) {
+                continue;
             }
-            _ => Ok(()),
+            let mut here = absent_from_tree(&tree, &record_nodes(&tree), &self.columns, "");
+            if let Some(earlier) = &absent {
+                here.retain(|field| earlier.iter().any(|other| other.name() == field.name()));
+            }
+            absent = Some(here);
         }
+        Some(FieldDifference { undeclared: Vec::from_iter(undeclared), absent: absent.unwrap_or_default() })
     }
 
     pub(in crate::format) fn finds_nothing(&self, tree: &Tree, record: NodeId) -> bool {
@@ -125,7 +137,7 @@ impl Typing {
 
     /// The columns that some holder has, and those that none has. Columns that take the whole record, or an attribute
     /// above it, are in neither, since they say nothing about what it holds.
-    fn presence(&self, tree: &Tree, holders: &[NodeId]) -> (Vec<usize>, Vec<usize>) {
+    pub(super) fn presence(&self, tree: &Tree, holders: &[NodeId]) -> (Vec<usize>, Vec<usize>) {
         let values = select(tree, &Vec::from_iter(holders.iter().copied().map(Found::One)), &self.columns);
         let is_field = |&column: &usize| matches!(self.columns[column].path.first(), Some(PathStep::Name(name)) if !name.starts_with("../"));
         let is_present = |&column: &usize| values[column].iter().any(|value| !matches!(value, Found::Absent));
@@ -135,36 +147,76 @@ impl Typing {
 
 impl Target {
     /// A name as a path writes it.
-    fn spelled_step(&self, name: &str) -> String {
-        match self.dialect == Dialect::Json && name.contains(['.', '[', '"']) {
-            true => format!("\"{}\"", name.replace('"', "\"\"")),
-            false => name.to_owned(),
+    pub(super) fn spelled_step(&self, name: &str) -> String {
+        if self.dialect == Dialect::Json { json_step(name).into_owned() } else { name.to_owned() }
+    }
+
+    /// The fields of its struct, or of the structs in its list.
+    pub(super) fn members(&self) -> &[Target] {
+        match &self.shape {
+            Shape::Scalar(_) => &[],
+            Shape::List(element) => element.members(),
+            Shape::Struct(members) => members,
         }
     }
 
-    /// The message for records that hold this column's field only further in.
-    fn stops_short(&self, inner: &Inner, records: Option<&str>) -> String {
+    /// The path to its members, given the path to itself, as the paths of undeclared fields start.
+    pub(super) fn inner_place(&self, place: &str) -> String {
         let separator = if self.dialect == Dialect::Xml { "/" } else { "." };
-        let path = Vec::from_iter(inner.path.iter().map(|name| self.spelled_step(name))).join(separator);
-        let field = self.column.field_names().next().unwrap_or_default();
-        let way_out = match records.filter(|_| !inner.is_past_list) {
-            Some("") => format!("set `records = {}`", excerpt(&path)),
-            Some(records) => format!("set `records = {}`", excerpt(&[records, &path].join(separator))),
-            None if inner.is_listed => "declare that as a list of structs, and `explode` it".to_owned(),
-            None => format!("give each column its path, as in `from {}`", excerpt(&[&path, field].join(separator))),
+        let step = |step: &PathStep| match step {
+            PathStep::Name(name) => self.spelled_step(name) + separator,
+            PathStep::Position(_) => String::new(),
         };
-        format!(
-            "the declared fields, such as `{field}`, are not in the records but inside their {}; {way_out}",
-            excerpt(&path)
-        )
+        place.to_owned() + &self.path.iter().map(step).collect::<String>()
+    }
+
+    /// `None` if it goes by position, and so has no name that could change.
+    pub(super) fn as_absent(&self, place: &str) -> Option<AbsentField> {
+        let names = match self.column.from {
+            None => vec![self.spelled_step(&self.column.name)],
+            Some(Origin::Name(_)) => self.column.field_names().map(str::to_owned).collect(),
+            Some(Origin::Position(_)) => return None,
+        };
+        Some(AbsentField {
+            place: place.to_owned(),
+            column: self.column.clone(),
+            names,
+            is_xml: self.dialect == Dialect::Xml,
+        })
     }
 }
 
-fn record_nodes(tree: &Tree) -> Vec<NodeId> {
+/// The targets, and the fields of their structs, that none of the holders has. `place` is the path to the holders.
+fn absent_from_tree(tree: &Tree, holders: &[NodeId], targets: &[Target], place: &str) -> Vec<AbsentField> {
+    let values = select(tree, &Vec::from_iter(holders.iter().copied().map(Found::One)), targets);
+    let mut absent = Vec::new();
+    for (target, values) in targets.iter().zip(values) {
+        if values.iter().all(|value| matches!(value, Found::Absent)) {
+            absent.extend(target.as_absent(place));
+        }
+        if target.members().is_empty() {
+            continue;
+        }
+        let mut inner = Vec::new();
+        for value in values {
+            match value {
+                Found::One(node) if tree.kind(node) == Kind::Array => inner.extend(tree.children(node)),
+                Found::One(node) => inner.push(node),
+                Found::Many(nodes) => inner.extend_from_slice(&nodes),
+                Found::Absent | Found::Fault(_) => {}
+            }
+        }
+        inner.retain(|&node| is_holder(tree, node));
+        absent.extend(absent_from_tree(tree, &inner, target.members(), &target.inner_place(place)));
+    }
+    absent
+}
+
+pub(super) fn record_nodes(tree: &Tree) -> Vec<NodeId> {
     tree.records.iter().map(|record| record.node).filter(|&node| is_holder(tree, node)).collect()
 }
 
-fn is_holder(tree: &Tree, node: NodeId) -> bool {
+pub(super) fn is_holder(tree: &Tree, node: NodeId) -> bool {
     matches!(tree.kind(node), Kind::Object | Kind::Element) && tree.children(node).next().is_some()
 }
 
@@ -173,38 +225,4 @@ fn field_names(tree: &Tree, holders: &[NodeId]) -> Vec<String> {
     let mut seen = BTreeSet::new();
     let names = holders.iter().flat_map(|&holder| tree.children(holder)).map(|field| tree.name(field));
     names.filter(|name| !name.starts_with("../") && seen.insert(*name)).take(MAX_FIELDS).map(str::to_owned).collect()
-}
-
-/// The places inside the records that hold fields, the least deep first.
-fn inner_places(tree: &Tree, records: Vec<NodeId>) -> Vec<Inner> {
-    let mut places = vec![Inner { holders: records, ..Inner::default() }];
-    let mut next = 0;
-    while let Some(outer) = places.get(next).filter(|outer| outer.path.len() < MAX_DEPTH) {
-        let mut found: Vec<Inner> = Vec::new();
-        for field in outer.holders.iter().flat_map(|&holder| tree.children(holder)) {
-            let is_array = tree.kind(field) == Kind::Array;
-            let values = if is_array { tree.children(field).collect() } else { vec![field] };
-            let holders: Vec<NodeId> = values.into_iter().filter(|&value| is_holder(tree, value)).collect();
-            if holders.is_empty() {
-                continue;
-            }
-            let name = tree.name(field);
-            match found.iter().position(|inner| inner.path.last().is_some_and(|last| last == name)) {
-                Some(index) => found[index].holders.extend(holders),
-                None if places.len() + found.len() < MAX_PLACES => {
-                    let path = [&outer.path[..], &[name.to_owned()]].concat();
-                    found.push(Inner {
-                        path,
-                        is_listed: outer.is_listed || is_array,
-                        is_past_list: outer.is_listed,
-                        holders,
-                    });
-                }
-                None => {}
-            }
-        }
-        places.append(&mut found);
-        next += 1;
-    }
-    places.split_off(1)
 }

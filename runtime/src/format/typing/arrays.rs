@@ -11,9 +11,9 @@ use elt_compiler::internal::{Column, Origin, PathStep};
 
 use super::{Dialect, Fitted, Found, Shape, Target, lists, structs};
 use crate::error::counted;
-use crate::format::ReadError;
 use crate::format::fields::{Header, find, is_same};
 use crate::format::json::parse_texts;
+use crate::format::{AbsentField, ReadError};
 
 /// Where a target's values lie: a field, and the path on from it.
 pub(in crate::format) struct Bound {
@@ -34,7 +34,7 @@ pub(in crate::format) fn bind(
         found.extend(target.locate(&names, holder).map_err(|cause| ReadError::new(None, cause))?);
     }
     // With several paths, those that lead nowhere are old names. If all do, fitting the first says what it lacks.
-    let leads_somewhere = |bound: &Bound| has_path(fields[bound.field].data_type(), &bound.path);
+    let leads_somewhere = |bound: &Bound| type_at(fields[bound.field].data_type(), &bound.path).is_some();
     if found.iter().any(leads_somewhere) {
         found.retain(leads_somewhere);
     }
@@ -53,18 +53,39 @@ pub(in crate::format) fn bind(
     Ok(found)
 }
 
+/// The targets, and the fields of their structs, that a schema lacks. `place` is the path to the fields.
+pub(in crate::format) fn absent_from_schema(targets: &[Target], fields: &Fields, place: &str) -> Vec<AbsentField> {
+    let mut absent = Vec::new();
+    // Only what is optional can be absent from a schema that is read.
+    for target in targets.iter().filter(|target| target.column.optional || !target.members().is_empty()) {
+        let bound = bind(target, targets, fields, "").unwrap_or_default();
+        let mut found = bound.iter().find_map(|bound| type_at(fields[bound.field].data_type(), &bound.path));
+        while let Some(DataType::List(element)) = found {
+            found = Some(element.data_type());
+        }
+        match found {
+            None => absent.extend(target.as_absent(place)),
+            Some(DataType::Struct(inner)) => {
+                absent.extend(absent_from_schema(target.members(), inner, &target.inner_place(place)));
+            }
+            Some(_) => {}
+        }
+    }
+    absent
+}
+
 fn names(fields: &Fields) -> Vec<String> {
     fields.iter().map(|field| field.name().clone()).collect()
 }
 
-fn has_path(data_type: &DataType, path: &[PathStep]) -> bool {
+fn type_at<'t>(data_type: &'t DataType, path: &[PathStep]) -> Option<&'t DataType> {
     match (data_type, path) {
-        (_, []) | (DataType::Null, _) => true,
+        (_, []) | (DataType::Null, _) => Some(data_type),
         (DataType::Struct(fields), [PathStep::Name(name), rest @ ..]) => {
-            fields.iter().any(|field| is_same(field.name(), name) && has_path(field.data_type(), rest))
+            fields.iter().filter(|field| is_same(field.name(), name)).find_map(|field| type_at(field.data_type(), rest))
         }
-        (DataType::List(element), [PathStep::Position(_), rest @ ..]) => has_path(element.data_type(), rest),
-        _ => false,
+        (DataType::List(element), [PathStep::Position(_), rest @ ..]) => type_at(element.data_type(), rest),
+        _ => None,
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod absent;
 mod arrays;
+mod depth;
 mod nodes;
 mod scalars;
 mod select;
@@ -11,7 +12,7 @@ mod sheet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(super) use arrays::{Bound, bind};
+pub(super) use arrays::{Bound, absent_from_schema, bind};
 use arrow::array::{Array, ArrayRef, BooleanArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::filter;

@@ -15,7 +15,7 @@ use super::content::Seekable;
 use super::fields::{Header, goes_by_name, is_same, named_columns, shown_name, wanted_position};
 use super::tree::{Record, Tree};
 use super::typing::{Dialect, Found, Target, Typing};
-use super::{Content, Format, HEADER_LINES, Opened, Piece, ReadError, Wanted};
+use super::{AbsentField, Content, Format, HEADER_LINES, Opened, Piece, ReadError, Wanted};
 use crate::error::counted;
 
 const WHOLE: usize = usize::MAX;
@@ -128,6 +128,7 @@ impl Format for Xlsx {
             .enumerate()
             .filter(|(index, field)| !bindings.iter().any(|bound| bound.contains(index)) && !field.trim().is_empty());
         let undeclared = Some(untaken.map(|(index, field)| shown_name(index, field, self.options.header)).collect());
+        let absent = AbsentField::unbound(&self.columns, &bindings, self.options.header);
         let skipped =
             format!("skipped {} above the header", counted(line.saturating_sub(1 + self.options.skip), "row"));
         let chosen = is_behind_cover.then(|| format!("read the sheet {}, which has the header", excerpt(&sheet)));
@@ -151,6 +152,6 @@ impl Format for Xlsx {
                 typing.values(&tree, &values, wanted.lines)
             }) as Piece)
         });
-        Ok(Some(Opened { undeclared, note, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared, absent, note, pieces: Box::new(pieces) }))
     }
 }

@@ -13,7 +13,7 @@ use quick_xml::events::BytesStart;
 use super::fields::{is_same, near};
 use super::tree::{Kind, NodeId, Record, Span, Tree};
 use super::typing::{Dialect, Target, Typing};
-use super::{BLOCK_SIZE, Content, Format, Opened, Piece, ReadError, Wanted};
+use super::{BLOCK_SIZE, Content, FieldDifference, Format, Opened, Piece, ReadError, Wanted};
 
 /// How many names are remembered for a message.
 const SHOWN_NAMES: usize = 200;
@@ -48,7 +48,12 @@ impl Format for Xml {
             let (tree, typing) = (tree?, Arc::clone(&typing));
             Ok(Box::new(move |wanted: Wanted| typing.records(&tree, wanted)) as Piece)
         });
-        Ok(Some(Opened { undeclared: None, note, pieces: Box::new(pieces) }))
+        Ok(Some(Opened { undeclared: None, absent: Vec::new(), note, pieces: Box::new(pieces) }))
+    }
+
+    fn compare_fields(&self, name: &str, content: Content) -> Option<FieldDifference> {
+        let mut records = Records::open(name, content, &self.options).ok()?;
+        self.typing.compare_fields(&mut records).filter(|_| records.reach.depth > 0)
     }
 }
 
