@@ -6,9 +6,26 @@ use std::collections::{BTreeSet, HashMap};
 use arrow::datatypes::DataType;
 use elt_compiler::internal::{Column, Origin, PathStep, excerpt, nearest};
 
-use super::renamed::{advice, likely_new_name};
+use super::ShowKey;
+use super::renamed::{advice, is_respelling, likely_new_name};
 use super::tree::{Kind, NodeId, Tree};
 use super::typing::{Shape, Target};
+
+/// Stands for a key that may be a labelled value.
+pub(super) const WITHHELD: &str = "***";
+
+/// The key, if it is a plain identifier.
+pub(super) fn unless_value(key: &str) -> &str {
+    let name = key.trim_start_matches(['@', '$']);
+    let is_identifier = name.starts_with(|first: char| !first.is_numeric())
+        && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    if is_identifier { key } else { WITHHELD }
+}
+
+/// Keys as a message lists them.
+pub(super) fn listed(keys: &[impl AsRef<str>], show: ShowKey) -> String {
+    excerpt(&Vec::from_iter(keys.iter().map(|key| show(key.as_ref()))).join(", "))
+}
 
 pub(crate) fn fold(name: &str) -> String {
     name.trim().to_lowercase()
@@ -64,10 +81,24 @@ impl Header<'_> {
     }
 
     /// Whether fewer than half of the columns find their fields, so that this may be a row of values.
-    pub(super) fn is_doubtful(&self) -> bool {
+    fn is_doubtful(&self) -> bool {
         let is_found =
             |column: &&&Column| column.field_names().any(|name| self.fields.iter().any(|field| is_same(field, name)));
         self.columns.iter().filter(is_found).count() * 2 < self.columns.len()
+    }
+
+    /// The message for a missing field that quotes none of the others, if those may be values.
+    pub(super) fn missing_without_values(&self, column: &Column, has_header: bool) -> Option<String> {
+        let names = Vec::from_iter(column.field_names());
+        let is_missing = !self.fields.iter().any(|field| names.iter().any(|name| is_same(field, name)));
+        (goes_by_name(column, has_header) && is_missing && self.is_doubtful()).then(|| {
+            format!(
+                "{} has no field `{}`, and may be a row of values; check `header` and `skip`. {}",
+                self.holder,
+                names.join("` or `"),
+                advice(column, &names, None)
+            )
+        })
     }
 
     /// The message for a column whose field is not there.
@@ -121,6 +152,8 @@ pub(super) fn json_step(key: &str) -> Cow<'_, str> {
 #[derive(Debug, Default)]
 pub(super) struct Claims {
     is_whole: bool,
+    /// Whether a labelled column takes it. Its undeclared keys may then be labelled values.
+    is_labelled: bool,
     /// By folded name.
     fields: HashMap<String, Claims>,
 }
@@ -135,6 +168,14 @@ impl Claims {
             ([], Shape::List(element)) => self.add(path, element),
             ([], Shape::Struct(members)) => members.iter().for_each(|member| self.add_by_every_name(member)),
         }
+        if path.is_empty() && target.is_labelled() {
+            self.label();
+        }
+    }
+
+    fn label(&mut self) {
+        self.is_labelled = true;
+        self.fields.values_mut().for_each(Claims::label);
     }
 
     pub(super) fn add_by_every_name(&mut self, target: &Target) {
@@ -164,6 +205,11 @@ impl Claims {
                 }
                 // An ancestor's attribute is no field of the record.
                 None if kind == Kind::Element && name.starts_with("..") => {}
+                None if self.is_labelled
+                    && !self.fields.keys().any(|own| is_respelling(own, name.trim_start_matches('@'))) =>
+                {
+                    found.insert(format!("{place}{WITHHELD}"));
+                }
                 None => drop(found.insert(format!("{place}{}", step()))),
             }
         }

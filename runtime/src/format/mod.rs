@@ -31,7 +31,6 @@ pub(crate) use renamed::{AbsentField, advice as advice_on_rename, likely_new_nam
 
 use crate::error::Error;
 use crate::store::File;
-use crate::value::without_quotes;
 
 /// The limits on one record of a text format.
 const LONGEST_RECORD: usize = 64 << 20;
@@ -144,22 +143,30 @@ pub(crate) struct Reject {
     pub(crate) record: String,
 }
 
+type ShowKey = fn(&str) -> &str;
+
 /// A fault after which a file cannot be read on.
 #[derive(Debug)]
 pub(crate) struct ReadError {
     line: Option<u64>,
     cause: String,
-    /// Whether what the cause has in quotes may be values of rows, and not only names.
-    quotes_values: bool,
+    /// What to say in its place to a reader who may not see values, if it may quote some.
+    plain_cause: Option<String>,
 }
 
 impl ReadError {
     fn new(line: impl Into<Option<u64>>, cause: impl ToString) -> ReadError {
-        ReadError { line: line.into(), cause: cause.to_string(), quotes_values: false }
+        ReadError { line: line.into(), cause: cause.to_string(), plain_cause: None }
     }
 
-    fn quoting_values(self, quotes_values: bool) -> ReadError {
-        ReadError { quotes_values, ..self }
+    /// For a cause that names a file's keys or elements, which may be values, as in an object keyed by email address.
+    /// `cause` is given the way to show each.
+    fn naming_keys(line: impl Into<Option<u64>>, cause: impl Fn(ShowKey) -> String) -> ReadError {
+        ReadError::new(line, cause(|key| key)).or_without_values(cause(fields::unless_value))
+    }
+
+    fn or_without_values(self, plain_cause: impl Into<Option<String>>) -> ReadError {
+        ReadError { plain_cause: plain_cause.into(), ..self }
     }
 
     pub(crate) fn is_undecodable(&self) -> bool {
@@ -167,7 +174,7 @@ impl ReadError {
     }
 
     pub(crate) fn in_file(self, name: &str) -> Error {
-        let cause = if self.quotes_values { without_quotes(&self.cause) } else { self.cause.clone() };
+        let cause = self.plain_cause.unwrap_or_else(|| self.cause.clone());
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
         Error::new(cause).or_with_values(self.cause).map(|cause| format!("{name}{line}: {cause}"))
     }

@@ -2,10 +2,12 @@
 
 use elt_compiler::internal::{Column, Origin};
 
-use super::fields::{fold, goes_by_name, is_same, near};
+use super::fields::{WITHHELD, fold, goes_by_name, is_same, near};
 
 /// A longer text is more likely a value than a name.
 const MAX_NAME_LENGTH: usize = 128;
+
+const UNKNOWN_NAME: &str = "NEW NAME";
 
 /// How many more new fields are offered, where none is likelier than the first.
 const MAX_OTHER_NAMES: usize = 4;
@@ -83,13 +85,15 @@ impl AbsentField {
 
     /// An undeclared field whose name is another spelling of its own.
     pub(super) fn respelled<'f>(&self, undeclared: &'f [String]) -> Option<&'f str> {
-        let letters = |name: &str| if self.is_xml { letters(&name.replace('@', "")) } else { letters(name) };
-        self.within_reach(undeclared).find(|field| self.names.iter().any(|name| letters(name) == letters(field)))
+        let bare = |name: &str| if self.is_xml { name.replace('@', "") } else { name.to_owned() };
+        self.within_reach(undeclared)
+            .find(|field| self.names.iter().any(|name| is_respelling(&bare(name), &bare(field))))
     }
 
     /// Advice that offers the new fields as its new name, or only one if that has a similar name.
     pub(crate) fn advice_among(&self, new_fields: &[String]) -> Option<String> {
-        let fields: Vec<String> = self.within_reach(new_fields).map(str::to_owned).collect();
+        let shown = |name: &str| if name.ends_with(WITHHELD) { UNKNOWN_NAME } else { name }.to_owned();
+        let fields: Vec<String> = self.within_reach(new_fields).map(shown).collect();
         if let Some(similar) = self.names.iter().find_map(|name| near(name, &fields)) {
             return Some(self.advice(similar));
         }
@@ -109,6 +113,10 @@ impl AbsentField {
             false => self.names.clone(),
         }
     }
+}
+
+pub(super) fn is_respelling(name: &str, other: &str) -> bool {
+    letters(name) == letters(other)
 }
 
 /// What two spellings of one name share: `user_name` and `userName`, or `referrer` and `referer`. Any other slip may
@@ -138,7 +146,7 @@ fn from_clause(old_names: &[impl AsRef<str>], new_name: &str) -> String {
 
 /// A sentence with the declaration that reads the column by its old names and by a new one.
 pub(crate) fn advice(column: &Column, old_names: &[&str], new_name: Option<&str>) -> String {
-    let from = from_clause(old_names, new_name.unwrap_or("NEW NAME"));
+    let from = from_clause(old_names, new_name.unwrap_or(UNKNOWN_NAME));
     let is_word = column.name.starts_with(|first: char| !first.is_ascii_digit())
         && column.name.chars().all(|character| character.is_alphanumeric() || character == '_');
     // The spelling of a nested type lacks how its parts are read.

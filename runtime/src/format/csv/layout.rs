@@ -62,8 +62,10 @@ impl Search<'_> {
         let columns = Vec::from_iter(self.columns);
         let header = Header { fields: &first.fields, columns: &columns, holder: "the header" };
         let bind = |(index, column)| {
-            self.bind(index, column, &header)
-                .map_err(|cause| ReadError::new(line, cause).quoting_values(header.is_doubtful()))
+            self.bind(index, column, &header).map_err(|cause| {
+                ReadError::new(line, cause)
+                    .or_without_values(header.missing_without_values(column, self.options.header))
+            })
         };
         let bindings: Vec<_> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         let mut taken = vec![false; first.fields.len()];
@@ -133,18 +135,19 @@ impl Search<'_> {
             }
             _ => {
                 let wanted: Vec<String> = names().take(5).map(|name| format!("`{name}`")).collect();
-                let advice = match self.text.contains('\0') {
-                    true => "it is not UTF-8 text; set `encoding`, such as 'utf-16le'".to_owned(),
-                    false => format!(
-                        "it starts with {}; check `delimiter`, `skip` and `header`",
-                        excerpt(self.text.trim_start().lines().next().unwrap_or_default())
-                    ),
+                let cause = |advice: &str| {
+                    format!("none of the first {HEADER_LINES} lines is a header with {}: {advice}", wanted.join(", "))
                 };
-                Err(ReadError::new(
-                    None,
-                    format!("none of the first {HEADER_LINES} lines is a header with {}: {advice}", wanted.join(", ")),
-                )
-                .quoting_values(!self.text.contains('\0')))
+                if self.text.contains('\0') {
+                    return Err(ReadError::new(
+                        None,
+                        cause("it is not UTF-8 text; set `encoding`, such as 'utf-16le'"),
+                    ));
+                }
+                let start = excerpt(self.text.trim_start().lines().next().unwrap_or_default());
+                let advice = "check `delimiter`, `skip` and `header`";
+                Err(ReadError::new(None, cause(&format!("it starts with {start}; {advice}")))
+                    .or_without_values(cause(advice)))
             }
         }
     }

@@ -1,12 +1,12 @@
 //! Whole records as text, and the tree that they are parsed into.
 
-use elt_compiler::internal::{PathStep, excerpt};
+use elt_compiler::internal::PathStep;
 
 use super::input::Place;
 use super::messages::{MEND, absent, describe, malformed, not_an_array, spelled};
 use super::parse::{TOO_DEEP, parse};
 use crate::format::decode::as_text;
-use crate::format::fields::is_same;
+use crate::format::fields::{is_same, listed};
 use crate::format::tree::{Kind, NodeId, Record, Span, Tree};
 use crate::format::typing::Typing;
 use crate::format::{Chunk, ReadError, Wanted};
@@ -48,12 +48,13 @@ impl Block {
             && typing.finds_nothing(&tree, record.node)
         {
             let keys: Vec<&str> = tree.children(record.node).map(|member| tree.name(member)).collect();
-            let cause = format!(
-                "{} is an object with none of the declared fields, only {}; set `records` to the path of the array",
-                describe(path),
-                excerpt(&keys.join(", "))
-            );
-            return Err(ReadError::new(record.line, cause));
+            return Err(ReadError::naming_keys(record.line, |show| {
+                format!(
+                    "{} is an object with none of the declared fields, only {}; set `records` to the path of the array",
+                    describe(path),
+                    listed(&keys, show)
+                )
+            }));
         }
         typing.records(&tree, wanted)
     }

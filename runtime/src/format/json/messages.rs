@@ -5,7 +5,7 @@ use elt_compiler::internal::{PathStep, excerpt};
 use super::input::Place;
 use super::parse::{Malformed, TOO_DEEP};
 use crate::format::ReadError;
-use crate::format::fields::near;
+use crate::format::fields::{listed, near};
 
 pub(super) const MEND: &str = "; mend the file, or its `format`";
 
@@ -34,15 +34,17 @@ pub(super) fn spelled(path: &[PathStep]) -> String {
 
 /// The step at `depth` leads nowhere.
 pub(super) fn absent(line: u64, path: &[PathStep], depth: usize, keys: &[String]) -> ReadError {
-    let found = match &path[depth] {
-        PathStep::Position(position) => format!("no element {position}"),
-        PathStep::Name(name) => match near(name, keys) {
-            Some(near) => format!("no key `{name}`, and the nearest is {}", excerpt(near)),
-            None if keys.is_empty() => "no keys".to_owned(),
-            None => format!("no key `{name}`, only {}", excerpt(&keys.join(", "))),
-        },
-    };
-    ReadError::new(line, format!("{} has {found}; mend `records`", describe(&path[..depth])))
+    ReadError::naming_keys(line, |show| {
+        let found = match &path[depth] {
+            PathStep::Position(position) => format!("no element {position}"),
+            PathStep::Name(name) => match near(name, keys) {
+                Some(near) => format!("no key `{name}`, and the nearest is {}", excerpt(show(near))),
+                None if keys.is_empty() => "no keys".to_owned(),
+                None => format!("no key `{name}`, only {}", listed(keys, show)),
+            },
+        };
+        format!("{} has {found}; mend `records`", describe(&path[..depth]))
+    })
 }
 
 pub(super) fn not_an_array(line: u64, path: &[PathStep]) -> ReadError {

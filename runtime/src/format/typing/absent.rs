@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use elt_compiler::internal::{Column, Origin, PathStep, excerpt};
 
 use super::{Dialect, Found, Shape, Target, Typing, select};
-use crate::format::fields::json_step;
+use crate::format::fields::{WITHHELD, json_step, listed};
 use crate::format::renamed::{advice, likely_new_name};
 use crate::format::tree::{Kind, NodeId, Tree};
 use crate::format::{AbsentField, FieldDifference, ReadError, Reject, SEARCHED_PIECES};
@@ -39,13 +39,15 @@ impl Typing {
         if fields.is_empty() {
             return Ok(());
         }
-        let cause = format!(
-            "the first records have none of the declared fields, only {}; check `records`. {}. If such records are \
-             expected, declare the columns `optional`",
-            excerpt(&fields.join(", ")),
-            self.advice_on_new_name(target, &fields).0
-        );
-        Err(ReadError::new(first.records[0].line, cause))
+        Err(ReadError::naming_keys(first.records[0].line, |show| {
+            let names = Vec::from_iter(fields.iter().filter(|field| show(field) != WITHHELD).cloned());
+            format!(
+                "the first records have none of the declared fields, only {}; check `records`. {}. If such records \
+                 are expected, declare the columns `optional`",
+                listed(&fields, show),
+                self.advice_on_new_name(target, &names).0
+            )
+        }))
     }
 
     /// Refuses records that lack a column's field, and have an undeclared one that only spells its name another way.

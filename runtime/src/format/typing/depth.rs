@@ -4,9 +4,9 @@ use elt_compiler::internal::{PathStep, excerpt};
 
 use super::absent::{is_holder, record_nodes};
 use super::{Dialect, Target, Typing};
-use crate::format::ReadError;
 use crate::format::fields::is_same;
 use crate::format::tree::{Kind, NodeId, Tree};
+use crate::format::{ReadError, ShowKey};
 
 /// The limits on the search for the declared fields inside the records.
 const MAX_DEPTH: usize = 4;
@@ -74,12 +74,15 @@ impl Typing {
         // A longer `records` would lose the fields that the records do have.
         let needs_paths =
             !present.is_empty() && !repeats_fields && !inner.is_listed && inner.holders.len() <= records.len();
-        let mut cause = self.columns[held[0]].stops_short(inner, setting.filter(|_| !needs_paths));
-        if !present.is_empty() {
-            cause +=
-                ". If those belong to something else, and the records may lack them, declare the columns `optional`";
-        }
-        Err(ReadError::new(first.records[0].line, cause))
+        let other_way = match present.is_empty() {
+            true => "",
+            false => {
+                ". If those belong to something else, and the records may lack them, declare the columns `optional`"
+            }
+        };
+        Err(ReadError::naming_keys(first.records[0].line, |show| {
+            self.columns[held[0]].stops_short(inner, setting.filter(|_| !needs_paths), show) + other_way
+        }))
     }
 }
 
@@ -89,9 +92,9 @@ impl Target {
     }
 
     /// The message for records that hold this column's field only further in.
-    fn stops_short(&self, inner: &Inner, records: Option<&str>) -> String {
+    fn stops_short(&self, inner: &Inner, records: Option<&str>, show: ShowKey) -> String {
         let separator = if self.dialect == Dialect::Xml { "/" } else { "." };
-        let path = Vec::from_iter(inner.path.iter().map(|name| self.spelled_step(name))).join(separator);
+        let path = Vec::from_iter(inner.path.iter().map(|name| self.spelled_step(show(name)))).join(separator);
         let field = self.column.field_names().next().unwrap_or_default();
         let way_out = match records.filter(|_| !inner.is_past_list) {
             Some("") => format!("set `records = {}`", excerpt(&path)),

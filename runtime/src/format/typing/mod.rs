@@ -201,6 +201,10 @@ impl Target {
         std::iter::once(self).chain(&self.others)
     }
 
+    pub(super) fn is_labelled(&self) -> bool {
+        !self.column.labels.is_empty()
+    }
+
     fn nulls(&self, count: usize) -> Fitted {
         Fitted { array: new_null_array(&self.column.data_type.to_arrow(), count), misfits: Misfits::new() }
     }

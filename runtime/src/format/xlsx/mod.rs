@@ -105,8 +105,11 @@ impl Format for Xlsx {
         let columns = Vec::from_iter(&self.columns);
         let names = Header { fields: &fields, columns: &columns, holder: &holder };
         let bind = |(index, column)| {
-            self.bind(index, column, &names)
-                .map_err(|cause| ReadError::new(line, cause + &advice).quoting_values(names.is_doubtful()))
+            self.bind(index, column, &names).map_err(|cause| {
+                ReadError::new(line, cause + &advice).or_without_values(
+                    names.missing_without_values(column, self.options.header).map(|plain| plain + &advice),
+                )
+            })
         };
         let bindings: Arc<[Vec<usize>]> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         if bindings.iter().all(Vec::is_empty) {

@@ -125,9 +125,13 @@ impl Events {
         self.reader.get_ref().line + count_lines(&self.reader.get_ref().held)
     }
 
-    /// The library's own message names only the kind of fault.
+    /// The library's own message names only the kind of fault. Its source quotes what it took for a tag, which may be a value.
     fn ill_formed(&self, error: &quick_xml::Error) -> ReadError {
-        self.malformed(std::error::Error::source(error).unwrap_or(error))
+        let plain = match error {
+            quick_xml::Error::IllFormed(_) => "its tags do not match, or a `<` or `&` in a text is not escaped",
+            _ => "a tag or a reference is malformed",
+        };
+        self.malformed(std::error::Error::source(error).unwrap_or(error)).or_without_values(self.malformed(plain).cause)
     }
 
     fn malformed(&self, cause: impl std::fmt::Display) -> ReadError {
@@ -135,12 +139,11 @@ impl Events {
     }
 
     fn unknown_entity(&self, name: &str) -> ReadError {
+        let cause = |what: &str| {
+            format!("{what} is not one of XML's own entities, and no other is expanded; put its text in its place")
+        };
         let name = elt_compiler::internal::excerpt(&format!("&{name};"));
-        ReadError::new(
-            self.line(),
-            format!("{name} is not one of XML's own entities, and no other is expanded; put its text in its place"),
-        )
-        .quoting_values(true)
+        ReadError::new(self.line(), cause(&name)).or_without_values(cause("a name after `&`"))
     }
 }
 
