@@ -120,7 +120,7 @@ async fn answer(
 async fn changed_rows(workspace: &Workspace, node: &Node) -> Option<ParquetFiles> {
     node.rule()?;
     let table = Table::open_even_if_changed(workspace, node).await.ok()?;
-    let current = table.foreign_change().and(table.current.as_ref())?;
+    let current = table.check_rows_are_ours().err().and(table.current.as_ref())?;
     table.files(current.files.clone()).table(&arrow_schema(&current.columns, &[])).ok()
 }
 

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::raw::Log;
 use crate::read::RejectStore;
 use crate::store::{DamagedFile, DamagedFiles};
-use crate::table::Table;
+use crate::table::{StreamReader, Table, TableState};
 use crate::workspace::{Environment, Workspace};
 
 /// What was found for one table or stream.
@@ -61,13 +61,36 @@ async fn verify_node(workspace: &Workspace, node: &Node, found: &mut DamagedFile
     if let NodeKind::Stream(stream) = &node.kind {
         return Log::verify(workspace, node, stream, found).await;
     }
-    Table::unread(workspace, node)?.verify(found, &workspace.stop).await?;
+    let mut table = Table::unread(workspace, node)?;
+    table.verify(found, &workspace.stop).await?;
+    if let Some(state) = table.state().await? {
+        verify_streams_read(workspace, node, &state, found).await?;
+    }
     RejectStore::verify(workspace, node, found).await?;
     let (zone, table) = node.name_parts();
     let receipts = workspace.zone(zone)?.folder(&format!("_elt/published/{table}"))?;
     for meta in receipts.files().await? {
         let remedy = "the next `elt run` publishes the table again";
         receipts.file(&receipts.path_to(&meta))?.verify_document(found, remedy).await?;
+    }
+    Ok(())
+}
+
+/// Notes each stream that has lost manifests which the table of `reader` has read.
+async fn verify_streams_read(
+    workspace: &Workspace,
+    reader: &Node,
+    state: &TableState,
+    found: &mut DamagedFiles,
+) -> Result<()> {
+    for name in reader.inputs() {
+        let stream = workspace.node(name)?;
+        // A log that cannot be read is in its stream's own report.
+        if let NodeKind::Stream(settings) = &stream.kind
+            && let Ok(log) = Log::read(workspace, stream, settings).await
+        {
+            found.0.extend(StreamReader { workspace, reader, stream }.loss(state, &log).await?);
+        }
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ pub(crate) struct Manifest {
     pub(crate) files: Arc<[LandedFile]>,
     /// Whether this withdraws the earlier batch of that number, and has no files of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    discards: bool,
+    pub(crate) discards: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) reach: Option<Reach>,
 }
@@ -195,8 +195,12 @@ impl Log {
         }
     }
 
+    pub(crate) fn manifests(&self) -> &[Arc<Manifest>] {
+        &self.manifests
+    }
+
     /// Discarded ones too.
-    pub(super) fn batches(&self) -> impl Iterator<Item = &Manifest> {
+    pub(crate) fn batches(&self) -> impl Iterator<Item = &Manifest> {
         self.batches.iter().map(Arc::as_ref)
     }
 

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use elt_compiler::internal::{KeyedKind, NodeKind, Rule, Strategy};
+use elt_compiler::internal::{Node, NodeKind, Rule, Strategy};
 use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 use super::{Forecast, load_times};
 use crate::error::Result;
+use crate::raw::Log;
 use crate::read::{Batch, Input};
-use crate::table::{Position, TableState};
+use crate::store::OnDamage;
+use crate::table::{Position, SeenManifests, StreamReader, TableState, replays_extracts};
 use crate::workspace::Workspace;
 
 #[derive(Default)]
@@ -22,6 +24,7 @@ pub(super) struct Inputs {
     /// The externals of files that may not be asked, each as the table last read it.
     pub(super) assumed: BTreeMap<String, Position>,
     pub(super) order: Vec<Place>,
+    pub(super) seen: BTreeMap<String, SeenManifests>,
 }
 
 /// A stream's batch, at its place in the rule's order.
@@ -38,8 +41,7 @@ impl Inputs {
     /// `stored` is the state of the rule's table. Unless it `foresees`, a dry run too takes the inputs as they are.
     pub(super) async fn open(job: &Job, rule: &Rule, stored: Option<&TableState>, foresees: bool) -> Result<Inputs> {
         let workspace = &job.run.workspace;
-        // Keys outlive a full extract, so these need the earlier extracts too.
-        let replays = rule.keyed().is_some_and(|keyed| keyed.by_batch && keyed.kind != KeyedKind::Dedupe);
+        let replays = replays_extracts(rule);
         let mut inputs = Inputs::default();
         for name in &rule.inputs {
             let node = workspace.node(name)?;
@@ -51,9 +53,17 @@ impl Inputs {
                     inputs.assumed.insert(name.clone(), Input::assumed_position(workspace, node, earlier)?);
                     continue;
                 }
-                None => Input::open(workspace, node, replays).await?,
+                None => match &node.kind {
+                    NodeKind::Stream(stream) => {
+                        let log = Log::read(workspace, node, stream).await?;
+                        inputs.see_stream(job, node, &log, stored).await?;
+                        Input::from_log(workspace, node, &log, replays)?
+                    }
+                    _ => Input::open(workspace, node, replays).await?,
+                },
                 Some(Forecast::Stream(log)) => {
                     let log = if job.is_dry() { log } else { log.refreshed().await? };
+                    inputs.see_stream(job, node, &log, stored).await?;
                     Input::from_log(workspace, node, &log, replays)?
                 }
                 Some(Forecast::Table { only_grows }) => {
@@ -84,6 +94,20 @@ impl Inputs {
         }
         inputs.order.sort_by_key(|place| place.time);
         Ok(inputs)
+    }
+
+    /// Fails if the stream has lost batches that the table has, unless a rebuild was asked for.
+    async fn see_stream(&mut self, job: &Job, stream: &Node, log: &Log, stored: Option<&TableState>) -> Result<()> {
+        let reader = StreamReader { workspace: &job.run.workspace, reader: &job.node, stream };
+        if let (Some(stored), NodeKind::Stream(settings), false) = (stored, &stream.kind, job.run.options.rebuild)
+            && let Some(loss) = reader.loss(stored, log).await?
+            // A dry run's log may be older than the table, if another run is at work.
+            && (!job.is_dry() || reader.loss(stored, &Log::read(reader.workspace, stream, settings).await?).await?.is_some())
+        {
+            return Err(loss.error).advise(loss.remedy);
+        }
+        self.seen.insert(stream.name.clone(), reader.seen(log)?);
+        Ok(())
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Input> {

@@ -20,11 +20,8 @@ impl Job {
         let mut table = match Table::open_even_if_changed(workspace, &self.node).await {
             // Only a rebuild that was asked for replaces a log, since the table's versions go with it.
             Err(error) if error.is_damage() && options.rebuild => {
-                let table = Table::unread(workspace, &self.node)?;
-                table.check_replaceable(error, options.discard_history).await?;
-                if !self.is_dry() {
-                    table.remove_log().await?;
-                }
+                let mut table = Table::unread(workspace, &self.node)?;
+                table.replace_log_at_commit(error, options.discard_history).await?;
                 return Ok(OpenTable { table, stored: None, repair: Some("its log was damaged".to_owned()) });
             }
             opened => opened?,
@@ -38,8 +35,12 @@ impl Job {
         }
         let stored = table.state().await?;
         let keeps_past = table.holds_past() && !options.discard_history;
-        if keeps_past {
+        // A rebuild is the way to accept files that another writer may only have compacted.
+        if keeps_past && !(options.rebuild && table.may_be_changed()) {
             table.check_rows_are_ours()?;
+        }
+        if keeps_past && stored.is_none() {
+            table.check_state().await?;
         }
         let mut damaged = DamagedFiles::default();
         // A rebuild carries a past over without reading all of it, and must not seem to have repaired it.
@@ -53,9 +54,11 @@ impl Job {
         let repair = match damaged.0.into_iter().next() {
             Some(file) if keeps_past => return Err(file.error).advise(file.remedy),
             Some(file) => Some(workspace.scrub(&file.error.to_string())),
-            None if table.holds_past() => table.foreign_change(),
+            None if keeps_past => None,
             None if table.may_be_changed() => Some("another writer replaced its files".to_owned()),
-            None if table.current.is_some() && stored.is_none() => Some("its state is lost".to_owned()),
+            None if table.current.is_some() && stored.is_none() && !table.holds_past() => {
+                Some("its state is lost".to_owned())
+            }
             None => table.foreign_change(),
         };
         Ok(OpenTable { table, stored: stored.filter(|_| repair.is_none()), repair })

@@ -139,6 +139,7 @@ impl Job {
         state.params = rule.params.iter().map(|name| (name.clone(), value(name))).collect();
         state.secrets =
             secrets.map(HashKeys::fingerprints).or_else(|| Some(stored?.secrets.clone())).unwrap_or_default();
+        state.seen = inputs.seen.clone();
         state.loaded_through = inputs.opened.values().filter_map(Input::loaded_through).max();
         state.past = rule.holds_past().then(|| Past {
             key: rule.past_key(&self.node.key),

@@ -45,6 +45,9 @@ impl Table {
     pub(crate) async fn commit(&mut self, change: &Change) -> Result<Option<u64>> {
         let planned_from = self.state_hash().map(str::to_owned);
         let (state, hash, state_file) = change.state.write(&self.folder).await?;
+        if self.replaces_log {
+            self.remove_damaged_log().await?;
+        }
         // A compaction that came first changed no row, so the work still holds unless it took a file that is to go.
         while self.state_hash() == planned_from.as_deref() && self.has_all(&change.removed) {
             if let Err(error) = self.check_allowed(change) {
@@ -62,7 +65,7 @@ impl Table {
                 metadata,
                 removed: &change.removed,
                 added: &change.added.files,
-                repairs: self.has_damaged_files || self.foreign_change().is_some(),
+                repairs: self.has_damaged_files || self.foreign_change().is_some() || self.may_be_changed(),
             };
             if let Some(version) = self.append(entry, protocol, change.columns.clone()).await? {
                 return Ok(Some(version));
@@ -157,7 +160,7 @@ impl Table {
             .insert(Snapshot { version, checkpoint, provenance, metadata, protocol, columns, files })
             .sort_files();
         // The commit stands, and an older record only guards less.
-        let _ = self.record_version(version).await;
+        let _ = self.record_newest().await;
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
             // Without the checkpoint the table is only slower to open.
             let _ = self.checkpoint().await;
@@ -187,7 +190,7 @@ impl Table {
             Some(old) => metadata = metadata.with_table_id(old.id().to_owned())?,
             None => {}
         }
-        if old.is_none() || !change.removed.is_empty() || !change.added.files.is_empty() {
+        if old.is_none() || self.may_be_changed() || !change.removed.is_empty() || !change.added.files.is_empty() {
             metadata = metadata.add_config_key(ROWS_PROPERTY.to_owned(), state_hash.to_owned())?;
         }
         if state.past.is_some() {

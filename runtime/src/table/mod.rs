@@ -10,6 +10,7 @@ mod newest;
 mod parquet;
 mod repair;
 mod rewrite;
+mod seen;
 mod state;
 mod statistics;
 mod vacuum;
@@ -21,17 +22,19 @@ pub(crate) use commit::Change;
 pub(crate) use compact::Effort;
 use deltalake_core::kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake_core::kernel::{Metadata, Protocol};
-use elt_compiler::internal::{Column, Node, Type};
+use elt_compiler::internal::{Column, Node, Type, fingerprint};
 pub(crate) use files::{DataFile, Files, ParquetFiles};
 use foreign::Provenance;
 pub(crate) use history::Turnover;
 pub(crate) use rewrite::Rewrite;
+pub(crate) use seen::{SeenManifests, StreamReader, replays_extracts};
 pub(crate) use state::{KEPT, Past, Position, Slices, Staged, TableState};
 pub(crate) use statistics::Bounds;
 pub(crate) use vacuum::GRACE;
 pub(crate) use writer::Layout;
 
 use self::log::{DeltaLog, Replayed};
+use self::newest::Newest;
 use self::parquet::ParquetReader;
 pub(crate) use self::parquet::ParquetWriter;
 use crate::error::{Error, Result};
@@ -60,6 +63,8 @@ pub(crate) struct Table {
     damaged_checkpoints: DamagedFiles,
     /// Set by who finds that out, so that the next commit tells readers not to read the files that it removes.
     pub(crate) has_damaged_files: bool,
+    /// Whether its log is damaged, and is to be removed just before the next commit.
+    replaces_log: bool,
     /// Absent until the first commit.
     pub(crate) current: Option<Snapshot>,
 }
@@ -98,6 +103,7 @@ impl Table {
             rule_holds_past: node.rule().is_some_and(|rule| rule.holds_past()),
             damaged_checkpoints: DamagedFiles::default(),
             has_damaged_files: false,
+            replaces_log: false,
             current: None,
         })
     }
@@ -119,14 +125,14 @@ impl Table {
 
     async fn load(&mut self) -> Result<()> {
         self.damaged_checkpoints = DamagedFiles::default();
-        let recorded = self.recorded_version().await?;
+        let newest = self.read_newest().await?;
         let replayed = self.log.replay(&mut self.damaged_checkpoints).await?;
         let version = replayed.as_ref().map(|replayed| replayed.version);
-        if recorded > version {
+        if newest.as_ref().map(|newest| newest.version) > version {
             return Err(self.log.entry_file(version.map_or(0, |version| version + 1))?.missing());
         }
         self.current = match replayed {
-            Some(replayed) => Some(Snapshot::new(replayed, &self.folder, &self.log).await?),
+            Some(replayed) => Some(Snapshot::new(replayed, &self.folder, &self.log, newest.as_ref()).await?),
             None => None,
         };
         Ok(())
@@ -141,6 +147,7 @@ impl Table {
             rule_holds_past: self.rule_holds_past,
             damaged_checkpoints: DamagedFiles::default(),
             has_damaged_files: false,
+            replaces_log: false,
             current: None,
         }
     }
@@ -172,8 +179,14 @@ impl Table {
 
     async fn state_in(&self, metadata: &Metadata) -> Result<Option<TableState>> {
         let stored = TableState::read(&self.folder, property(metadata, STATE_PROPERTY)).await.unless_damaged()?;
-        Ok(stored.or_else(|| serde_json::from_str(property(metadata, PAST_PROPERTY)).ok()))
+        Ok(stored.or_else(|| serde_json::from_value(state_copy(metadata)?).ok()))
     }
+}
+
+/// The state in `elt.past`. The first release does not know that property, so its commits leave an older state there.
+fn state_copy(metadata: &Metadata) -> Option<serde_json::Value> {
+    let copy = serde_json::from_str::<serde_json::Value>(property(metadata, PAST_PROPERTY)).ok();
+    copy.filter(|copy| fingerprint(copy) == property(metadata, STATE_PROPERTY))
 }
 
 /// Empty if the table does not have it.
@@ -194,9 +207,11 @@ fn columns(metadata: &Metadata) -> Option<Vec<Column>> {
 }
 
 impl Snapshot {
-    async fn new(replayed: Replayed, folder: &Folder, log: &DeltaLog) -> Result<Snapshot> {
-        let Replayed { version, checkpoint, protocol, metadata, files: actions } = replayed;
-        if !metadata.configuration().contains_key(STATE_PROPERTY) {
+    async fn new(replayed: Replayed, folder: &Folder, log: &DeltaLog, newest: Option<&Newest>) -> Result<Snapshot> {
+        let Replayed { version, checkpoint, protocol, metadata, files: actions, cut } = replayed;
+        if let Some(cut) = cut {
+            return Err(cut.error);
+        } else if !metadata.configuration().contains_key(STATE_PROPERTY) {
             return Err(not_ours(folder, "was not written by elt"));
         } else if !commit::is_supported(&protocol) {
             return Err(not_ours(folder, "uses features that this version cannot keep up"));
@@ -217,7 +232,7 @@ impl Snapshot {
         let mut snapshot =
             Snapshot { version, checkpoint, provenance: Provenance::Unknown, metadata, protocol, columns, files };
         snapshot.sort_files();
-        snapshot.provenance = foreign::provenance(log, &snapshot).await?;
+        snapshot.provenance = foreign::provenance(log, &snapshot, newest).await?;
         Ok(snapshot)
     }
 

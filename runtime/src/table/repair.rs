@@ -5,9 +5,9 @@ use object_store::PutMode;
 use super::foreign::Provenance;
 use super::newest::NEWEST;
 use super::state::state_path;
-use super::{PAST_PROPERTY, STATE_PROPERTY, Table, TableState, not_ours};
+use super::{PAST_PROPERTY, STATE_PROPERTY, Table, TableState, not_ours, state_copy};
 use crate::error::{Error, Result};
-use crate::store::OnDamage;
+use crate::store::{DamagedFiles, OnDamage};
 
 impl Table {
     /// Whether its rule holds a past, or did when the table was last written.
@@ -32,7 +32,7 @@ impl Table {
 
     /// Says so if another writer has changed the rows.
     pub(crate) fn foreign_change(&self) -> Option<String> {
-        let Provenance::Changed { version } = self.current.as_ref()?.provenance else { return None };
+        let Provenance::Changed { version, .. } = self.current.as_ref()?.provenance else { return None };
         Some(format!("another writer changed the rows of `{}` in version {version}", self.name))
     }
 
@@ -41,19 +41,45 @@ impl Table {
         self.current.as_ref().is_some_and(|current| current.provenance == Provenance::Unknown)
     }
 
-    pub(super) fn foreign_change_remedy(&self) -> String {
-        match self.holds_past() {
-            true => format!("use that writer to restore the table as elt left it, {}", self.or_start_over()),
-            false => format!("`elt run -s {}` builds the table again", self.name),
-        }
+    /// The cause and the way out, if another writer has changed the rows, or may have changed those of a past.
+    pub(super) fn foreign_damage(&self) -> Option<(String, String)> {
+        let name = &self.name;
+        let remedy = match self.current.as_ref()?.provenance {
+            Provenance::Changed { .. } if !self.holds_past() => format!("`elt run -s {name}` builds the table again"),
+            Provenance::Changed { ours: Some(version), .. } => {
+                format!("use that writer to restore the table to version {version}, {}", self.or_start_over())
+            }
+            Provenance::Changed { ours: None, .. } => {
+                format!("use that writer to restore the table as elt left it, {}", self.or_start_over())
+            }
+            Provenance::Unknown if self.holds_past() => {
+                return Some((
+                    format!(
+                        "another writer replaced files of `{name}`, and the log entries that would show whether it changed rows are gone"
+                    ),
+                    format!(
+                        "if it only compacted the table, accept its rows with `elt run -s {name} --rebuild`, which keeps the past; otherwise restore the table from a copy"
+                    ),
+                ));
+            }
+            Provenance::Unknown | Provenance::Ours { .. } => return None,
+        };
+        Some((self.foreign_change()?, remedy))
     }
 
-    /// Fails if another writer has changed the rows.
+    /// Fails if another writer has changed the rows, or may have changed those of a past.
     pub(crate) fn check_rows_are_ours(&self) -> Result<()> {
-        match self.foreign_change() {
-            Some(cause) => Err(Error::new(format!("{cause}; {}", self.foreign_change_remedy()))),
-            None => Ok(()),
-        }
+        self.foreign_damage().map_or(Ok(()), |(cause, remedy)| Err(Error::new(format!("{cause}; {remedy}"))))
+    }
+
+    /// Fails if the table's state file is damaged or missing.
+    pub(crate) async fn check_state(&self) -> Result<()> {
+        let Some(hash) = self.state_hash() else { return Ok(()) };
+        let checked = TableState::read(&self.folder, hash).await.map(drop);
+        checked.map_err(|error| match error.is_damage() {
+            true => error.map(|cause| format!("its state is lost: {cause}; {}", self.remedy())),
+            false => error,
+        })
     }
 
     /// Writes again what can be derived without a rebuild: a damaged checkpoint, and a state that the log has a copy of.
@@ -63,12 +89,12 @@ impl Table {
         }
         let Some(current) = &self.current else { return Ok(()) };
         let hash = current.property(STATE_PROPERTY);
-        if let Ok(copy) = serde_json::from_str::<serde_json::Value>(current.property(PAST_PROPERTY))
+        if let Some(copy) = state_copy(&current.metadata)
             && TableState::read(&self.folder, hash).await.unless_damaged()?.is_none()
         {
             self.folder.file(&state_path(hash))?.write_document(&copy, PutMode::Overwrite).await?;
         }
-        Ok(())
+        self.record_compaction().await
     }
 
     pub(super) async fn remove_damaged_checkpoints(&mut self) -> Result<()> {
@@ -90,8 +116,9 @@ impl Table {
         Ok(())
     }
 
-    /// Fails unless what is left of a log with this `damage` shows that the table is ours, and holds no past to keep.
-    pub(crate) async fn check_replaceable(&self, damage: Error, discard_history: bool) -> Result<()> {
+    /// Has the next commit start a new log. Fails unless what is left of the log with this `damage` shows that the table
+    /// is ours, and holds no past to keep.
+    pub(crate) async fn replace_log_at_commit(&mut self, damage: Error, discard_history: bool) -> Result<()> {
         if self.rule_holds_past && !discard_history {
             return Err(damage);
         }
@@ -109,11 +136,18 @@ impl Table {
             let log = &self.log.folder;
             return Err(Error::damaged(format!("{log} is damaged; restore it from a copy, {}", self.or_start_over())));
         }
+        self.replaces_log = true;
         Ok(())
     }
 
     /// Makes room for a new table. The old data files stay until `elt maintain` removes them.
-    pub(crate) async fn remove_log(&self) -> Result<()> {
+    pub(super) async fn remove_damaged_log(&mut self) -> Result<()> {
+        self.replaces_log = false;
+        // Another run may have replaced the log meanwhile. This one has then lost the race.
+        if self.load().await.unless_damaged()?.is_some() {
+            return Ok(());
+        }
+        self.damaged_checkpoints = DamagedFiles::default();
         self.folder.file(NEWEST)?.remove().await?;
         // Newest first, so that an interruption leaves an earlier version, or the same damage.
         let mut names = self.log.names(0).await?;

@@ -7,7 +7,7 @@ use object_store::PutMode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::DataFile;
+use super::{DataFile, SeenManifests};
 use crate::error::Result;
 use crate::store::{File, Folder};
 
@@ -32,6 +32,9 @@ pub(crate) struct TableState {
     /// A hash of each key that the rule hashes with.
     pub(crate) secrets: BTreeMap<String, String>,
     pub(crate) inputs: BTreeMap<String, Position>,
+    /// For each input that is a stream. Earlier releases wrote none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) seen: BTreeMap<String, SeenManifests>,
     /// The rule's rejects so far among the rows of tables, which count as one batch however they are read.
     pub(crate) rejected: u64,
     pub(crate) kept: Vec<DataFile>,
@@ -138,6 +141,7 @@ impl TableState {
             params,
             secrets,
             inputs,
+            seen: BTreeMap::new(),
             rejected,
             kept,
             past,

@@ -1,7 +1,7 @@
 //! Reads all that a table needs, and notes what is damaged.
 
 use super::state::{STAGED, state_path};
-use super::{PAST_PROPERTY, STATE_PROPERTY, Table, TableState};
+use super::{STATE_PROPERTY, Table, TableState, state_copy};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
 use crate::store::{DamagedFiles, OnDamage};
@@ -10,15 +10,15 @@ pub(super) const OLD_ENTRY_REMEDY: &str = "remove it, since a checkpoint has tak
 
 impl Table {
     /// Takes a table that has not been read, since its log may be what is damaged.
-    pub(crate) async fn verify(mut self, found: &mut DamagedFiles, stop: &Stop) -> Result<()> {
+    pub(crate) async fn verify(&mut self, found: &mut DamagedFiles, stop: &Stop) -> Result<()> {
         self.verify_log(found, stop).await?;
         let Some(current) = &self.current else { return Ok(()) };
-        if let Some(cause) = self.foreign_change() {
-            found.add(&self.folder, Error::damaged(cause), &self.foreign_change_remedy());
+        if let Some((cause, remedy)) = self.foreign_damage() {
+            found.add(&self.folder, Error::damaged(cause), &remedy);
         }
         let hash = current.property(STATE_PROPERTY);
         let next_run = format!("`elt run -s {}` writes it again", self.name);
-        let is_only_copy = self.holds_past() && current.property(PAST_PROPERTY).is_empty();
+        let is_only_copy = self.holds_past() && state_copy(&current.metadata).is_none();
         let remedy = if is_only_copy { self.remedy() } else { next_run.clone() };
         let checked = TableState::read(&self.folder, hash).await;
         found.note(self.folder.file(&state_path(hash))?, checked, &remedy)?;
@@ -59,7 +59,7 @@ impl Table {
         let mut checkpoints = std::mem::take(&mut self.damaged_checkpoints).0;
         if let Err(error) = loaded {
             if found.0.len() == known && checkpoints.is_empty() {
-                let file = self.log.first_missing_entry().await?;
+                let file = self.log.first_incomplete_entry().await?;
                 found.add(file, error, &remedy);
             }
             checkpoints.iter_mut().for_each(|checkpoint| checkpoint.remedy.clone_from(&remedy));

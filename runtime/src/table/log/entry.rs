@@ -116,15 +116,26 @@ impl Entry {
         Some(entry)
     }
 
-    /// The first release wrote no checksum. Unlike other writers, it also wrote no metrics and no last line end.
-    fn is_cut_without_checksum(&self, bytes: &[u8]) -> bool {
-        let is_first_release = self.info["engineInfo"] == "delta-rs:1.1.5"
+    /// The first release wrote no checksum. Unlike other writers, it also wrote no metrics.
+    pub(crate) fn is_first_release(&self) -> bool {
+        !self.is_ours()
+            && self.info["engineInfo"] == "delta-rs:1.1.5"
             && self.info["operationMetrics"].is_null()
-            && (self.info["operation"] == "WRITE" || self.info["operation"] == "OPTIMIZE");
+            && (self.info["operation"] == "WRITE" || self.info["operation"] == "OPTIMIZE")
+    }
+
+    /// In milliseconds from 1970.
+    pub(super) fn timestamp(&self) -> Option<u64> {
+        self.info["timestamp"].as_u64()
+    }
+
+    /// The first release wrote no last line end.
+    fn is_cut_without_checksum(&self, bytes: &[u8]) -> bool {
         // Only a table's first commit, which has the protocol, sets `elt.rows` without a file.
         let needs_files = self.protocol.is_none()
             && self.metadata.as_ref().is_none_or(|own| property(own, ROWS_PROPERTY) == property(own, STATE_PROPERTY));
-        is_first_release && (bytes.ends_with(b"\n") || needs_files && self.added.is_empty() && self.removed.is_empty())
+        self.is_first_release()
+            && (bytes.ends_with(b"\n") || needs_files && self.added.is_empty() && self.removed.is_empty())
     }
 
     pub(crate) fn is_ours(&self) -> bool {

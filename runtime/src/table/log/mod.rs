@@ -2,6 +2,7 @@
 //! replays the log itself.
 
 mod checkpoint;
+mod cut;
 mod entry;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::prefix::PrefixStore;
 use url::Url;
 
+use self::cut::CutEntry;
 use crate::error::{Context, Result};
 use crate::store::{DamagedFiles, File, Folder};
 
@@ -23,6 +25,7 @@ const CHECKPOINT_REMEDY: &str = "the next `elt run` or `elt maintain` writes it 
 
 #[derive(Clone)]
 pub(super) struct DeltaLog {
+    table: Folder,
     /// `_delta_log`.
     pub(super) folder: Folder,
     /// The same log, for the library.
@@ -37,6 +40,8 @@ pub(super) struct Replayed {
     pub(super) protocol: Protocol,
     pub(super) metadata: Metadata,
     pub(super) files: Vec<FileAction>,
+    /// With one, `files` is incomplete.
+    pub(super) cut: Option<CutEntry>,
 }
 
 impl DeltaLog {
@@ -45,7 +50,7 @@ impl DeltaLog {
         // Delta is not told where the table really is: it decodes a `%` in a path twice.
         let url = Url::parse("memory:///").context("cannot make a URL")?;
         let store = default_logstore(inside.clone(), inside, &url, &StorageConfig::default());
-        Ok(DeltaLog { folder: table.folder("_delta_log")?, store })
+        Ok(DeltaLog { table: table.clone(), folder: table.folder("_delta_log")?, store })
     }
 
     pub(super) fn entry_file(&self, version: u64) -> Result<File> {
@@ -77,6 +82,7 @@ impl DeltaLog {
         };
         let first = checkpoint.map_or(0, |version| version.saturating_add(1));
         let later: Vec<Entry> = stream::iter(first..=version).map(read).buffered(PARALLEL_READS).try_collect().await?;
+        let cut = self.find_cut_entry(start.as_ref().map(|(_, entry)| entry), first, &later).await?;
         let (mut protocol, mut metadata, mut files) = (None, None, HashMap::<String, FileAction>::new());
         for entry in start.map(|(_, entry)| entry).into_iter().chain(later) {
             (protocol, metadata) = (entry.protocol.or(protocol), entry.metadata.or(metadata));
@@ -86,11 +92,14 @@ impl DeltaLog {
         let Some((protocol, metadata)) = protocol.zip(metadata) else {
             return Err(self.entry_file(0)?.damaged("it does not describe the table"));
         };
-        Ok(Some(Replayed { version, checkpoint, protocol, metadata, files: files.into_values().collect() }))
+        Ok(Some(Replayed { version, checkpoint, protocol, metadata, files: files.into_values().collect(), cut }))
     }
 
-    /// The first entry that is not there, of those that a replay reads.
-    pub(super) async fn first_missing_entry(&self) -> Result<File> {
+    /// Of the entries that a replay reads, the one that is cut at the end of a line, or the first that is not there.
+    pub(super) async fn first_incomplete_entry(&self) -> Result<File> {
+        if let Ok(Some(Replayed { cut: Some(cut), .. })) = self.replay(&mut DamagedFiles::default()).await {
+            return self.entry_file(cut.version);
+        }
         let (start, _) = self.starting_point(&mut DamagedFiles::default()).await?;
         let mut version = start.map_or(0, |(version, _)| version.saturating_add(1));
         while self.entry_file(version)?.exists().await? {
