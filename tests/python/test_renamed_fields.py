@@ -124,7 +124,8 @@ def land_in_turn(project: Project, format: str, columns: str, before: Rows, afte
 
 @pytest.mark.parametrize("format", ["json", "jsonl", "xml { records = 'a/b' }"])
 def test_another_spelling_of_a_nullable_field_is_refused(project: Project, format: str) -> None:
-    before, after = [{"id": 1, "user_name": "a"}], [{"id": 2}, {"id": 3, "userName": "b"}]
+    before: Rows = [{"id": 1, "user_name": "a"}]
+    after: Rows = [{"id": 2}, {"id": 3, "userName": "b"}]
     land_in_turn(project, format, "id: int8, user_name: string?", before, after)
     both = "user_name: string? from 'user_name' or 'userName'"
     assert f"`{both}`" in project.fail("run")
