@@ -17,6 +17,16 @@ pub struct Error {
     kind: Kind,
     /// The batch whose rows caused it, by its place in the order in which the rule takes its batches.
     batch: Option<i64>,
+    refused: Option<Refused>,
+}
+
+/// Why a database refused a statement, for the callers that can then do something else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refused {
+    /// A value does not fit its type, or breaks a constraint other than a unique one.
+    Value,
+    Duplicate,
+    Privilege,
 }
 
 /// An error as an executor sends it.
@@ -30,6 +40,8 @@ struct Fields {
     with_values: Option<String>,
     kind: Kind,
     batch: Option<i64>,
+    #[serde(skip)]
+    refused: Option<Refused>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +91,7 @@ impl Kind {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Error {
-        Error { message: message.into(), with_values: None, kind: Kind::Failure, batch: None }
+        Error { message: message.into(), with_values: None, kind: Kind::Failure, batch: None, refused: None }
     }
 
     /// Gives the error a second message, which quotes values from rows, or text of a library or a server that may.
@@ -107,6 +119,14 @@ impl Error {
 
     pub(crate) fn batch(&self) -> Option<i64> {
         self.batch
+    }
+
+    pub(crate) fn refused_for(self, refused: Option<Refused>) -> Error {
+        Error { refused, ..self }
+    }
+
+    pub(crate) fn refused(&self) -> Option<Refused> {
+        self.refused
     }
 
     pub(crate) fn usage(message: impl ToString) -> Error {

@@ -148,7 +148,7 @@ def postgres(version: int = 3) -> Iterator[Callable[[], Database]]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         certificates(folder, version)
-        (folder / "hosts").write_text(f"host all admin {HOST}/32 trust\nhost all app {HOST}/32 scram-sha-256\n")
+        (folder / "hosts").write_text(f"host all admin {HOST}/32 trust\nhost all all {HOST}/32 scram-sha-256\n")
         # The server refuses to run as root.
         owner: dict[str, Any] = {"cwd": folder, "user": "postgres" if IS_ROOT else None}
         for path in [folder, *folder.iterdir()] if IS_ROOT else []:
@@ -235,8 +235,8 @@ def mysql(version: int = 3) -> Iterator[Callable[[], Database]]:
 
 
 @contextmanager
-def pgbouncer(database: Database) -> Iterator[Database]:
-    """The database behind a pool in transaction mode, where each transaction gets another of three sessions."""
+def pgbouncer(database: Database, size: int = 3) -> Iterator[Database]:
+    """The database behind a pool in transaction mode, where each transaction gets another of `size` sessions."""
     port = free_port()
     client = [str(port) if word == str(database.port) else word for word in database.client]
     pooled = Database("postgres", f"postgres://app@{HOST}:{port}/{database.name}", client, database.name, port)
@@ -251,12 +251,13 @@ unix_socket_dir =
 auth_type = any
 pool_mode = transaction
 server_round_robin = 1
+default_pool_size = {size}
 """)
         Path(scratch).chmod(0o755)
         command = [program("pgbouncer"), *["--user=postgres"] * IS_ROOT, str(settings)]
         with serving(command, lambda: pooled.sql("select 1")), ExitStack() as sessions:
             # The pool opens a session for each transaction that is open at the same time.
-            for _ in range(3):
+            for _ in range(size):
                 sessions.enter_context(pooled.transaction("select 1"))
             sessions.close()
             yield pooled

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -71,6 +72,24 @@ def test_the_signature_of_a_handshake_is_checked(
             assert ("BadSignature" in run.communicate()[1]) == is_alert == is_damaged
 
 
+def test_a_short_key_is_named(project: Project, tmp_path: Path) -> None:
+    files = ["-keyout", "key.pem", "-out", "own.pem", "-subj", "/CN=localhost"]
+    servers.output_of(servers.program("openssl"), "req", "-x509", "-newkey", "rsa:1024", "-nodes", *files, cwd=tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_ciphers("DEFAULT:@SECLEVEL=0")
+    context.load_cert_chain(tmp_path / "own.pem", tmp_path / "key.pem")
+    with socket.create_server((HOST, 0)) as listener:
+        url = f"postgres://app@{HOST}:{listener.getsockname()[1]}/d"
+        stream(project, Database("postgres", url, []), "id: int32", "table = 't', retry 0")
+        with project.start("run") as run, listener.accept()[0] as client:
+            client.recv(8)
+            client.sendall(b"S")
+            with suppress(OSError):
+                context.wrap_socket(client, server_side=True).close()
+            output = run.communicate()[1]
+    assert "an RSA key of 1024 bits" in output and "sslmode=disable" in output
+
+
 def test_money_and_unbounded_numbers_over_odbc(project: Project, odbc: Database) -> None:
     odbc.sql("""create domain cash as money;
         create table t as select 90071992547409.93::money as m, (-90071992547409.93)::cash as c,
@@ -114,6 +133,7 @@ class Network:
 
     def __init__(self, port: int, trigger: bytes, is_total: bool) -> None:
         self.port, self.trigger, self.is_total = port, trigger, is_total
+        self.seconds_per_byte = 0.0
         self.sockets: list[socket.socket] = []
         self.silent: set[socket.socket] = set()
 
@@ -127,12 +147,13 @@ class Network:
 
     def forward(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
-            while data := source.recv(65536):
+            while data := source.recv(16384):
                 if self.trigger in data and not self.silent:
                     self.silent = {source, sink}
                 if source in self.silent or (self.silent and self.is_total):
                     return
                 sink.sendall(data)
+                time.sleep(len(data) * self.seconds_per_byte)
             sink.shutdown(socket.SHUT_WR)
 
 
@@ -197,3 +218,28 @@ def test_a_slow_query_is_awaited(project: Project, database: Database) -> None:
     stream(project, impatient(database), "id: int32", f"query = 'select 1 as id, {nap} as nap', retry 0")
     project.run()
     assert project.column("select id from silver.t") == [1]
+
+
+@pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
+def test_a_slow_upload_is_awaited(project: Project, database: Database) -> None:
+    with going_silent(database, "is never sent") as (reached, network):
+        network.seconds_per_byte = 1e-5
+        declare(project, reached, "retry 0")
+        load(project, "\n".join(f"{'x' * 1000},{number}" for number in range(400)))
+    assert database.column("select count(*) from stock") == ["400"]
+
+
+def test_a_query_that_fills_its_pool_is_awaited(project: Project, postgres: Database) -> None:
+    with servers.pgbouncer(postgres, size=1) as pooled:
+        hasty = replace(pooled, url=f"{pooled.url}?connect_timeout=1")
+        stream(project, hasty, "id: int32", "query = 'select 1 as id from pg_sleep(12)', retry 0")
+        project.run()
+    assert project.column("select id from silver.t") == [1]
+
+
+def test_silence_has_a_limit_where_the_server_cannot_be_asked(project: Project, postgres: Database) -> None:
+    postgres.sql(f"alter database {postgres.name} connection limit 1")
+    with going_silent(postgres, "answer") as (reached, _):
+        limited = replace(reached, url=f"{reached.url}&max_silence=2")
+        stream(project, limited, "answer: int32", "query = 'select 42 as answer', retry 0")
+        assert "has sent nothing for 2 seconds" in project.fail("run")

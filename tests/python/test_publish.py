@@ -251,7 +251,9 @@ def test_the_version_never_goes_backwards(project: Project, sqlite: Database) ->
     (project.folder / "backup").rename(project.folder / "lake")
     assert "this lake only version 0" in project.fail("run", "-s", "silver.t") and sqlite.sql(ALL) == [("a", "2")]
     # The lake's version 1 is now another than the one that was published.
-    load(project, "a,1\nb,1")
+    project.write("in/t.csv", "sku,qty\na,1\nb,1\n")
+    assert "but not this lake's version 1" in project.fail("run")
+    project.run("-s", NODE, "--rebuild")
     assert sorted(sqlite.sql(ALL)) == [("a", "1"), ("b", "1")]
 
 

@@ -1,5 +1,6 @@
 """A target belongs to one publish of one lake, however it is spelled."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,40 @@ def test_a_copy_of_the_lake_takes_no_target_over(project: Project, target: Targe
     assert target.read() == "1"
 
 
+def test_two_copies_of_a_lake_at_one_path(project: Project, target: Target) -> None:
+    publish(project, target, 1)
+    project.run()
+    image = copy_of(project, "image")
+    publish(project, target, 2)
+    project.run()
+    shutil.rmtree(project.folder)
+    image.folder.rename(project.folder)
+    publish(project, target, 100)
+    assert "a copy of it has published" in project.fail("run")
+    assert f"elt run -s '{NODE}' --rebuild" in project.fail("run", "--rebuild")
+    assert target.read() == "2"
+    project.run("-s", NODE, "--rebuild")
+    assert target.read() == "100"
+
+
+def test_a_log_that_no_longer_has_the_published_version(project: Project, sqlite: Database) -> None:
+    project.connect(sqlite.kind, sqlite.url)
+    target = Target("t", lambda: sqlite.column("select total from t")[0])
+    publish(project, target, 1)
+    project.run()
+    project.edit("\n publish to out 't'", "")
+    for total in (2, 3):
+        project.edit(f"select {total - 1}", f"select {total}")
+        project.run()
+    for entry in project.folder.glob("lake/*/t/_delta_log/*.json"):
+        os.utime(entry, (0, 0))
+    project.succeed("maintain")
+    assert not list(project.folder.glob(f"lake/*/t/_delta_log/{0:020}.json"))
+    publish(project, target, 4)
+    project.run()
+    assert target.read() == "4"
+
+
 def test_another_project_takes_no_target_over(project: Project, target: Target) -> None:
     other = copy_of(project, "other")
     other.edit("project cases", "project other", "project.elt")
@@ -134,6 +169,20 @@ def test_two_spellings_of_one_table(project: Project, database: Database, spelli
     project.declare(second if stored == ["1"] else first)
     project.run()
     assert database.column("select id from t") != stored
+
+
+def test_a_respelled_target_stays_its_owners(project: Project, postgres: Database) -> None:
+    project.connect(postgres.kind, postgres.url)
+    project.declare("""l2 gold.a {\n sql { select 1 as id }\n publish to out 'a'\n}
+l2 gold.b {\n sql { select 2 as id }\n publish to out 'b'\n}""")
+    project.run()
+    project.edit("'a'", "'public.a'")
+    project.edit("'b'", "'a'")
+    assert "publishes to the same target" in project.fail("run", "-s", "gold.b")
+    assert postgres.column("select id from a") == ["1"]
+    project.edit("'public.a'", "'archive.a'")
+    project.run()
+    assert postgres.sql("select * from a, archive.a as old") == [("2", "1")]
 
 
 def test_a_table_further_along_the_search_path(project: Project, postgres: Database) -> None:

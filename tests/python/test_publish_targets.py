@@ -29,12 +29,20 @@ POSTGRES = [
     ("name", "string", "a", "a" * 64),
     ("mood", "string", "calm", "hidden"),
     ("uuid", "string", "0000000A-0000-0000-0000-000000000000", "hidden"),
+    ("boolean", "string", "true", "hidden"),
+    ("numeric(10, 2)", "string", "1.5", "1.555"),
+    ("numeric(10, 2)", "string", "100", "00501"),
+    ("integer", "string", "501", "00501"),
+    ("timetz", "string", "08:00+02", "08:00"),
+    ("int4range", "string", "[1,2]", "hidden"),
     ("jsonb", "string", '{"b":1.0,"a":[]}', '{"a":1,"a":2}'),
 ]
 MYSQL = [
     ("float(7, 2)", "decimal(9, 4)", "1.25", "1.234"),
     ("decimal(50, 2)", "decimal(9, 4)", "1.5", "1.234"),
     ("time", "string", "08:00", "08:00:00.5"),
+    ("decimal(10, 2)", "string", "1.5", "00501"),
+    ("int", "string", "501", "hidden"),
     ("year", "int32", "2005", "5"),
     ("char(3)", "string", "ab", "ab "),
     ("binary(3)", "string", "abc", "ab"),
@@ -87,6 +95,15 @@ def test_only_what_reads_back_is_stored(
             output = project.fail("run")
             assert f"a value of `c{index}`" in output and "hidden" not in output
     assert database.sql("select * from stock") == stored
+
+
+def test_another_failure_is_not_blamed_on_a_value(project: Project, postgres: Database) -> None:
+    postgres.sql("""create function fails() returns boolean language plpgsql
+          as $$ begin raise disk_full using message = 'the disk is full'; end $$;
+        create domain amount as bigint check (fails()); create table stock (sku text, qty amount)""")
+    declare(project, postgres)
+    project.write("in/t.csv", "sku,qty\na,1\n")
+    assert "cannot try the values of `qty`: the disk is full" in project.fail("run")
 
 
 def test_json_in_mysql_keeps_its_digits(project: Project, real_mysql: Database) -> None:

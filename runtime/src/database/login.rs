@@ -13,6 +13,7 @@ use crate::stop::Stop;
 use crate::workspace::Workspace;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_MAX_SILENCE: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// All that it takes to connect.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub(crate) struct Login {
     pub(crate) stop: Stop,
     /// How long connecting may take.
     pub(super) timeout: Duration,
+    /// How long a connection may be quiet if the server cannot be asked about it.
+    pub(super) max_silence: Duration,
     /// Set for a connection that asks about another, as `watch` explains. It holds whether the server has refused it.
     probe: Option<Arc<AtomicBool>>,
 }
@@ -43,7 +46,8 @@ impl Login {
         passwords(&url).for_each(|password| workspace.keep_secret(&password));
         Ok(Login {
             kind: database.kind,
-            timeout: connect_timeout(&url).unwrap_or(DEFAULT_TIMEOUT),
+            timeout: duration(&url, "connect_timeout=").unwrap_or(DEFAULT_TIMEOUT),
+            max_silence: duration(&url, "max_silence=").unwrap_or(DEFAULT_MAX_SILENCE),
             probe: None,
             url,
             owner: owner.to_owned(),
@@ -95,9 +99,9 @@ impl Login {
     }
 }
 
-/// `connect_timeout=10` in a URL or a connection string.
-fn connect_timeout(url: &str) -> Option<Duration> {
-    let seconds = url.split(['?', '&', ';']).find_map(|part| part.trim().strip_prefix("connect_timeout="))?;
+/// The seconds of a parameter in a URL or a connection string, as in `connect_timeout=10`.
+fn duration(url: &str, prefix: &str) -> Option<Duration> {
+    let seconds = url.split(['?', '&', ';']).find_map(|part| part.trim().strip_prefix(prefix))?;
     seconds.parse::<u32>().ok().filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()))
 }
 

@@ -220,7 +220,10 @@ impl Connection for Odbc {
             let cells = some.iter().flat_map(|row| row.iter().zip(types));
             let parameters: Vec<_> = cells.map(|(cell, sql)| parameter(cell, is_binary(sql))).collect();
             let statement = format!("insert into {table} values {}", vec![places.as_str(); some.len()].join(", "));
-            self.call(move |line| Ok(line.execute(&statement, parameters.as_slice(), None).map(drop)?))?;
+            let bytes = statement.len() + some.iter().flatten().map(Cell::size).sum::<usize>();
+            let sending =
+                self.start(move |line| Ok(line.execute(&statement, parameters.as_slice(), None).map(drop)?));
+            self.watch.wait_for_upload(bytes, sending)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A server's error as ours. Its message may quote a value of a row, which may be labelled.
 
-use crate::error::Error;
+use crate::error::{Error, Refused};
 
 /// The classes of SQLSTATE that are about the session or the statement: warnings, connections, missing features,
 /// transactions, logins, unknown databases and schemas, deadlocks, syntax and rights, resources, limits, locks,
@@ -10,7 +10,7 @@ const NOT_ABOUT_ROWS: [&str; 14] = ["01", "08", "0A", "25", "28", "3D", "3F", "4
 /// `state` is the SQLSTATE.
 pub(super) fn refusal(state: &str, message: &str, is_transient: bool) -> Error {
     if !may_quote_rows(state) || is_transient {
-        return Error::passing_if(is_transient, message);
+        return Error::passing_if(is_transient, message).refused_for(reason(state));
     }
     let cause = match state.get(..2) {
         Some("22") => "a value does not fit its type",
@@ -19,6 +19,18 @@ pub(super) fn refusal(state: &str, message: &str, is_transient: bool) -> Error {
     };
     Error::new(format!("the server says that {cause} (SQLSTATE {state}); its own log has the details"))
         .or_with_values(message)
+        .refused_for(reason(state))
+}
+
+pub(super) fn reason(state: &str) -> Option<Refused> {
+    match state {
+        // Servers other than PostgreSQL have the one state 23000 for all constraints.
+        "23505" | "23P01" | "23000" => Some(Refused::Duplicate),
+        "42501" => Some(Refused::Privilege),
+        // There is no cast between the two types.
+        "42804" | "42846" => Some(Refused::Value),
+        _ => (state.starts_with("22") || state.starts_with("23")).then_some(Refused::Value),
+    }
 }
 
 pub(super) fn may_quote_rows(state: &str) -> bool {

@@ -8,7 +8,7 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::{Cell, Connection, Dialect, Field, Gatherer, Login, Purpose};
-use crate::error::{Error, Result};
+use crate::error::{Error, Refused, Result};
 use crate::stop::Stop;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -117,6 +117,8 @@ fn field(name: &str, declared: &str) -> Field {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Error {
         let is_busy = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked));
+        let unique = [rusqlite::ffi::SQLITE_CONSTRAINT_UNIQUE, rusqlite::ffi::SQLITE_CONSTRAINT_PRIMARYKEY];
+        let is_duplicate = error.sqlite_error().is_some_and(|cause| unique.contains(&cause.extended_code));
         match error {
             rusqlite::Error::SqlInputError { msg, .. } => Error::new(msg),
             // The message of a trigger's `raise` may be made from the row.
@@ -125,7 +127,9 @@ impl From<rusqlite::Error> for Error {
             {
                 Error::new("a trigger refuses a row").or_with_values(message)
             }
-            other => Error::passing_if(is_busy, other.to_string()),
+            other => {
+                Error::passing_if(is_busy, other.to_string()).refused_for(is_duplicate.then_some(Refused::Duplicate))
+            }
         }
     }
 }

@@ -7,12 +7,15 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, alg_id};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::login::{Login, decoded};
 use crate::error::{Context, Error, Result};
+
+/// The TLS library checks no signature of a shorter key.
+const MIN_RSA_BITS: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mode {
@@ -43,8 +46,8 @@ impl Tls {
                 "sslrootcert" | "ssl-ca" => &mut authority,
                 "sslcert" | "ssl-cert" => &mut certificate,
                 "sslkey" | "ssl-key" => &mut key,
-                // `Login` has read it.
-                "connect_timeout" => continue,
+                // `Login` has read these.
+                "connect_timeout" | "max_silence" => continue,
                 _ => {
                     others.push(parameter);
                     continue;
@@ -148,6 +151,7 @@ impl ServerCertVerifier for Verifier {
             Ok(_) => verify_tls12_signature(message, own, signed, &self.algorithms),
             Err(_) => self.verify_by_key(message, own, signed),
         }
+        .map_err(|error| short_key_error(own).unwrap_or(error))
     }
 
     fn verify_tls13_signature(
@@ -160,6 +164,7 @@ impl ServerCertVerifier for Verifier {
             Ok(_) => verify_tls13_signature(message, own, signed, &self.algorithms),
             Err(_) => self.verify_by_key(message, own, signed),
         }
+        .map_err(|error| short_key_error(own).unwrap_or(error))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -192,18 +197,35 @@ impl Verifier {
     }
 }
 
+/// The library reports a key that is too short only as a bad signature.
+fn short_key_error(certificate: &CertificateDer) -> Option<rustls::Error> {
+    let mut parsed = RootCertStore::empty();
+    parsed.add(certificate.clone()).ok()?;
+    let (_, mut key) = public_key(&parsed.roots.first()?.subject_public_key_info)
+        .filter(|(kind, _)| **kind == *alg_id::RSA_ENCRYPTION)?;
+    let modulus = next_value(&mut next_value(&mut key)?)?;
+    let bits = 8 * modulus.len() - modulus.first()?.leading_zeros() as usize;
+    (bits < MIN_RSA_BITS).then(|| {
+        rustls::Error::General(format!(
+            "the server's certificate has an RSA key of {bits} bits, which is too short to be checked; give the server a \
+            key of at least {MIN_RSA_BITS} bits, or connect without encryption by `sslmode=disable`"
+        ))
+    })
+}
+
 /// The kind of key and the key itself, from the two DER values of a `SubjectPublicKeyInfo`.
 fn public_key(mut info: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut next_value = || {
-        let length = match *info.split_off(..2)?.last()? {
-            short @ ..0x80 => usize::from(short),
-            long => info
-                .split_off(..usize::from(long - 0x80))?
-                .iter()
-                .fold(0, |length, byte| length << 8 | usize::from(*byte)),
-        };
-        info.split_off(..length)
-    };
     // A bit string starts with the number of its unused bits.
-    Some((next_value()?, next_value()?.strip_prefix(&[0])?))
+    Some((next_value(&mut info)?, next_value(&mut info)?.strip_prefix(&[0])?))
+}
+
+/// Takes one DER value off the front, and gives its content.
+fn next_value<'a>(der: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match *der.split_off(..2)?.last()? {
+        short @ ..0x80 => usize::from(short),
+        long => {
+            der.split_off(..usize::from(long - 0x80))?.iter().fold(0, |length, byte| length << 8 | usize::from(*byte))
+        }
+    };
+    der.split_off(..length)
 }

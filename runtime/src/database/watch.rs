@@ -13,11 +13,17 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use super::{Connection, Dialect, Login, Purpose};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, counted};
 use crate::stop::Stop;
 
 /// One bad answer may only mean that the reply was on its way.
 const MAX_BAD_ANSWERS: u32 = 2;
+
+/// The slowest upload that is awaited moves this much in the time that connecting may take.
+const MIN_UPLOAD_BYTES: usize = 64 << 10;
+
+/// The buffers between a client and its server hold no more than this.
+const MAX_BUFFERED_BYTES: usize = 8 << 20;
 
 /// Sessions that were given up, with their URLs. They may still hold locks, so the next connection there ends them.
 static ABANDONED: Mutex<Vec<(String, Session)>> = Mutex::new(Vec::new());
@@ -128,8 +134,9 @@ pub(super) struct Watch {
 }
 
 enum Answer {
-    /// The server is at work, or does not say.
     Working,
+    /// The server is there but cannot be asked, as when it or its pool is full.
+    Unknown,
     NotWorking,
     Unreachable,
 }
@@ -150,26 +157,33 @@ impl Watch {
 
     /// Blocks until `work` is done, the run is stopped, or the connection is found to be silent.
     pub(super) fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let lost = || Error::passing("the server stopped answering; check it, and any proxy on the way to it");
+        self.wait_for_upload(0, work)
+    }
+
+    /// As `wait`, for work that sends that many bytes. While they drain from the buffers on the way, neither we nor the
+    /// server can see any progress, so they are given time to arrive.
+    pub(super) fn wait_for_upload<T>(&self, bytes: usize, work: impl Future<Output = Result<T>>) -> Result<T> {
         if self.is_lost() {
-            return Err(lost());
+            return Err(stopped_answering());
         }
+        let upload_time = self.login.timeout.mul_f64(bytes.min(MAX_BUFFERED_BYTES) as f64 / MIN_UPLOAD_BYTES as f64);
         self.login.stop.wait(async {
             tokio::select! {
                 biased;
-                Some(result) = self.activity.during(work) => if self.is_lost() { Err(lost()) } else { result },
-                () = self.until_silent() => Err(lost()),
+                Some(result) = self.activity.during(work) => if self.is_lost() { Err(stopped_answering()) } else { result },
+                error = self.until_silent(upload_time) => Err(error),
             }
         })
     }
 
-    async fn until_silent(&self) {
+    async fn until_silent(&self, upload_time: Duration) -> Error {
         if self.login.is_probe() {
             tokio::time::sleep(max_probe_wait(&self.login)).await;
-            return self.is_lost.store(true, Ordering::Relaxed);
+            self.is_lost.store(true, Ordering::Relaxed);
+            return stopped_answering();
         }
         let (shortest, longest) = (self.login.timeout / 3, self.login.timeout * 2);
-        let (mut pause, mut bad_answers) = (shortest, 0);
+        let (mut pause, mut bad_answers, mut last_sign_of_life) = (shortest, 0, Instant::now());
         let last_answer = loop {
             let before = self.activity.count();
             tokio::time::sleep(pause).await;
@@ -178,20 +192,33 @@ impl Watch {
                 true => self.probe(move |login| ask(login, session)).await,
                 false => None,
             };
+            let (silence, longer) = (last_sign_of_life.elapsed(), longest.min(pause * 2));
             match answer.filter(|_| self.activity.count() == before) {
-                None => bad_answers = 0,
-                Some(Answer::Working) => (pause, bad_answers) = (longest.min(pause * 2), 0),
+                None => (bad_answers, last_sign_of_life) = (0, Instant::now()),
+                Some(Answer::Working) => (pause, bad_answers, last_sign_of_life) = (longer, 0, Instant::now()),
+                Some(Answer::Unknown) if silence >= self.login.max_silence => break Answer::Unknown,
+                Some(Answer::Unknown) => (pause, bad_answers) = (longer, 0),
+                Some(_) if silence < upload_time => (pause, bad_answers) = (longer, 0),
                 Some(answer) if bad_answers + 1 == MAX_BAD_ANSWERS => break answer,
                 Some(_) => (pause, bad_answers) = (shortest, bad_answers + 1),
             }
         };
         self.is_lost.store(true, Ordering::Relaxed);
-        let Some(session) = self.session.clone().filter(|session| session.id != 0) else { return };
-        match last_answer {
-            Answer::NotWorking => {
-                self.probe(move |login| session.end(&mut *login.connect(Purpose::Writing)?)).await;
+        if let Some(session) = self.session.clone().filter(|session| session.id != 0) {
+            match last_answer {
+                Answer::NotWorking => {
+                    self.probe(move |login| session.end(&mut *login.connect(Purpose::Writing)?)).await;
+                }
+                _ => ABANDONED.lock().unwrap_or_else(PoisonError::into_inner).push((self.login.url.clone(), session)),
             }
-            _ => ABANDONED.lock().unwrap_or_else(PoisonError::into_inner).push((self.login.url.clone(), session)),
+        }
+        match last_answer {
+            Answer::Unknown => Error::passing(format!(
+                "the server has sent nothing for {}, and cannot be asked whether it is still at work; if the statement \
+                needs longer, set `max_silence` in the `url` to more seconds",
+                counted(self.login.max_silence.as_secs(), "second")
+            )),
+            _ => stopped_answering(),
         }
     }
 
@@ -207,6 +234,10 @@ impl Watch {
         thread.ok()?;
         receiver.await.ok()
     }
+}
+
+fn stopped_answering() -> Error {
+    Error::passing("the server stopped answering; check it, and any proxy on the way to it")
 }
 
 struct StopOnDrop(Stop);
@@ -226,12 +257,12 @@ fn ask(login: &Login, session: Option<Session>) -> Answer {
     let mut connection = match login.connect(Purpose::Reading) {
         Ok(connection) => connection,
         Err(error) if error.is_passing() && !login.was_refused() => return Answer::Unreachable,
-        Err(_) => return Answer::Working,
+        Err(_) => return Answer::Unknown,
     };
-    let (Some(session), start) = (session, Instant::now()) else { return Answer::Working };
+    let Some(session) = session else { return Answer::Unknown };
     match connection.value::<u64>(&session.working_query()) {
         Ok(Some(0)) => Answer::NotWorking,
-        Err(_) if start.elapsed() >= max_probe_wait(login) => Answer::Unreachable,
-        _ => Answer::Working,
+        Ok(Some(_)) => Answer::Working,
+        _ => Answer::Unknown,
     }
 }

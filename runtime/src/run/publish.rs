@@ -7,7 +7,7 @@ use elt_compiler::internal::{Publish, path_glob};
 use super::job::Job;
 use super::{Action, Event, State};
 use crate::error::{Error, Result};
-use crate::sink::{self, Outgoing, Publisher, Relation, Sending};
+use crate::sink::{self, Outgoing, Published, Publisher, Relation, Sending};
 
 impl Job {
     /// Each further round means that another run published or committed, so this ends.
@@ -28,8 +28,7 @@ impl Job {
             let published = workspace.stop.watch(sink.published()).await?;
             let table = Outgoing::open(workspace, workspace.node(rule)?).await?;
             let own = &table.version;
-            let relation = published.owner.as_ref().map_or(Ok(Relation::Ours), |other| publisher.relation(other));
-            let relation = relation.map_err(|error| error.map(refusal))?;
+            let relation = publisher.relation(&published).await.map_err(|error| error.map(refusal))?;
             let copy = published.version.as_ref().filter(|copy| copy.table_id == own.table_id);
             if !whole && copy.is_some_and(|copy| (&copy.rows, &copy.shape) == (&own.rows, &own.shape)) {
                 let is_recorded = published.owner.as_ref().is_some_and(|other| other.is_same(&publisher.owner));
@@ -59,16 +58,18 @@ impl Job {
                 }
                 _ => None,
             };
+            if !self.is_told_to_take_over()
+                && let Some(conflict) = conflict(&table, &published, rule).await?
+            {
+                return Err(Error::new(refusal(&format!(
+                    "{conflict}, so the lake was restored from a backup or a copy of it has published. Give each copy a \
+                    target of its own. To send this lake's rows, run `elt run -s '{}' --rebuild`",
+                    node.name
+                ))));
+            }
             let reason = match copy {
                 _ if whole => "a rebuild was asked for".to_owned(),
                 None => "its target does not have the table yet".to_owned(),
-                Some(copy) if copy.number > own.number => {
-                    return Err(Error::new(refusal(&format!(
-                        "it has version {} of `{rule}`, and this lake only version {}, so the lake was restored from a \
-                        backup or a copy of it has published. To send this lake's rows, run `elt run -s '{}' --rebuild`",
-                        copy.number, own.number, node.name
-                    ))));
-                }
                 Some(_) => format!("`{rule}` changed"),
             };
             self.conclude(if self.is_dry() { State::Stale } else { State::Succeeded }, Action::Publish, reason);
@@ -102,4 +103,16 @@ impl Job {
         };
         self.run.options.rebuild && self.run.options.selectors.iter().any(names_it)
     }
+}
+
+/// Says so if the target holds a version of the table that this lake has never had. Unlike the owner, this tells apart
+/// copies of a lake that lie at the same path on different machines.
+async fn conflict(table: &Outgoing, published: &Published, rule: &str) -> Result<Option<String>> {
+    let own = &table.version;
+    let Some(copy) = published.last_sent().filter(|copy| copy.table_id == own.table_id) else { return Ok(None) };
+    let held = format!("it has version {} of `{rule}`", copy.number);
+    if copy.number > own.number {
+        return Ok(Some(format!("{held}, and this lake only version {}", own.number)));
+    }
+    Ok(table.has_diverged_from(copy).await?.then(|| format!("{held}, but not this lake's version {}", copy.number)))
 }

@@ -106,6 +106,11 @@ impl Outgoing {
         })
     }
 
+    /// Whether the log shows that the table had other rows at that version.
+    pub(crate) async fn has_diverged_from(&self, copy: &Version) -> Result<bool> {
+        Ok(self.input.table.rows_at(copy.number).await?.is_some_and(|rows| rows != copy.rows))
+    }
+
     pub(super) fn count(&self) -> u64 {
         self.input.rows(0)
     }

@@ -9,6 +9,7 @@ use object_store::{Attributes, PutMode};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
+use super::mark::Mark;
 use super::owner::{account, local_path, real_path};
 use super::{Outgoing, Owner, Published, Sending, Sent, Sink, Version, mark};
 use crate::Counts;
@@ -66,13 +67,13 @@ impl Export {
     }
 
     /// What an upload carries. A file on a disk is marked once it is there.
-    fn attributes(&self, owner: &Owner) -> Attributes {
-        if self.local.is_some() { Attributes::new() } else { mark::attributes(owner) }
+    fn attributes(&self, table: &Outgoing, owner: &Owner) -> Attributes {
+        if self.local.is_some() { Attributes::new() } else { mark::attributes(&Mark::new(owner, &table.version)) }
     }
 
     /// Marks the file and writes its receipt. `size` is that of a file that was just written. False if the file is gone.
     async fn record(&self, table: &Outgoing, owner: &Owner, size: Option<u64>) -> Result<bool> {
-        self.local.iter().for_each(|path| mark::write_to_disk(path, owner));
+        self.local.iter().for_each(|path| mark::write_to_disk(path, &Mark::new(owner, &table.version)));
         let Some(found) = self.file.head().await? else { return Ok(false) };
         let receipt = Receipt {
             format_version: FORMAT_VERSION,
@@ -89,7 +90,7 @@ impl Export {
     async fn write_parquet(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<Option<u64>> {
         let (mut writer, mut batches) = (
             ParquetWriter::named(&self.folder, self.path.clone(), table.schema())?
-                .with_attributes(self.attributes(owner)),
+                .with_attributes(self.attributes(table, owner)),
             table.rows(),
         );
         while let Some(rows) = batches.try_next().await? {
@@ -110,7 +111,7 @@ impl Export {
         escaped: &mut usize,
     ) -> Result<Option<u64>> {
         let (mut writer, mut batches, failed) = (
-            self.file.writer().with_attributes(self.attributes(owner)),
+            self.file.writer().with_attributes(self.attributes(table, owner)),
             table.rows(),
             format!("cannot write {}", self.file),
         );
@@ -146,16 +147,22 @@ impl Sink for Export {
         let Some(found) = self.file.head().await? else { return Ok(Published::default()) };
         let is_ours = |receipt: &&Receipt| found.size == receipt.size && version(&found) == receipt.file_version;
         let ours = receipt.as_ref().filter(is_ours);
-        let owner = match (ours.and_then(|receipt| receipt.owner.clone()), &self.local) {
-            (Some(owner), _) => Some(owner),
+        let mark = match (ours.and_then(|receipt| receipt.owner.clone()), &self.local) {
+            (Some(owner), _) => Some(Mark { owner, table: None }),
             (None, Some(path)) => mark::read_from_disk(path),
             (None, None) => mark::read_from_cloud(&self.file).await?,
         };
         let version = ours
             .filter(|receipt| receipt.escapes_formulas == self.escapes_formulas)
             .map(|receipt| receipt.table.clone());
+        let (owner, marked) = mark.map_or((None, None), |mark| (Some(mark.owner), mark.table));
         // A copy of a lake has the original's receipt, which names the owner of a file that has no mark.
-        Ok(Published { version, owner: owner.or(receipt.and_then(|receipt| receipt.owner)), columns: Vec::new() })
+        Ok(Published {
+            version,
+            marked,
+            owner: owner.or(receipt.and_then(|receipt| receipt.owner)),
+            columns: Vec::new(),
+        })
     }
 
     async fn claim(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<()> {

@@ -41,10 +41,19 @@ pub(crate) trait Sink: Send {
 pub(crate) struct Published {
     /// What it was last made equal to. `None` if that is not known, or it is gone.
     pub(crate) version: Option<Version>,
+    /// For a file that this lake's receipt does not describe, the version that its mark names.
+    marked: Option<Version>,
     /// Earlier releases recorded none.
     pub(crate) owner: Option<Owner>,
     /// In a database, the columns that it has been sent.
     columns: Vec<String>,
+}
+
+impl Published {
+    /// The version that was last sent to it, by any lake.
+    pub(crate) fn last_sent(&self) -> Option<&Version> {
+        self.version.as_ref().or(self.marked.as_ref())
+    }
 }
 
 pub(crate) struct Sending<'a> {

@@ -1,10 +1,12 @@
 //! Which lake and which publish a target belongs to. Nobody else writes to it without being told to.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use elt_compiler::internal::{Place, Publish, Text, fingerprint};
 use serde::{Deserialize, Serialize};
 
+use super::Published;
 use crate::error::{Error, Result};
 use crate::store::Folder;
 use crate::workspace::Workspace;
@@ -52,7 +54,7 @@ pub(crate) enum Relation {
 
 /// A publish that is about to write to its target.
 pub(crate) struct Publisher<'a> {
-    workspace: &'a Workspace,
+    workspace: &'a Arc<Workspace>,
     pub(crate) owner: Owner,
     /// The folder of a target that is a file on this machine. Zones are then located from there, so that a project
     /// may be moved or copied together with its lake and its targets.
@@ -60,7 +62,7 @@ pub(crate) struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    pub(crate) fn new(workspace: &'a Workspace, publish: &Publish, file: Option<&Path>) -> Result<Publisher<'a>> {
+    pub(crate) fn new(workspace: &'a Arc<Workspace>, publish: &Publish, file: Option<&Path>) -> Result<Publisher<'a>> {
         let base = file.and_then(|file| Some(real_path(file).parent()?.to_owned()));
         let mut publisher = Publisher { workspace, owner: Owner::default(), base };
         let (zone, zone_hash) = publisher.locate(workspace.node(&publish.rule)?.name_parts().0)?;
@@ -87,12 +89,12 @@ impl<'a> Publisher<'a> {
         Ok((if matches!(place.location, Text::Secret { .. }) { String::new() } else { location }, hash))
     }
 
-    /// Fails if `other` is a second publish of this project to the same target.
-    pub(crate) fn relation(&self, other: &Owner) -> Result<Relation> {
-        let own = &self.owner;
+    /// Fails if the target's owner is a second publish of this project to the same target.
+    pub(crate) async fn relation(&self, published: &Published) -> Result<Relation> {
+        let (own, Some(other)) = (&self.owner, &published.owner) else { return Ok(Relation::Ours) };
         let is_its_zone = |zone: &String| self.locate(zone).is_ok_and(|(_, hash)| hash == other.zone_hash);
         let is_this_lake = own.zone_hash == other.zone_hash || self.workspace.pipeline.zones.keys().any(is_its_zone);
-        if is_this_lake && other.node != own.node && self.is_declared(other) {
+        if is_this_lake && other.node != own.node && self.is_still_published(other, published).await? {
             return Err(Error::new(format!(
                 "`{0}` publishes to the same target; give one of the two another. If `{0}` now writes elsewhere, \
                 delete the target's row from `elt_owners`, or the target if it is a file",
@@ -109,10 +111,16 @@ impl<'a> Publisher<'a> {
         })
     }
 
-    fn is_declared(&self, other: &Owner) -> bool {
+    /// Whether the publish `other` is still declared, and still leads to the target that has the record `published`.
+    async fn is_still_published(&self, other: &Owner, published: &Published) -> Result<bool> {
         let node = self.workspace.node(&other.node).ok().filter(|node| node.schedule.enabled);
-        let hash = node.and_then(|node| target_hash(self.workspace, node.publish()?).ok());
-        hash.is_some_and(|hash| hash == other.target_hash)
+        let Some(publish) = node.and_then(|node| node.publish()) else { return Ok(false) };
+        if target_hash(self.workspace, publish)? == other.target_hash {
+            return Ok(true);
+        }
+        // Only the sink can tell another spelling from another target.
+        let mut sink = super::open(self.workspace, publish)?;
+        Ok(sink.published().await? == *published)
     }
 
     /// Only the machine that had the table can tell that it is no longer there.

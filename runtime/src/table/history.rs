@@ -24,13 +24,18 @@ impl Table {
 
     /// Whether `elt.rows` had this value at that version, which it need not after the table was restored from a copy.
     pub(crate) async fn had_rows(&self, version: u64, rows: &str) -> Result<bool> {
+        Ok(self.rows_at(version).await?.is_some_and(|own| own == rows))
+    }
+
+    /// The value of `elt.rows` at that version, unless that part of the log has been cleaned up.
+    pub(crate) async fn rows_at(&self, version: u64) -> Result<Option<String>> {
         for version in (0..=version).rev() {
             let Some(entry) = self.past_entry(version).await? else { break };
             if let Some(metadata) = &entry.metadata {
-                return Ok(property(metadata, ROWS_PROPERTY) == rows);
+                return Ok(Some(property(metadata, ROWS_PROPERTY).to_owned()));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// `None` if that can no longer be told, or if it lost rows and the caller has no use for that.

@@ -14,7 +14,7 @@ use super::refusal::may_quote_rows;
 use super::tls::{Mode, Tls};
 use super::watch::{Session, Watch};
 use super::{Cell, Connection, Dialect, Field, Gatherer, KEEPALIVE, Login, Purpose, one_statement};
-use crate::error::{Error, Result};
+use crate::error::{Error, Refused, Result};
 use crate::value::without_quotes;
 
 const BINARY_CHARACTER_SET: u16 = 63;
@@ -141,7 +141,8 @@ impl Connection for Mysql {
         while let Some(some) = rows.split_off(..one_statement(rows, MOST_PARAMETERS)) {
             let statement = format!("insert into {table} values {}", vec![places.as_str(); some.len()].join(", "));
             let values: Vec<Value> = some.iter().flatten().map(parameter).collect();
-            self.watch.wait(async { Ok(self.line.exec_drop(statement, values).await?) })?;
+            let bytes = statement.len() + some.iter().flatten().map(Cell::size).sum::<usize>();
+            self.watch.wait_for_upload(bytes, async { Ok(self.line.exec_drop(statement, values).await?) })?;
         }
         Ok(())
     }
@@ -245,11 +246,18 @@ impl From<mysql_async::Error> for Error {
             mysql_async::Error::Server(refusal) => {
                 let (state, message, is_transient) =
                     (&refusal.state, &refusal.message, PASSING.contains(&refusal.code));
+                let reason = match refusal.code {
+                    1062 | 1586 => Some(Refused::Duplicate),
+                    1044 | 1142 | 1143 => Some(Refused::Privilege),
+                    // A value that would be cut, is of the wrong kind, or has a character that the column cannot hold.
+                    1265 | 1300 | 1366 | 1411 | 1977 | 3854 | 3988 => Some(Refused::Value),
+                    _ => super::refusal::reason(state).map(|_| Refused::Value),
+                };
                 // MySQL gives most errors one state, but puts every value in quotes. A trigger's `signal` need not.
                 if may_quote_rows(state) && !is_transient && refusal.code != SIGNAL {
-                    return Error::new(without_quotes(message)).or_with_values(message);
+                    return Error::new(without_quotes(message)).or_with_values(message).refused_for(reason);
                 }
-                super::refusal::refusal(state, message, is_transient)
+                super::refusal::refusal(state, message, is_transient).refused_for(reason)
             }
             // TLS refuses a certificate as invalid data.
             mysql_async::Error::Io(IoError::Io(cause)) => {

@@ -221,7 +221,7 @@ impl Connection for Postgres {
             }
         }
         self.in_transaction(|own| {
-            own.watch.wait(async {
+            own.watch.wait_for_upload(lines.len(), async {
                 let mut copy = std::pin::pin!(own.client.copy_in(&format!("copy {table} from stdin")).await?);
                 copy.send(Bytes::from(lines)).await?;
                 Ok(copy.finish().await.map(drop)?)
@@ -255,7 +255,7 @@ impl From<tokio_postgres::Error> for Error {
         let (state, message) = (refusal.code().code(), format!("{}{hint}", refusal.message()));
         // The message of a broken constraint has only names.
         match state.starts_with("23") && refusal.table().is_some() {
-            true => Error::new(message),
+            true => Error::new(message).refused_for(super::refusal::reason(state)),
             false => super::refusal::refusal(state, &message, is_passing(state)),
         }
     }

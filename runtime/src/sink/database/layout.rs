@@ -27,9 +27,11 @@ pub(super) struct Definition {
     pub(super) default: Option<String>,
 }
 
-/// A foreign key of another table.
+/// A foreign key that points at the target.
 pub(super) struct Reference {
     pub(super) table: Vec<String>,
+    /// Whether that table is the target itself.
+    pub(super) is_own: bool,
     /// Each of that table's columns, with the target's that it points at.
     pub(super) columns: Vec<(String, String)>,
 }
@@ -141,42 +143,47 @@ impl Target<'_> {
         let ((schema, table), whole) = (self.schema_and_table(), self.sql.dialect.text(&self.sql.target));
         let query = match self.sql.dialect {
             Dialect::Postgres => format!(
-                "select nspname::text, relname::text, conname::text, c.attname::text, p.attname::text from pg_constraint
+                "select nspname::text, relname::text, conname::text, c.attname::text, p.attname::text,
+                    (conrelid = confrelid)::int from pg_constraint
                 join pg_class r on r.oid = conrelid join pg_namespace n on n.oid = relnamespace
                 cross join unnest(conkey, confkey) as pair (child, parent)
                 join pg_attribute c on c.attrelid = conrelid and c.attnum = child
                 join pg_attribute p on p.attrelid = confrelid and p.attnum = parent
-                where confrelid = {whole}::regclass and conrelid <> confrelid"
+                where confrelid = {whole}::regclass"
             ),
             Dialect::Mysql | Dialect::MariaDb => format!(
-                "select table_schema, table_name, constraint_name, column_name, referenced_column_name
+                "select table_schema, table_name, constraint_name, column_name, referenced_column_name,
+                    table_schema = {schema} and table_name = {table}
                 from information_schema.key_column_usage
-                where referenced_table_schema = {schema} and referenced_table_name = {table}
-                    and not (table_schema = {schema} and table_name = {table})"
+                where referenced_table_schema = {schema} and referenced_table_name = {table}"
             ),
             Dialect::Sqlite => format!(
-                "select 'main', m.name, f.id, f.`from`, coalesce(f.`to`, (select name from pragma_table_info({table}) where pk = f.seq + 1))
+                "select 'main', m.name, f.id, f.`from`, coalesce(f.`to`, (select name from pragma_table_info({table}) where pk = f.seq + 1)),
+                    m.name = {table} collate nocase
                 from sqlite_schema m, pragma_foreign_key_list(m.name) f
-                where m.type = 'table' and f.`table` = {table} collate nocase and m.name <> {table} collate nocase"
+                where m.type = 'table' and f.`table` = {table} collate nocase"
             ),
             Dialect::SqlServer => format!(
                 "select object_schema_name(parent_object_id), object_name(parent_object_id), constraint_object_id,
-                    col_name(parent_object_id, parent_column_id), col_name(referenced_object_id, referenced_column_id)
-                from sys.foreign_key_columns where referenced_object_id = object_id({whole}) and parent_object_id <> referenced_object_id"
+                    col_name(parent_object_id, parent_column_id), col_name(referenced_object_id, referenced_column_id),
+                    iif(parent_object_id = referenced_object_id, 1, 0)
+                from sys.foreign_key_columns where referenced_object_id = object_id({whole})"
             ),
             _ => format!(
-                "select c.owner, c.table_name, c.constraint_name, c.column_name, p.column_name from all_constraints k
+                "select c.owner, c.table_name, c.constraint_name, c.column_name, p.column_name,
+                    case when c.owner = p.owner and c.table_name = p.table_name then '1' else '0' end from all_constraints k
                 join all_cons_columns c on c.owner = k.owner and c.constraint_name = k.constraint_name
                 join all_cons_columns p on p.owner = k.r_owner and p.constraint_name = k.r_constraint_name and p.position = c.position
-                where p.owner = {schema} and p.table_name = {table} and not (c.owner = p.owner and c.table_name = p.table_name)"
+                where p.owner = {schema} and p.table_name = {table}"
             ),
         };
         let complete = |row: Vec<Option<String>>| row.into_iter().collect::<Option<Vec<_>>>()?.try_into().ok();
-        let mut rows: Vec<[String; 5]> = self.connection.texts(&query)?.into_iter().filter_map(complete).collect();
+        let mut rows: Vec<[String; 6]> = self.connection.texts(&query)?.into_iter().filter_map(complete).collect();
         rows.sort();
-        let reference = |rows: &[[String; 5]]| Reference {
+        let reference = |rows: &[[String; 6]]| Reference {
             table: rows[0][..2].to_vec(),
-            columns: rows.iter().map(|[.., child, parent]| (child.clone(), parent.clone())).collect(),
+            is_own: rows[0][5] == "1",
+            columns: rows.iter().map(|[.., child, parent, _]| (child.clone(), parent.clone())).collect(),
         };
         Ok(rows.chunk_by(|left, right| left[..3] == right[..3]).map(reference).collect())
     }

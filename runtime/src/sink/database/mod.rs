@@ -1,6 +1,7 @@
 //! A table in a database.
 
 mod alter;
+mod apply;
 mod columns;
 mod layout;
 mod records;
@@ -22,8 +23,11 @@ use tokio::task::block_in_place;
 
 use super::{Outgoing, Owner, Published, Sending, Sent, Sink};
 use crate::database::{Login, Purpose};
-use crate::error::Result;
+use crate::error::{Error, Refused, Result};
 use crate::workspace::Workspace;
+
+const PRIVILEGES: &str = "; the sink's user needs `select`, `insert`, `update` and `delete` on the target and on \
+    `elt_published`, temporary tables, and the right to create any table or column that is missing";
 
 pub(super) struct Warehouse {
     login: Login,
@@ -61,7 +65,8 @@ impl Warehouse {
                 Target::new(&mut *connection, &self.parts, &self.login.stop).and_then(|mut target| work(&mut target));
             let place = format!("cannot publish to `{}` in {}", self.parts.join("."), self.owner);
             outcome.map_err(|error| {
-                if error.is_interruption() { error } else { error.map(|cause| format!("{place}: {cause}")) }
+                let advice = if error.refused() == Some(Refused::Privilege) { PRIVILEGES } else { "" };
+                if error.is_interruption() { error } else { error.map(|cause| format!("{place}: {cause}{advice}")) }
             })
         })
     }
@@ -87,7 +92,8 @@ impl Sink for Warehouse {
 
     async fn claim(&mut self, table: &Outgoing, published: &Published, owner: &Owner) -> Result<()> {
         let _turn = self.take_turn();
-        self.in_session(Purpose::Writing, |target| target.claim(owner, &table.columns, published))
+        let unrecorded = self.in_session(Purpose::Writing, |target| target.claim(owner, &table.columns, published))?;
+        unrecorded.map_or(Ok(()), |cause| Err(Error::new(cause)))
     }
 
     async fn send(&mut self, table: &Outgoing, published: &Published, sending: &Sending<'_>) -> Result<Option<Sent>> {

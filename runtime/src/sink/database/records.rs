@@ -6,7 +6,7 @@ use super::columns;
 use super::statements::Statements;
 use super::target::Target;
 use crate::database::Dialect;
-use crate::error::Result;
+use crate::error::{Refused, Result};
 use crate::sink::{Owner, Published, Version};
 
 pub(super) const VERSIONS: &str = "elt_published";
@@ -70,8 +70,9 @@ impl Target<'_> {
             });
         }
         if published.version.is_some()
+            && self.may_use_owners(&["select"])?
             && let Some([project, node, target_hash, zone, zone_hash, host, columns]) =
-                self.read_row(OWNERS, OWNER_COLUMNS)?
+                if_permitted(self.read_row(OWNERS, OWNER_COLUMNS))?.flatten()
         {
             published.owner = Some(Owner { project, node, target_hash, zone, zone_hash, host });
             published.columns = serde_json::from_str(&columns).unwrap_or_default();
@@ -79,9 +80,32 @@ impl Target<'_> {
         Ok(published)
     }
 
-    /// Makes the tables, and their schema, if they are absent.
+    /// On PostgreSQL a refused statement ends the transaction, so it is asked beforehand. Other servers are just tried.
+    fn may_use_owners(&mut self, privileges: &[&str]) -> Result<bool> {
+        if self.sql.dialect != Dialect::Postgres {
+            return Ok(true);
+        }
+        let (schema, _) = self.schema_and_table();
+        let tests: String =
+            privileges.iter().map(|name| format!(" and has_table_privilege(c.oid, '{name}')")).collect();
+        let query = format!(
+            "select count(*) from pg_class c join pg_namespace n on n.oid = relnamespace
+            where relname = '{OWNERS}' and nspname = {schema}{tests}"
+        );
+        Ok(self.connection.value(&query)? == Some(1))
+    }
+
+    /// As `may_use_owners`.
+    fn may_create_tables(&mut self) -> Result<bool> {
+        let query = format!("select has_schema_privilege({}, 'create')::int", self.schema_and_table().0);
+        Ok(self.sql.dialect != Dialect::Postgres || self.connection.value(&query)? == Some(1))
+    }
+
+    /// Makes the tables, and their schema, if they are absent. A user who may not make `elt_owners` does without it.
     pub(super) fn prepare_records(&mut self) -> Result<()> {
-        if self.connection.has_table(&self.beside(OWNERS))? && self.connection.has_table(&self.beside(VERSIONS))? {
+        if self.connection.has_table(&self.beside(VERSIONS))?
+            && (self.connection.has_table(&self.beside(OWNERS))? || !self.may_create_tables()?)
+        {
             return Ok(());
         }
         // The first publishes of several tables may all come here at once.
@@ -93,20 +117,31 @@ impl Target<'_> {
         {
             self.run([creation])?;
         }
-        let text = |name, length| Column::new(name, Type::String(Some(length)), false);
-        let (number, time) =
-            (Column::new("table_version", Type::Int64, false), Column::new("published_at", Type::Timestamptz, false));
-        let versions = vec![text("table_id", 64), number, text("table_rows", 64), text("shape", 64), time];
-        let owners = OWNER_COLUMNS.map(|name| Column::new(name, Type::String(None), true)).to_vec();
-        for (name, columns) in [(VERSIONS, versions), (OWNERS, owners)] {
-            let table = self.beside(name);
-            if !self.connection.has_table(&table)? {
-                let columns = [vec![text("target", 128)], columns].concat();
-                let slots = columns::slots(self.sql.dialect, &columns, &["target".to_owned()], &[])?;
-                self.run(Statements::new(self.sql.dialect, &table).create(&slots, false))?;
-            }
+        if !self.connection.has_table(&self.beside(VERSIONS))? {
+            let text = |name| Column::new(name, Type::String(Some(64)), false);
+            let (number, time) = (
+                Column::new("table_version", Type::Int64, false),
+                Column::new("published_at", Type::Timestamptz, false),
+            );
+            self.run(self.create_record_table(
+                VERSIONS,
+                &[text("table_id"), number, text("table_rows"), text("shape"), time],
+            )?)?;
+        }
+        if !self.connection.has_table(&self.beside(OWNERS))? {
+            if_permitted(self.run(self.create_owners()?))?;
         }
         Ok(())
+    }
+
+    fn create_owners(&self) -> Result<Vec<String>> {
+        self.create_record_table(OWNERS, &OWNER_COLUMNS.map(|name| Column::new(name, Type::String(None), true)))
+    }
+
+    fn create_record_table(&self, name: &str, columns: &[Column]) -> Result<Vec<String>> {
+        let columns = [&[Column::new("target", Type::String(Some(128)), false)], columns].concat();
+        let slots = columns::slots(self.sql.dialect, &columns, &["target".to_owned()], &[])?;
+        Ok(Statements::new(self.sql.dialect, &self.beside(name)).create(&slots, false))
     }
 
     pub(super) fn record_version(&mut self, version: &Version) -> Result<()> {
@@ -116,14 +151,54 @@ impl Target<'_> {
         self.write_row(VERSIONS, &format!("{id}, {}, {rows}, {shape}, {now}", version.number))
     }
 
-    /// `earlier` are the columns that the target was sent before.
-    pub(super) fn record_owner(&mut self, owner: &Owner, columns: &[Column], earlier: &[String]) -> Result<()> {
+    /// `earlier` are the columns that the target was sent before. If the user may not record it, this gives the way out.
+    pub(super) fn record_owner(
+        &mut self,
+        owner: &Owner,
+        columns: &[Column],
+        earlier: &[String],
+    ) -> Result<Option<String>> {
         let names: std::collections::BTreeSet<&str> =
             columns.iter().map(|column| &column.name).chain(earlier).map(String::as_str).collect();
         let Owner { project, node, target_hash, zone, zone_hash, host } = owner;
         let names = serde_json::Value::from_iter(names).to_string();
         let values =
             [project, node, target_hash, zone, zone_hash, host, &names].map(|text| self.sql.dialect.text(text));
-        self.write_row(OWNERS, &values.join(", "))
+        // Only these two servers' refusals are recognized, so on the others `prepare_records` has made the table.
+        let is_optional = self.sql.dialect == Dialect::Postgres || self.sql.dialect.is_mysql();
+        let exists = !is_optional || self.connection.has_table(&self.beside(OWNERS))?;
+        if exists
+            && self.may_use_owners(&["select", "insert", "delete"])?
+            && if_permitted(self.write_row(OWNERS, &values.join(", ")))?.is_some()
+        {
+            return Ok(None);
+        }
+        self.how_to_permit_owners(exists).map(Some)
+    }
+
+    fn how_to_permit_owners(&mut self, exists: bool) -> Result<String> {
+        let dialect = self.sql.dialect;
+        let query = if dialect.is_mysql() { "select current_user()" } else { "select current_user::text" };
+        let user: String = self.connection.value(query)?.unwrap_or_default();
+        let user = match user.rsplit_once('@').filter(|_| dialect.is_mysql()) {
+            Some((name, host)) => format!("{}@{}", dialect.name(name), dialect.name(host)),
+            None => dialect.name(&user),
+        };
+        // MySQL hides a table from a user who has no privilege on it.
+        let create = self.create_owners()?.concat().replacen("create table", "create table if not exists", 1);
+        let create = if exists { String::new() } else { format!("{create}; ") };
+        Ok(format!(
+            "the sink's user may not write `{OWNERS}`, so another lake or rule could publish over the target. Have an \
+            administrator run: {create}grant select, insert, delete on {} to {user}",
+            dialect.table(&self.beside(OWNERS))
+        ))
+    }
+}
+
+/// `None` if the user lacks a privilege.
+fn if_permitted<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.refused() == Some(Refused::Privilege) => Ok(None),
+        other => other.map(Some),
     }
 }

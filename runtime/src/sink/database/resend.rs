@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use elt_compiler::internal::Type;
 
+use super::apply::{Step, Ways};
 use super::columns::{Slot, exact_collation};
 use super::layout::{Existing, Reference};
 use super::statements::{Mark, ROW, Statements, list};
@@ -30,34 +31,49 @@ pub(super) struct Resend<'a> {
     pub(super) is_targets_key: bool,
 }
 
+impl Resend<'_> {
+    /// Whether the target has columns that have never been sent.
+    pub(super) fn has_own_columns(&self) -> bool {
+        let ours = self.slots.iter().flat_map(|slot| &slot.existing).chain(self.lost.iter().copied());
+        let ours: Vec<&str> = ours.map(|column| &*column.field.name).chain([ROW]).collect();
+        self.existing.iter().any(|column| !ours.contains(&&*column.field.name))
+    }
+}
+
 impl Target<'_> {
     pub(super) fn resend(&mut self, resend: &Resend, staged: &Staged) -> Result<()> {
         let Resend { slots, existing, lost, is_targets_key } = resend;
         let resets: Vec<String> = lost.iter().map(|column| self.sql.reset(column)).collect();
-        let scope = self.sql.scope(&staged.clears, "t.");
+        let (scope, references) = (self.sql.scope(&staged.clears, "t."), self.references()?);
+        let may_replace = references.is_empty() && !resend.has_own_columns();
         let keys = || slots.iter().filter(|slot| slot.is_key);
         let has_key = keys().next().is_some() && keys().all(|slot| slot.existing.is_some());
-        if has_key && !(*is_targets_key && staged.marks.iter().any(|mark| mark.has_null_key)) {
-            self.run(self.sql.by_key(slots, &scope, &resets, &staged.marks))?;
+        // SQL Server cannot turn to replacing the rows after an update has failed.
+        let replaces_at_once = may_replace && self.sql.dialect == Dialect::SqlServer;
+        let has_null_key = staged.marks.iter().any(|mark| mark.has_null_key);
+        if has_key && !(*is_targets_key && (has_null_key || replaces_at_once)) {
+            self.run(self.sql.prepare_joins(slots))?;
+            let (gone, mut ways) = self.sql.by_key(slots, &scope, &resets, &staged.marks);
+            if may_replace {
+                let delete = self.sql.without_cascades(vec![self.sql.delete_where(&scope)]);
+                let insert = self.sql.clear_and_insert(slots, &Clearing::Nothing, &staged.marks);
+                ways.replacing = [vec![gone], delete, insert].concat();
+            }
+            self.run_any_way(ways, &references)?;
             // It has more only if somebody has put a key there twice.
             if !matches!(staged.clears, Clearing::All) || self.count()? == staged.counts.inserted {
                 return Ok(());
             }
         }
-        let references = self.references()?;
-        let ours = slots.iter().flat_map(|slot| &slot.existing).chain(lost.iter().copied());
-        let ours: Vec<&str> = ours.map(|column| &*column.field.name).chain([ROW]).collect();
-        let has_own_columns = existing.iter().any(|column| !ours.contains(&&*column.field.name));
-        let identity =
-            if has_own_columns || !references.is_empty() { self.row_identity(existing)? } else { Vec::new() };
+        let identity = if may_replace { Vec::new() } else { self.row_identity(existing)? };
         if identity.is_empty() {
             self.spare_references(&references, &scope)?;
-            return self.run(self.sql.apply(slots, &staged.clears, &staged.marks));
+            return self.run_steps(&self.sql.clear_and_insert(slots, &staged.clears, &staged.marks), &references);
         }
         self.run(self.sql.pair_rows(slots, &identity, &scope))?;
         let unpaired = self.sql.unpaired(&identity);
         self.spare_references(&references, &unpaired)?;
-        self.run([self.sql.delete_where(&unpaired)])?;
+        self.run_steps(&[self.sql.delete_where(&unpaired)], &references)?;
         self.run(self.sql.by_pairs(slots, &identity, &resets))
     }
 
@@ -68,7 +84,7 @@ impl Target<'_> {
         if references.is_empty() || self.connection.value(&rows)? == Some(0) {
             return Ok(());
         }
-        for Reference { table, columns } in references {
+        for Reference { table, columns, .. } in references.iter().filter(|reference| !reference.is_own) {
             let pairs =
                 columns.iter().map(|(child, parent)| format!("c.{} = t.{}", dialect.name(child), dialect.name(parent)));
             let pairs = pairs.collect::<Vec<_>>().join(" and ");
@@ -93,17 +109,8 @@ impl Statements {
         format!("{} = {value}", self.assigned(&column.field.name))
     }
 
-    fn delete_where(&self, condition: &str) -> String {
-        match self.dialect {
-            Dialect::Mysql | Dialect::MariaDb | Dialect::SqlServer => {
-                format!("delete t from {} t where {condition}", self.target)
-            }
-            Dialect::Oracle => format!("delete from {} t where {condition}", self.target),
-            _ => format!("delete from {} as t where {condition}", self.target),
-        }
-    }
-
-    fn by_key(&self, slots: &[Slot], scope: &str, resets: &[String], marks: &BTreeSet<Mark>) -> Vec<String> {
+    /// The step that deletes the rows that are gone, and the ways that leave the other rows in place.
+    fn by_key(&self, slots: &[Slot], scope: &str, resets: &[String], marks: &BTreeSet<Mark>) -> (Step, Ways) {
         if self.dialect.is_mysql() {
             return self.by_key_in_mysql(slots, scope, resets);
         }
@@ -113,25 +120,27 @@ impl Statements {
         let is_not_staged =
             |mark: &Mark| format!(" and not exists (select 1 from {staging} s where {})", matching(*mark));
         let delete = self.delete_where(&format!("{scope}{}", marks.iter().map(is_not_staged).collect::<String>()));
-        let mut statements: Vec<String> = self.prepare_joins(slots).into_iter().chain([delete]).collect();
+        let (mut updates, mut inserts) = (Vec::new(), Vec::new());
         for &mark in marks {
             let has_values = !resets.is_empty() || slots.iter().any(|slot| !slot.is_key);
-            statements.extend(has_values.then(|| self.update(slots, mark, resets)));
+            updates.extend(has_values.then(|| Step::Plain(self.update(slots, mark, resets))));
             let (insert, matching) = (self.insert(slots, [mark].into_iter()), matching(mark));
-            statements.push(match self.dialect {
+            inserts.push(Step::Plain(match self.dialect {
                 // The target may have no index, and SQLite would then read all of it for each row.
                 Dialect::Sqlite => format!(
                     "{insert} and s._rowid_ not in (select s._rowid_ from {target} t join {staging} s on {matching})"
                 ),
                 _ => format!("{insert} and not exists (select 1 from {target} t where {matching})"),
-            });
+            }));
         }
-        statements
+        let deleting_first = [vec![delete.clone()], updates.clone(), inserts.clone()].concat();
+        let deleting_last = [inserts, updates, vec![delete.clone()]].concat();
+        (delete, Ways { deleting_first, deleting_last, replacing: Vec::new() })
     }
 
     /// MariaDB joins quickly only by an index, and an exact comparison of text can rely only on the staging table's. So
     /// every statement looks up the target's rows there, and the update notes which staged rows it has found.
-    fn by_key_in_mysql(&self, slots: &[Slot], scope: &str, resets: &[String]) -> Vec<String> {
+    fn by_key_in_mysql(&self, slots: &[Slot], scope: &str, resets: &[String]) -> (Step, Ways) {
         let Statements { target, staging, .. } = self;
         let equal = |slot: &Slot| match (self.name(slot), exact_collation(self.dialect), &slot.column.data_type) {
             (name, Some(exact), Type::String(_)) => {
@@ -143,11 +152,15 @@ impl Statements {
         let values = slots.iter().filter(|slot| !slot.is_key).map(|slot| format!("t.{0} = s.{0}", self.name(slot)));
         let set = list(values.chain(resets.iter().cloned()).chain(["s.elt_found = true".to_owned()]));
         let names = list(slots.iter().map(|slot| self.name(slot)));
-        vec![
-            format!("delete t from {target} t left join {staging} s on {matching} where s.{ROW} is null and {scope}"),
-            format!("update {target} t join {staging} s on {matching} set {set}"),
-            format!("insert into {target} ({names}) select {names} from {staging} where elt_found is null"),
-        ]
+        let gone = format!("from {target} t left join {staging} s on {matching} where s.{ROW} is null and {scope}");
+        let delete = Step::Delete { statement: format!("delete t {gone}"), count: format!("select count(*) {gone}") };
+        let update = |set: &str| Step::Plain(format!("update {target} t join {staging} s on {matching} set {set}"));
+        let insert = Step::Plain(format!(
+            "insert into {target} ({names}) select {names} from {staging} where elt_found is null"
+        ));
+        let deleting_first = vec![delete.clone(), update(&set), insert.clone()];
+        let deleting_last = vec![update("s.elt_found = true"), insert, update(&set), delete.clone()];
+        (delete, Ways { deleting_first, deleting_last, replacing: Vec::new() })
     }
 
     /// Gives each old and each new row a hash of its values, and a number among the rows with that hash.

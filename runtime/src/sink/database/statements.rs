@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use elt_compiler::internal::{Type, fingerprint};
 
+use super::apply::{Step, Ways};
 use super::columns::{Slot, exact_collation};
+use super::layout::Existing;
 use crate::database::{Cell, Dialect};
 use crate::sink::change::{Clearing, Operation};
 
@@ -215,7 +217,7 @@ impl Statements {
     /// A staged value, as the target's column takes it.
     pub(super) fn value(&self, slot: &Slot) -> String {
         let staged = format!("s.{}", self.name(slot));
-        let Some(field) = slot.existing.as_ref().map(|existing| &existing.field) else { return staged };
+        let Some(Existing { field, definition }) = &slot.existing else { return staged };
         let is_float = matches!(slot.column.data_type, Type::Float32 | Type::Float64);
         let is_decimal = matches!(field.data_type, Type::Decimal(..))
             || matches!(field.foreign_type.as_deref(), Some("numeric" | "money"));
@@ -224,7 +226,13 @@ impl Statements {
             // A direct cast keeps only 15 digits.
             _ if is_float && is_decimal => format!("{staged}::text::numeric"),
             Some(own) => format!("cast({staged} as {own})"),
-            None => staged,
+            // Text is assigned to no other type without a cast.
+            None => match (&slot.column.data_type, definition.as_ref().map(|definition| &definition.sql_type)) {
+                (Type::String(_), Some(own)) if own != "text" && !own.starts_with("character") => {
+                    format!("cast({staged} as {own})")
+                }
+                _ => staged,
+            },
         }
     }
 
@@ -254,9 +262,9 @@ impl Statements {
         [format!("s.{} = {}", Mark::COLUMN, mark.number())].into_iter().chain(parts).collect::<Vec<_>>().join(" and ")
     }
 
-    fn delete(&self, slots: &[Slot], mark: Mark) -> String {
+    fn delete(&self, slots: &[Slot], mark: Mark) -> Step {
         let (Statements { target, staging, .. }, matching) = (self, self.matching(slots, mark));
-        match self.dialect {
+        let statement = match self.dialect {
             Dialect::Mysql | Dialect::MariaDb | Dialect::SqlServer => {
                 format!("delete t from {target} t join {staging} s on {matching}")
             }
@@ -270,7 +278,8 @@ impl Statements {
                 format!("delete from {target} as t where {near}exists (select 1 from {staging} s where {matching})")
             }
             _ => format!("delete from {target} t where exists (select 1 from {staging} s where {matching})"),
-        }
+        };
+        Step::Delete { statement, count: format!("select count(*) from {target} t join {staging} s on {matching}") }
     }
 
     /// `resets` are further assignments.
@@ -304,26 +313,57 @@ impl Statements {
         tests.map_or("1 = 0".to_owned(), |tests| format!("({tests})"))
     }
 
-    /// Brings the staged rows, which have these `marks`, into the target.
-    pub(super) fn apply(&self, slots: &[Slot], clears: &Clearing, marks: &BTreeSet<Mark>) -> Vec<String> {
-        let target = &self.target;
-        let marked = |operation| marks.iter().copied().filter(move |mark| mark.operation == operation);
-        let mut statements = match clears {
-            Clearing::Nothing => Vec::new(),
-            Clearing::All => vec![format!("delete from {target}")],
-            Clearing::Keys => {
-                let deletes =
-                    marked(Operation::Delete).chain(marked(Operation::Insert)).map(|mark| self.delete(slots, mark));
-                self.prepare_joins(slots)
-                    .into_iter()
-                    .chain(deletes)
-                    .chain(marked(Operation::Update).map(|mark| self.update(slots, mark, &[])))
-                    .collect()
-            }
-            Clearing::Spans { .. } => vec![format!("delete from {target} where {}", self.scope(clears, ""))],
+    /// Clears the target, or some times in it, and inserts the staged rows, which have these `marks`.
+    pub(super) fn clear_and_insert(&self, slots: &[Slot], clears: &Clearing, marks: &BTreeSet<Mark>) -> Vec<Step> {
+        let delete = match clears {
+            Clearing::Nothing | Clearing::Keys => None,
+            Clearing::All => Some(Step::Plain(format!("delete from {}", self.target))),
+            Clearing::Spans { .. } => Some(self.delete_where(&self.scope(clears, "t."))),
         };
-        statements.extend(marked(Operation::Insert).next().map(|_| self.insert(slots, marked(Operation::Insert))));
-        statements
+        let insert = (!marks.is_empty()).then(|| Step::Plain(self.insert(slots, marks.iter().copied())));
+        delete.into_iter().chain(insert).collect()
+    }
+
+    /// Inserts, updates and deletes the staged rows as their `marks` say.
+    pub(super) fn by_marks(&self, slots: &[Slot], marks: &BTreeSet<Mark>, may_replace: bool) -> Ways {
+        use Operation::{Delete, Insert, Update};
+        let marked = |operations: &[Operation]| -> Vec<Mark> {
+            marks.iter().copied().filter(|mark| operations.contains(&mark.operation)).collect()
+        };
+        let delete = |operation| Vec::from_iter(marked(&[operation]).into_iter().map(|mark| self.delete(slots, mark)));
+        let insert = |marks: Vec<Mark>| {
+            Vec::from_iter((!marks.is_empty()).then(|| Step::Plain(self.insert(slots, marks.into_iter()))))
+        };
+        let update =
+            || Vec::from_iter(marked(&[Update]).into_iter().map(|mark| Step::Plain(self.update(slots, mark, &[]))));
+        // Somebody may have put the key of a new row there.
+        let cleared = || [delete(Delete), delete(Insert)].concat();
+        Ways {
+            deleting_first: [cleared(), update(), insert(marked(&[Insert]))].concat(),
+            deleting_last: [delete(Insert), insert(marked(&[Insert])), update(), delete(Delete)].concat(),
+            replacing: match may_replace && !marked(&[Update]).is_empty() {
+                true => [cleared(), self.without_cascades(delete(Update)), insert(marked(&[Insert, Update]))].concat(),
+                false => Vec::new(),
+            },
+        }
+    }
+
+    /// For deleting rows that are inserted again. MySQL does not tell a user of the foreign keys of tables that it may not use.
+    pub(super) fn without_cascades(&self, deletes: Vec<Step>) -> Vec<Step> {
+        let checks = |value| self.dialect.is_mysql().then(|| Step::Plain(format!("set foreign_key_checks = {value}")));
+        checks(0).into_iter().chain(deletes).chain(checks(1)).collect()
+    }
+
+    pub(super) fn delete_where(&self, condition: &str) -> Step {
+        let target = &self.target;
+        let statement = match self.dialect {
+            Dialect::Mysql | Dialect::MariaDb | Dialect::SqlServer => {
+                format!("delete t from {target} t where {condition}")
+            }
+            Dialect::Oracle => format!("delete from {target} t where {condition}"),
+            _ => format!("delete from {target} as t where {condition}"),
+        };
+        Step::Delete { statement, count: format!("select count(*) from {target} t where {condition}") }
     }
 
     pub(super) fn insert(&self, slots: &[Slot], marks: impl Iterator<Item = Mark>) -> String {

@@ -74,14 +74,15 @@ impl<'a> Target<'a> {
         Ok(self.published()? == *published)
     }
 
-    /// Records the owner of a target that is up to date, unless it is no longer at `published`.
-    pub(super) fn claim(&mut self, owner: &Owner, columns: &[Column], published: &Published) -> Result<()> {
+    /// Records the owner of a target that is up to date, unless it is no longer at `published`. It gives what
+    /// `record_owner` does.
+    pub(super) fn claim(&mut self, owner: &Owner, columns: &[Column], published: &Published) -> Result<Option<String>> {
         let outcome = self.start(published).and_then(|is_current| match is_current {
             true => self.record_owner(owner, columns, &published.columns),
-            false => Ok(()),
+            false => Ok(None),
         });
         let ended = self.connection.end(outcome.is_ok());
-        outcome.and(ended)
+        outcome.and_then(|unrecorded| ended.map(|()| unrecorded))
     }
 
     /// `None` if the target is no longer at `published`.
@@ -147,7 +148,9 @@ impl<'a> Target<'a> {
         }
         self.record_version(order.version)?;
         let lost: Vec<String> = resend.lost.iter().map(|column| column.field.name.clone()).collect();
-        self.record_owner(order.owner, order.columns, &lost)?;
+        let unrecorded = self.record_owner(order.owner, order.columns, &lost)?;
+        let unrecorded = unrecorded.map(|cause| format!("its owner was not recorded: {cause}"));
+        let note = note.into_iter().chain(unrecorded).reduce(|first, second| format!("{first}; {second}"));
         self.run(self.sql.statistics().filter(|_| !self.sql.commits_by_itself()))?;
         let counts = Counts { deleted: (before + staged.counts.inserted).saturating_sub(order.count), ..staged.counts };
         Ok(Some(Sent { counts, note, is_final: true }))
@@ -210,7 +213,15 @@ impl<'a> Target<'a> {
     fn apply(&mut self, resend: &Resend, staged: &Staged, count: u64) -> Result<u64> {
         match staged.clears {
             Clearing::All | Clearing::Spans { .. } if count > 0 => self.resend(resend, staged)?,
-            _ => self.run(self.sql.apply(resend.slots, &staged.clears, &staged.marks))?,
+            Clearing::Keys => {
+                self.run(self.sql.prepare_joins(resend.slots))?;
+                let references = self.references()?;
+                self.run_any_way(
+                    self.sql.by_marks(resend.slots, &staged.marks, !resend.has_own_columns()),
+                    &references,
+                )?;
+            }
+            _ => self.run_steps(&self.sql.clear_and_insert(resend.slots, &staged.clears, &staged.marks), &[])?,
         }
         // Nothing can have changed the rows of a target that was made just now.
         if resend.existing.is_empty() { Ok(staged.counts.inserted) } else { self.count() }

@@ -11,7 +11,7 @@ use super::columns::Slot;
 use super::layout::{Definition, Existing};
 use super::target::Target;
 use crate::database::{Cell, Dialect};
-use crate::error::{Error, Result};
+use crate::error::{Error, Refused, Result};
 
 const TRIAL: &str = "elt_trial";
 
@@ -60,17 +60,17 @@ impl Target<'_> {
         let tried = self.connection.execute(&fill).and_then(|()| {
             self.connection.read(&query, &mut |rows| {
                 if let [sent, stored] = rows.columns() {
-                    let is_kept =
-                        |row| is_same(&slot.column.data_type, existing, &Cell::at(sent, row), &Cell::at(stored, row));
+                    let is_kept = |row| is_same(slot, existing, &Cell::at(sent, row), &Cell::at(stored, row));
                     fits = fits && (0..rows.num_rows()).all(is_kept);
                 }
                 Ok(())
             })
         });
         match tried {
-            Err(error) if error.is_passing() || error.is_interruption() => Err(error),
             // The server's refusal quotes the value.
-            Err(_) => Ok(false),
+            Err(error) if matches!(error.refused(), Some(Refused::Value | Refused::Duplicate)) => Ok(false),
+            Err(error) if error.is_interruption() => Err(error),
+            Err(error) => Err(error.map(|cause| format!("cannot try the values of `{}`: {cause}", slot.column.name))),
             Ok(()) => self.run([self.sql.drop_temporary(TRIAL)]).map(|()| fits),
         }
     }
@@ -126,21 +126,33 @@ fn doubtful_values(dialect: Dialect, slot: &Slot, existing: &Existing, trial: &s
     }
 }
 
-fn is_same(ours: &Type, existing: &Existing, sent: &Cell, stored: &Cell) -> bool {
+fn is_same(slot: &Slot, existing: &Existing, sent: &Cell, stored: &Cell) -> bool {
     let (Some(sent_text), Some(stored_text)) = (sent.text(), stored.text()) else { return false };
     let (left, right) = (&*sent_text, &*stored_text);
-    match (ours, sent, stored) {
+    match (&slot.column.data_type, sent, stored) {
         (_, Cell::Bytes(sent), Cell::Bytes(stored)) => sent == stored,
         (Type::Binary | Type::String(_), Cell::Bytes(bytes), _) => **bytes == *right.as_bytes(),
         (Type::Binary | Type::String(_), _, Cell::Bytes(bytes)) => **bytes == *left.as_bytes(),
         _ if left == right => true,
         (_, Cell::Float32(sent), Cell::Float64(stored)) if f64::from(*sent) == *stored => true,
+        // SQLite's `decimal` holds floats and integers. As keys, `1.5` and `1.50` would become one.
+        (Type::String(_), _, Cell::Text(_) | Cell::Decimal(..)) if is_decimal(existing) => {
+            !slot.is_key && without_trailing_zeros(left) == without_trailing_zeros(right)
+        }
         (Type::String(_), ..) => is_other_notation(existing, left, right),
         (Type::Binary, ..) => false,
         (Type::List(_) | Type::Struct(_), ..) => is_same_json(left, right),
         (Type::Date | Type::Timestamp | Type::Timestamptz, ..) => both(left, right, |text| parse_instant(text).ok()),
         _ => both(left, right, number),
     }
+}
+
+fn is_decimal(existing: &Existing) -> bool {
+    matches!(existing.field.data_type, Type::Decimal(..)) || existing.field.foreign_type.as_deref() == Some("numeric")
+}
+
+fn without_trailing_zeros(number: &str) -> &str {
+    if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
 }
 
 /// Whether both can be read, and are then equal.
@@ -157,9 +169,20 @@ fn is_other_notation(existing: &Existing, sent: &str, stored: &str) -> bool {
         "uuid" => both(sent, stored, |text| uuid::Uuid::try_parse(text).ok()),
         "json" | "jsonb" => is_same_json(sent, stored),
         "time" => both(sent, stored, |text| text.parse::<NaiveTime>().ok()),
+        // The server keeps an offset as it is, and would add one that is missing.
+        "timetz" | "time with time zone" => {
+            both(sent, stored, |text| text.split_once(['+', '-', 'Z'])?.0.trim_end().parse::<NaiveTime>().ok())
+        }
+        "boolean" => both(sent, stored, |text| match &*text.to_lowercase() {
+            "true" | "t" | "1" => Some(true),
+            "false" | "f" | "0" => Some(false),
+            _ => None,
+        }),
+        "daterange" | "datemultirange" => !sent.contains(':'),
         "interval" => declared == "interval" && !is_finer_than_microseconds(),
         // These hold all of a value, or refuse it.
         "inet" | "inet6" | "cidr" | "macaddr" | "macaddr8" | "geometry" | "geography" => true,
+        "int4range" | "int8range" | "numrange" | "int4multirange" | "int8multirange" | "nummultirange" => true,
         _ if existing.field.data_type.is_time() => {
             !is_finer_than_microseconds() && both(sent, stored, |text| parse_instant(text).ok())
         }
