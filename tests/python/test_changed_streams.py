@@ -193,6 +193,9 @@ def test_reload_keeps_rows_that_the_source_has_lost(project: Project, sqlite: Da
     project.succeed("reload", "app.t")
     project.run()
     assert project.rows(NOTES) == [(1, "old"), (2, None), (3, "old")]
+    project.edit(" optional", "")
+    assert "no longer has those rows, so declare the column `optional`" in project.fail("query", "select * from app.t")
+    project.edit("string?", "string? optional")
     project.succeed("discard", "app.t", "2")
     project.succeed("reload", "app.t")
     project.run()

@@ -174,9 +174,10 @@ fn dataset((old, before): (Side, &Dataset), (new, now): (Side, &Dataset), change
                 fingerprint(&request.body),
                 fingerprint(&(&request.paging, request.end_status)),
                 fingerprint(&node.for_each()),
+                fingerprint(&request.trusts_replies),
             ]
         });
-        let settings = ["params", "body", "paginate", "for_each"].into_iter().enumerate();
+        let settings = ["params", "body", "paginate", "for_each", "trust_replies"].into_iter().enumerate();
         settings
             .filter(|&(index, _)| before[index] != now[index])
             .for_each(|(_, name)| changes.note(format!("its `{name}` changed")));

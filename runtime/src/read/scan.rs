@@ -181,7 +181,10 @@ impl Scan {
             return error;
         }
         error.map(|cause| {
-            format!("{cause}. If the source has the field now, `elt reload {}` fetches it for them", node.name)
+            format!(
+                "{cause}. If the source has the field now, `elt reload {}` fetches it for them. If this error stays after that, the source no longer has those rows, so declare the column `optional`",
+                node.name
+            )
         })
     }
 
