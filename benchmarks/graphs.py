@@ -5,7 +5,7 @@ import random
 import sys
 from pathlib import Path
 
-from race import Contender, against_peers, agree, call, clone, race
+from race import Contender, against_peers, agree, call, clone, clone_project, race
 
 RULES = 2_000
 ZONES = """project many
@@ -66,7 +66,7 @@ def idle(elt: str, scratch: Path) -> None:
     )
     call([elt, "run"], folder)
     answer: list[str | Path] = ["sql", "select count(*) from 'lake/trusted/*/*.parquet'"]
-    contender = Contender("elt", [elt, "run"], lambda copy: clone(folder, copy), answer)
+    contender = Contender("elt", [elt, "run"], lambda copy: clone_project(elt, folder, copy), answer)
     [result] = race("Nothing to do, over 200 nodes and 10,000 files", [contender], scratch)
     agree(result.answer, "[(10000,)]\n")
     clone(folder, scratch / "idle-again")

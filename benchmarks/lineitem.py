@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from peers import COLUMNS, typed
-from race import HERE, Contender, against_peers, agree, call, clone, race, script, stay_under
+from race import HERE, Contender, against_peers, agree, call, clone, clone_project, race, script, stay_under
 from servers import postgres
 
 TABLE = "lake/trusted/lineitem"
@@ -86,7 +86,7 @@ def merge(elt: str, scratch: Path, title: str = "Merge among the newest tenth", 
     changes, (ours, theirs) = derived(scratch, "changes.csv", query), loaded(elt, scratch)
 
     def prepare(folder: Path) -> None:
-        clone(ours, folder)
+        clone_project(elt, ours, folder)
         os.link(changes, folder / "in" / changes.name)
 
     peer = script("peers", "merge_with_deltalake", changes)
@@ -157,7 +157,7 @@ def spill(elt: str, scratch: Path) -> None:
 
     def contender(name: str, query: str) -> Contender:
         def prepare(folder: Path) -> None:
-            clone(ours, folder)
+            clone_project(elt, ours, folder)
             sql = query.replace("lineitem", "silver.lineitem")
             (folder / "result.elt").write_text(f"l2 gold.result {{ sql {{ {sql} }} }}")
 

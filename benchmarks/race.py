@@ -109,6 +109,12 @@ def against_peers(title: str, contenders: list[Contender], scratch: Path) -> Non
     print(f"  The answers agree. elt takes {ratio:.3f} of the best peer's time.", flush=True)
 
 
+def clone_project(elt: str, source: Path, target: Path) -> None:
+    """A new link touches a source file, which the next run hashes once. That run is not timed."""
+    clone(source, target)
+    call([elt, "run"], target)
+
+
 def clone(source: Path, target: Path) -> None:
     """Data files never change, so they are linked."""
 

@@ -1,19 +1,20 @@
 //! The ledger: a row for each attempt. It is history and a cache of hashes; losing it changes no table.
 
 mod book;
+mod hashes;
 mod history;
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use book::Book;
+pub(crate) use hashes::KnownHashes;
 pub(crate) use history::{all_instances, last_errors};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use crate::Counts;
 use crate::database::Cell;
 use crate::error::Result;
-use crate::source::SourceFile;
 use crate::workspace::{Workspace, clock};
 
 /// The error of an attempt whose work another run has done.
@@ -199,39 +200,6 @@ impl Ledger {
             self.ask(&upsert, &names).map(drop)
         })
     }
-
-    pub(crate) fn known_hash(&self, stream: &str, file: &SourceFile) -> Option<String> {
-        let query = "select hash from {file_hashes} where stream = ? and file = ? and size = ? and version = ?";
-        let values = [
-            Cell::Text(stream.into()),
-            Cell::Text(file_key(file).into()),
-            number(Some(file.size)),
-            text(&file.version),
-        ];
-        self.ask(query, &values).ok()?.concat().pop()?
-    }
-
-    /// If this fails, the file is only hashed again next time.
-    pub(crate) fn remember_hash(&self, stream: &str, file: &SourceFile, hash: &str) {
-        let upsert = "insert into {file_hashes} values (?, ?, ?, ?, ?)
-            on conflict (stream, file) do update set size = excluded.size, version = excluded.version, hash = excluded.hash";
-        let key = file_key(file);
-        let _ = self.ask(
-            upsert,
-            &[
-                Cell::Text(stream.into()),
-                text(&key),
-                number(Some(file.size)),
-                text(&file.version),
-                Cell::Text(hash.into()),
-            ],
-        );
-    }
-}
-
-/// The path itself may hold a secret.
-fn file_key(file: &SourceFile) -> String {
-    elt_compiler::internal::fingerprint(&file.file.path.as_ref())
 }
 
 /// In seconds from 1970. `None` if there is no such living process.

@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::log::{LandedFile, Log, Manifest};
 use crate::error::{Context, Error, Result};
-use crate::ledger::Ledger;
+use crate::ledger::{KnownHashes, Ledger};
 use crate::read::Progress;
 use crate::source::{self, Source, SourceFile};
 use crate::stop::Stop;
@@ -21,9 +21,7 @@ use crate::workspace::Workspace;
 /// One stream's source, beside what the stream has landed so far.
 pub(crate) struct Landing<'a> {
     pub(crate) log: Log,
-    node: &'a Node,
-    /// It remembers the hashes of files that were touched and not changed.
-    ledger: Option<&'a Ledger>,
+    hashes: Option<KnownHashes<'a>>,
     source: Box<dyn Source>,
     load: Load,
     now: DateTime<Utc>,
@@ -60,8 +58,7 @@ impl<'a> Landing<'a> {
         Ok((
             Landing {
                 log,
-                node,
-                ledger,
+                hashes: ledger.map(|ledger| KnownHashes::new(ledger, &node.name)),
                 source,
                 load: stream.load.clone(),
                 now,
@@ -120,9 +117,7 @@ impl<'a> Landing<'a> {
     }
 
     async fn hash(&self, file: &SourceFile) -> Result<String> {
-        if let Some(known) =
-            self.ledger.filter(|_| !self.reloads).and_then(|ledger| ledger.known_hash(&self.node.name, file))
-        {
+        if let Some(known) = self.hashes.as_ref().filter(|_| !self.reloads).and_then(|hashes| hashes.get(file)) {
             return Ok(known);
         }
         self.stop.check()?;
@@ -131,7 +126,7 @@ impl<'a> Landing<'a> {
             blake3::Hasher::new().update_reader(bytes).map(|hasher| hasher.finalize())
         });
         let hash = hash.await?.context(format_args!("cannot read {}", file.file))?.to_string();
-        self.ledger.inspect(|ledger| ledger.remember_hash(&self.node.name, file, &hash));
+        self.hashes.iter().for_each(|hashes| hashes.remember(file, &hash));
         Ok(hash)
     }
 
