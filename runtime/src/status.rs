@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use chrono::{DateTime, SecondsFormat};
 use elt_compiler::Plan;
 use elt_compiler::internal::{Node, NodeKind, has_labelled_ranges};
 use serde::Serialize;
@@ -12,6 +11,7 @@ use crate::ledger::last_errors;
 use crate::raw::{Log, Mark, Scale, scale_of};
 use crate::run::{Action, NodeReport, RunOptions, State, run};
 use crate::table::Table;
+use crate::value::instant;
 use crate::workspace::{Environment, Workspace};
 
 #[derive(Clone, Debug, Serialize)]
@@ -121,8 +121,4 @@ fn discarded_batches(workspace: &Workspace, node: &Node, log: &Log, scale: Optio
         discarded_at: instant(time.timestamp_micros()),
     });
     batches.collect()
-}
-
-fn instant(microseconds: i64) -> String {
-    DateTime::from_timestamp_micros(microseconds).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
 }

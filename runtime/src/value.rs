@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
+use chrono::{DateTime, SecondsFormat};
 use elt_compiler::internal::excerpt;
 
 use crate::error::Result;
@@ -73,6 +74,11 @@ impl Value {
             }
         }
     }
+}
+
+/// A time in UTC, to the second, as reports and messages show it.
+pub(crate) fn instant(microseconds: i64) -> String {
+    DateTime::from_timestamp_micros(microseconds).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 /// A message with `***` from its first single quote to its last. Those are put round any text from a file.

@@ -214,10 +214,8 @@ impl Test {
         if let Some(reason) = &self.fixed_reason {
             *self.judge.tally().failed.entry(reason.clone()).or_default() += count as u64;
         }
-        let first = |most: usize, hidden: &[String]| {
-            self.failures(&filter_record_batch(rows, fails)?.slice(0, count.min(most)), hidden)
-        };
         let private = &self.judge.private;
+        let first = |most: usize| self.failures(&filter_record_batch(rows, fails)?.slice(0, count.min(most)), private);
         let shown = |failure: &Failure| {
             format!(
                 "{}{}",
@@ -228,11 +226,11 @@ impl Test {
         match &self.verdict {
             Verdict::Filter => self.judge.tally().filtered += count as u64,
             Verdict::Warn(wrong) => {
-                let example = first(1, private)?.first().map(shown).unwrap_or_default();
+                let example = first(1)?.first().map(shown).unwrap_or_default();
                 self.judge.tally().warnings.entry(wrong.clone()).or_insert((0, example)).0 += count as u64;
             }
             Verdict::Fail(wrong) => {
-                let failures = first(EXAMPLES, private)?;
+                let failures = first(EXAMPLES)?;
                 let examples: Vec<String> = failures.iter().map(shown).collect();
                 let message = format!(
                     "{wrong}, for example for:\n  {}\nmend the data, or let it `reject` or `warn`",
@@ -241,13 +239,14 @@ impl Test {
                 return Err(Error::new(message).in_batch(failures.first().map_or(WHOLE, |failure| failure.batch)));
             }
             Verdict::Reject { .. } => {
-                let failures = first(count, &self.judge.withheld)?;
+                let failed = filter_record_batch(rows, fails)?;
+                let failures = self.failures(&failed, &self.judge.withheld)?;
                 for (index, failure) in failures.iter().enumerate() {
                     let mut tally = self.judge.tally();
                     let rejected = tally.rejects.entry(failure.batch).or_default();
                     rejected.rows.push(failure.row);
                     if rejected.examples.len() < EXAMPLES {
-                        let example = self.failures(&filter_record_batch(rows, fails)?.slice(index, 1), private)?;
+                        let example = self.failures(&failed.slice(index, 1), private)?;
                         let describe = |Failure { reject, .. }: &Failure| {
                             format!("{}, for {}", reject.describe(), reject.short_record())
                         };

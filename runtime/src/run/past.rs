@@ -1,11 +1,11 @@
 //! Guards a table that holds a past, which raw cannot give back, against an edit or a time that would lose some of it.
 
-use chrono::{DateTime, SecondsFormat};
 use elt_compiler::internal::{IS_CURRENT, VALID_FROM, VALID_TO};
 
 use super::decide::{Situation, Work};
 use crate::error::{Error, Result};
 use crate::table::Past;
+use crate::value::instant;
 
 /// How far, in microseconds, the clocks of machines that share a lake may differ.
 const MAX_CLOCK_SKEW: i64 = 10 * 60 * 1_000_000;
@@ -94,8 +94,8 @@ impl Situation<'_> {
             _ if !is_ahead => Ok(Work::Nothing),
             _ => Err(Error::new(format!(
                 "the run's time is {}, and the table's past already reaches to {}, so today's rows cannot be added to it; correct the clock or `--now`; or, if that later time was the wrong one, run once with `--discard-future`, which removes what was recorded after the run's time",
-                shown(now),
-                shown(before.time)
+                instant(now),
+                instant(before.time)
             ))),
         }
     }
@@ -106,8 +106,4 @@ fn retyped(before: &Past, now: &Past) -> Option<Loss> {
     let (name, _) =
         types.find(|(name, now)| before.types.get(*name).is_some_and(|before| before.to_arrow() != now.to_arrow()))?;
     Some(Loss::All(format!("the type of `{name}` changed")))
-}
-
-fn shown(microseconds: i64) -> String {
-    DateTime::from_timestamp_micros(microseconds).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
 }
