@@ -20,12 +20,14 @@ fn each_file(folder: &str, transcript: impl Fn(&str) -> String) {
     each_case(folder, |name, text| assert_snapshot(name, &transcript(text)));
 }
 
-/// `check` takes the name of a file's snapshot, and the file's text.
+/// `check` takes the name of a file's snapshot, and the file's text. If the variable `CASE` is set, only the files
+/// whose names contain it are checked.
 pub(crate) fn each_case(folder: &str, mut check: impl FnMut(&str, &str)) {
     let group = folder.rsplit('/').next().unwrap();
     let names = files_under(&repository(folder));
     assert!(!names.is_empty());
-    for name in names {
+    let wanted = std::env::var("CASE").unwrap_or_default();
+    for name in names.into_iter().filter(|name| name.contains(&wanted)) {
         let text = std::fs::read_to_string(repository(folder).join(&name)).unwrap();
         check(&format!("{group}__{}", name.split('.').next().unwrap()), &text);
     }
