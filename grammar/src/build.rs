@@ -201,6 +201,7 @@ impl TreeBuilder<'_> {
             data_type: child(step, Rule::data_type).and_then(|data_type| self.data_type(&data_type)),
             format: column_format(step),
             value: child(step, Rule::value).and_then(|value| self.value(&value)),
+            returns: self.columns(step),
             options: self.body(step),
         }
     }
@@ -212,6 +213,8 @@ impl TreeBuilder<'_> {
         let error = match (STATEMENTS.iter().find(|form| form.keyword == word), step_rule(word)) {
             _ if is_freshness => explain::FRESHNESS.failure(self.text, start),
             (Some(form), _) => form.failure(self.text, start),
+            // `python` is both a step and a setting of the project.
+            (_, Some(Rule::step_python)) if is_setting => explain::SETTING.failure(self.text, start),
             (_, Some(rule)) => {
                 SyntaxError { step: Some(word.to_owned()), ..explain::failure(self.text, start, rule, None) }
             }

@@ -179,6 +179,7 @@ fn describe(rule: Rule) -> Option<&'static str> {
         Rule::word_into => "`into`",
         Rule::word_latest => "`latest`",
         Rule::word_on => "`on`",
+        Rule::word_returns => "`returns`",
         Rule::word_to => "`to`",
         Rule::word_with => "`with`",
         Rule::word_within => "`within`",

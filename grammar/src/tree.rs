@@ -196,6 +196,8 @@ pub struct Arguments {
     /// The string after `format`.
     pub format: Option<Name>,
     pub value: Option<Value>,
+    /// The columns in braces after `returns`.
+    pub returns: Vec<Column>,
     /// Empty if the step has no block.
     pub options: Block,
 }
