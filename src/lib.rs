@@ -14,8 +14,8 @@ pub use elt_compiler::{
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{
-    Action, CompareOptions, Comparison, Counts, Damage, Discarded, Environment, Error, Event, Maintenance, NodeReport,
-    NodeStatus, QueryOutput, Replay, Report, RowDiff, RowPair, RunOptions, Sample, Site, State, Status, TestReport,
-    Value, Verification, compare, discard, infer_file, infer_tables, maintain, query, query_at, release, replay, run,
-    status, test, verify,
+    Action, Branch, CompareOptions, Comparison, Counts, Damage, Discarded, Environment, Error, Event, Maintenance,
+    NodeReport, NodeStatus, QueryOutput, Replay, Report, RowDiff, RowPair, RunOptions, Sample, Site, State, Status,
+    TestReport, Value, Verification, compare, compare_branch, discard, drop_branch, infer_file, infer_tables,
+    list_branches, maintain, query, query_at, release, replay, run, status, test, verify,
 };

@@ -25,6 +25,9 @@ pub struct Pipeline {
     pub ledger: Text,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage_url: Option<Text>,
+    /// Where branches are stored. By default each zone holds its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branches: Option<StorageLocation>,
     pub params: BTreeMap<String, Param>,
     pub envs: BTreeMap<String, BTreeMap<String, String>>,
     pub zones: BTreeMap<String, Zone>,

@@ -10,9 +10,9 @@ mod run;
 mod strategy;
 
 pub use commands::{
-    CompareOptions, Comparison, Damage, Discarded, Maintenance, NodeStatus, QueryOutput, Replay, RowDiff, RowPair,
-    Sample, Status, TestReport, Verification, compare, discard, infer_file, infer_tables, maintain, query, query_at,
-    release, replay, status, test, verify,
+    Branch, CompareOptions, Comparison, Damage, Discarded, Maintenance, NodeStatus, QueryOutput, Replay, RowDiff,
+    RowPair, Sample, Status, TestReport, Verification, compare, compare_branch, discard, drop_branch, infer_file,
+    infer_tables, list_branches, maintain, query, query_at, release, replay, status, test, verify,
 };
 pub use elt_io::base::{Error, Value};
 pub use exec::environment::Environment;
@@ -24,7 +24,7 @@ pub use strategy::{Action, Counts};
 pub mod internal {
     #[cfg(feature = "cluster")]
     pub use crate::commands::serve_executor;
-    pub use crate::commands::{LakeStatus, SqlTest, SqlTestResult, lake_status, run_sql_tests};
+    pub use crate::commands::{LakeStatus, SqlTest, SqlTestResult, branch_reasons, lake_status, run_sql_tests};
     #[cfg(feature = "cluster")]
     pub use crate::exec::cluster::{Executor, Listener, serve_scheduler};
 }

@@ -90,7 +90,8 @@ pub(super) enum Command {
     #[command(after_help = examples!(
         "diff --base main",
         "diff --base origin/main --format markdown --fail-on breaking",
-        "diff --base HEAD --data"
+        "diff --base HEAD --data",
+        "diff --data --branch fix/late-orders"
     ))]
     Diff(super::diff::DiffArguments),
     /// Run the project's `test` blocks in memory, with no data or secrets
@@ -134,9 +135,16 @@ pub(super) enum Command {
         "run -s +gold.daily_sales --env prod",
         "run --exclude tag:slow --no-publish",
         "run -s gold.hourly --from 2025-03-01 --to 2025-04-01",
+        "run --branch fix/late-orders",
+        "run --adopt fix/late-orders",
         "run --plan plan.json --format json"
     ))]
     Run(RunArguments),
+    /// List or remove the branches that `run --branch` has made
+    #[cfg(feature = "runtime")]
+    #[command(subcommand)]
+    #[command(after_help = examples!("branch list", "branch drop fix/late-orders"))]
+    Branch(super::branch::BranchCommand),
     /// Say for each node whether it is fresh or stale, why, and what is missing
     #[cfg(feature = "runtime")]
     #[command(after_help = examples!("status", "status -s 'gold.*' --format json"))]
@@ -297,6 +305,9 @@ pub(super) struct RunArguments {
     /// Rebuild the selected tables even if they are up to date
     #[arg(long)]
     pub(super) rebuild: bool,
+    /// Take over the tables that this branch has built, in place of building them again
+    #[arg(long, value_name = "BRANCH", conflicts_with_all = ["rebuild", "every"])]
+    pub(super) adopt: Option<String>,
     /// Let a snapshot, or a history over a table, lose its past where an edit or --rebuild needs that
     #[arg(long)]
     pub(super) discard_history: bool,

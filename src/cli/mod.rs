@@ -2,6 +2,8 @@
 
 mod annotation;
 mod arguments;
+#[cfg(feature = "runtime")]
+mod branch;
 mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -118,6 +120,8 @@ fn perform(arguments: Arguments) -> Outcome {
             arguments::RunArguments { selectors: vec![stream], from, to, now, format, ..Default::default() },
             Some(run::Reload { discarded }),
         ),
+        #[cfg(feature = "runtime")]
+        Command::Branch(command) => branch::branch(&project, command),
         #[cfg(feature = "runtime")]
         Command::Status { selectors, now, format } => status::status(&project, &selectors, now, format),
         #[cfg(feature = "runtime")]

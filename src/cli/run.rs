@@ -38,6 +38,7 @@ pub(super) fn run(project: &Project, arguments: RunArguments, reload: Option<Rel
     options.reload_discarded = reload.is_some_and(|reload| reload.discarded);
     (options.discard_columns, options.discard_future) = (arguments.discard_column, arguments.discard_future);
     (options.from, options.to, options.cluster) = (arguments.from, arguments.to, arguments.cluster);
+    options.adopt = arguments.adopt;
     options.git_commit = git::commit(&project.directory, "HEAD").ok();
 
     hide_panics();
@@ -132,12 +133,14 @@ pub(super) fn outcome(node: &NodeReport) -> String {
         (State::Succeeded, Action::Slices | Action::Rebuild) if node.slices > 0 => {
             format!("built {} {}", HumanCount(node.slices), if node.slices == 1 { "slice" } else { "slices" })
         }
+        (State::Succeeded, Action::Adopt) => "adopted".to_owned(),
         (State::Succeeded, Action::Append) => "appended".to_owned(),
         (State::Succeeded, Action::Publish) => "published".to_owned(),
         (State::Succeeded, Action::Refresh) => "refreshed".to_owned(),
         (State::Succeeded, Action::Merge) => "merged".to_owned(),
         (State::Succeeded, _) => "built".to_owned(),
         (State::Fresh, Action::Check) => "checked".to_owned(),
+        (State::Fresh, _) if node.from_production => "from production".to_owned(),
         (State::Fresh, _) => "up to date".to_owned(),
         (state, _) => format!("{state:?}").to_lowercase(),
     }
@@ -203,7 +206,10 @@ fn summary(report: &Report, milliseconds: u64) -> String {
         (State::Failed, "failed"),
         (State::Blocked, "blocked"),
     ];
-    let totals = states.map(|(state, word)| (report.nodes.iter().filter(|node| node.state == state).count(), word));
+    let (production, own): (Vec<_>, Vec<_>) =
+        report.nodes.iter().partition(|node| node.from_production && node.state == State::Fresh);
+    let mut totals = states.map(|(state, word)| (own.iter().filter(|node| node.state == state).count(), word)).to_vec();
+    totals.push((production.len(), "read from production"));
     let totals: Vec<String> =
         totals.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
     text + &format!(

@@ -47,6 +47,8 @@ pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
     let none = Text::Template("not set".to_owned());
     let [before, now] = [old, new].map(|side| side.lineage_url.as_ref().unwrap_or(&none));
     address("`lineage_url`", (old, before), (new, now), &mut changes);
+    let [before, now] = [old, new].map(|side| side.branches.as_ref().map_or(&none, |place| &place.location));
+    address("`branches`", (old, before), (new, now), &mut changes);
     changes.list
 }
 

@@ -17,6 +17,7 @@ pub fn discard(plan: &Plan, environment: &Environment, stream: &str, batch: u64)
         return Err(DiscardError::NotAStream { node: stream.to_owned() }.into());
     };
     workspace.block_on(async {
+        workspace.catalog.check_may_change(node)?;
         let mut log = ManifestLog::read(&workspace.catalog, node, settings).await?;
         let Some(files) = log.batch(batch).map(|manifest| manifest.files.clone()) else {
             let stream = stream.to_owned();

@@ -30,7 +30,7 @@ pub struct Maintenance {
 }
 
 /// Compacts, checkpoints and vacuums the selected tables, or all of them if there is no selector. A version stays
-/// readable for `retention` after it is replaced.
+/// readable for `retention` after it is replaced. On a branch, it looks after only the branch's own nodes.
 pub fn maintain(
     plan: &Plan,
     environment: &Environment,
@@ -41,11 +41,15 @@ pub fn maintain(
     let retention = TimeDelta::from_std(retention).unwrap_or(TimeDelta::MAX).min(TimeDelta::days(36_525));
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
+        workspace.check_branch_exists().await?;
         workspace.catalog.check_folders_are_separate()?;
         let mut reports = Vec::new();
         let stored = workspace.pipeline.nodes.iter().filter(|node| node.is_stored());
         for node in stored.filter(|node| selected.is_empty() || selected.contains(&*node.name)).collect::<Vec<_>>() {
             workspace.cancel.check()?;
+            if workspace.catalog.branch().is_some() && !workspace.catalog.is_in_branch(node)? {
+                continue;
+            }
             let mut report = Maintenance { name: node.name.clone(), ..Maintenance::default() };
             let maintained = phase("maintain", maintain_node(&workspace, node, retention, &mut report));
             report.error = maintained

@@ -1,5 +1,6 @@
 //! The commands other than `run`. This layer does not know how a table is written.
 
+mod branch;
 mod compare;
 mod discard;
 #[cfg(feature = "cluster")]
@@ -17,6 +18,7 @@ mod status;
 mod unreadable;
 mod verify;
 
+pub use branch::{Branch, branch_reasons, drop_branch, list_branches};
 pub use compare::{CompareOptions, Comparison, RowPair, compare};
 pub use discard::discard;
 #[cfg(feature = "cluster")]
@@ -26,7 +28,7 @@ pub use lake_status::{LakeStatus, lake_status};
 pub use maintain::{Maintenance, maintain};
 pub use query::{QueryOutput, query, query_at};
 pub use release::release;
-pub use review::{Replay, RowDiff, Sample, TestReport, replay, test};
+pub use review::{Replay, RowDiff, Sample, TestReport, compare_branch, replay, test};
 pub use sql_test::{SqlTest, SqlTestResult, run_sql_tests};
 pub use status::{Discarded, NodeStatus, Status, status};
 pub use verify::{Damage, Verification, verify};

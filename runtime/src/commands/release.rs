@@ -11,6 +11,7 @@ use crate::exec::workspace::Workspace;
 /// with `all`, it drops the source's slot and publication. Returns a sentence for each thing that it has done.
 pub fn release(plan: &Plan, environment: &Environment, source: &str, all: bool) -> Result<Vec<String>> {
     let workspace = Workspace::new(plan, environment)?;
+    workspace.catalog.check_is_production("`release`")?;
     let done = workspace.block_on(async { landing::release(&workspace.catalog, source, all, &workspace.cancel) })?;
     Ok(done.iter().map(|line| workspace.settings.scrub(line)).collect())
 }

@@ -52,6 +52,9 @@ pub struct NodeStatus {
     pub freshness: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overdue: bool,
+    /// On a branch, whether the node is read from production.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_production: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -80,8 +83,18 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
     workspace.block_on(async {
         let (mut errors, mut loaded, mut nodes) = (last_errors(&workspace.catalog), HashMap::new(), Vec::new());
         let mut complete = HashMap::<String, Option<String>>::new();
-        for NodeReport { name, state, reason, action, missing_slices, lag_bytes, freshness, overdue, .. } in
-            report.nodes
+        for NodeReport {
+            name,
+            state,
+            reason,
+            action,
+            missing_slices,
+            lag_bytes,
+            freshness,
+            overdue,
+            from_production,
+            ..
+        } in report.nodes
         {
             // A node that does not compile is not in the pipeline.
             let node = workspace.node(&name).ok();
@@ -127,6 +140,7 @@ pub fn status(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
                     lag_bytes,
                     freshness,
                     overdue,
+                    from_production,
                 });
             }
         }

@@ -22,6 +22,8 @@ pub struct Environment {
     pub memory: Option<usize>,
     /// Set this, from any thread, to end the work early. What is committed stays, and what is not is removed.
     pub stop: Arc<AtomicBool>,
+    /// Work on this branch. Its own tables take the place of production's, and nothing of production's is changed.
+    pub branch: Option<String>,
     /// Replaces the local disk, for sources and zones alike.
     pub(crate) store: Option<Arc<dyn ObjectStore>>,
     pub(crate) scratch: Option<Scratch>,
@@ -29,7 +31,11 @@ pub struct Environment {
 
 impl Environment {
     pub fn new(directory: impl Into<PathBuf>) -> Environment {
-        let (variables, now, memory, stop, store, scratch) = Default::default();
-        Environment { directory: directory.into(), variables, now, memory, stop, store, scratch }
+        let (variables, now, memory, stop, branch, store, scratch) = Default::default();
+        Environment { directory: directory.into(), variables, now, memory, stop, branch, store, scratch }
+    }
+
+    pub(crate) fn in_production(&self) -> Environment {
+        Environment { branch: None, ..self.clone() }
     }
 }

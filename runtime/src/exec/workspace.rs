@@ -7,9 +7,11 @@ use std::sync::Arc;
 use elt_compiler::Plan;
 use elt_compiler::internal::Scope;
 use elt_io::base::{Cancellation, Cause, Context, ErrorKind, Result, Settings, block_on, clock};
+use elt_io::lake::branch_name::BranchName;
 use elt_io::lake::catalog::Catalog;
 use elt_io::storage::Store;
 use elt_plan::{Node, Pipeline, parse_instant};
+use futures::FutureExt;
 
 use super::engine::{Engine, QueryMemory, QueryTables};
 use super::environment::Environment;
@@ -63,14 +65,24 @@ impl Workspace {
         let settings = Arc::new(Settings::new(directory, pipeline.params.clone(), environment.variables.clone()));
         let (pipeline, disk) =
             (Arc::new(pipeline), environment.store.clone().map_or_else(Store::disk, Store::in_place_of_disk));
-        let catalog =
-            Arc::new(Catalog::new(Arc::clone(&pipeline), Arc::clone(&settings), disk, environment.scratch.clone()));
+        // A test or a replay has a folder of its own, and ignores the branch.
+        let branch = environment.branch.as_deref().filter(|_| environment.scratch.is_none());
+        let catalog = Catalog::new(Arc::clone(&pipeline), Arc::clone(&settings), disk, environment.scratch.clone());
+        let catalog = Arc::new(catalog.on_branch(branch.map(BranchName::parse).transpose()?));
         let engine = Engine::new(memory, &catalog.stores)?;
         Ok(Arc::new(Workspace { pipeline, settings, catalog, engine, cancel, now, copies: LiveCopies::default() }))
     }
 
     pub(crate) fn node(&self, name: &str) -> Result<&Node> {
         self.catalog.node(name)
+    }
+
+    /// A mistyped branch would silently show production's rows, so a command that only reads must call this.
+    pub(crate) async fn check_branch_exists(&self) -> Result<()> {
+        match self.catalog.branch() {
+            Some(name) => elt_io::lake::branch::check_exists(&self.catalog, name).await,
+            None => Ok(()),
+        }
     }
 
     /// What the names in a query over these tables refer to.
@@ -82,7 +94,10 @@ impl Workspace {
     /// Runs a command to its end.
     pub(crate) fn block_on<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
         // A node's errors are in its report. These are errors of commands such as `query`, whose user may read the rows.
-        let result = block_on(&self.cancel, work);
+        let result = block_on(&self.cancel, async {
+            self.cancel.run(self.catalog.load_branch().map(Ok)).await?;
+            work.await
+        });
         result.map_err(|error| error.showing_values().map(|message| self.settings.scrub(message)))
     }
 }

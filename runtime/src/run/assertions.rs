@@ -51,7 +51,9 @@ pub(super) async fn check_stored(job: &mut Job, table: &Table) -> Result<()> {
     }
     job.begin()?;
     let failures = run(job, &due, &table.files(current.files.clone()), &mut results).await;
-    AssertionResults::new(rows, results).write(table).await;
+    if !job.report.from_production {
+        AssertionResults::new(rows, results).write(table).await;
+    }
     match failures? {
         failures if failures.is_empty() => {
             job.end(AttemptStatus::Succeeded);

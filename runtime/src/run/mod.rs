@@ -1,8 +1,10 @@
 //! Brings the selected nodes up to date: the scheduler, attempts and retries, the ledger and lineage events.
 //! This layer does not know what any one strategy does.
 
+mod adoption;
 mod assertion_results;
 mod assertions;
+mod branch;
 mod capture;
 mod captures;
 mod extract;
@@ -25,11 +27,13 @@ mod shared;
 use std::sync::Arc;
 use std::time::Instant;
 
+use adoption::AdoptedBranch;
+use branch::BranchRun;
 use captures::Captures;
 use elt_compiler::Plan;
 use elt_io::base::{Result, elapsed_ms};
 use elt_io::connect::landing::retired_slots;
-use elt_plan::fingerprint;
+use elt_plan::{Node, fingerprint};
 use ledger::{Ledger, RunIdentity};
 use lineage::Emitter;
 pub use options::RunOptions;
@@ -49,19 +53,33 @@ pub fn run(
     options: &RunOptions,
     observe: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Report> {
-    let selected = selection::select(plan, options, environment.scratch.is_none())?;
+    let is_production = environment.scratch.is_none() && environment.branch.is_none();
+    let selected = selection::select(plan, options, is_production)?;
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
         let (run_id, start) = (uuid::Uuid::now_v7().to_string(), Instant::now());
         tracing::info!(run_id, nodes = selected.nodes.len(), dry_run = options.dry_run, "run started");
         workspace.catalog.check_folders_are_separate()?;
+        let adopted = match options.adopt.as_deref().filter(|_| !options.rebuild) {
+            Some(name) => Some(AdoptedBranch::open(&workspace.catalog, name).await?),
+            None => None,
+        };
+        let branch = BranchRun::start(&workspace, &selected.nodes, options).await?;
+        let will_run = |node: &&Node| {
+            node.schedule.enabled
+                && (selected.by_name || !node.schedule.manual)
+                && branch.as_ref().is_none_or(|branch| branch.has(node))
+        };
+        let captures = Captures::of(selected.nodes.iter().copied().filter(will_run));
         let executors = match &options.cluster {
             Some(url) => Executors::join(url, &workspace, options.dry_run).await?,
             None => Executors::default(),
         };
         let is_recorded = !options.dry_run && environment.scratch.is_none();
         let ledger = is_recorded.then(|| open_ledger(&workspace, options, &run_id)).transpose()?;
-        let lineage = is_recorded.then(|| Emitter::start(&workspace.catalog, workspace.now, &run_id)).flatten();
+        let lineage = (is_recorded && is_production)
+            .then(|| Emitter::start(&workspace.catalog, workspace.now, &run_id))
+            .flatten();
         let abandoned = ledger.as_ref().map_or(Ok(Vec::new()), Ledger::mark_abandoned)?;
         if let Some(lineage) = &lineage {
             abandoned.iter().for_each(|attempt| lineage.abort(attempt));
@@ -76,19 +94,15 @@ pub fn run(
             hasher: Default::default(),
             observe: Box::new(observe),
             forecasts: Forecasts::default(),
-            captures: Captures::of(
-                selected
-                    .nodes
-                    .iter()
-                    .copied()
-                    .filter(|node| node.schedule.enabled && (selected.by_name || !node.schedule.manual)),
-            ),
+            captures,
+            branch,
+            adopted,
         });
         // A run of some nodes may have no access to the raw zones.
         let has_all = selected.nodes.iter().filter(|node| node.is_stored()).count()
             == plan.pipeline().nodes.iter().filter(|node| node.is_stored()).count();
         // A stream that does not compile still needs its slot.
-        let looks_for_slots = has_all && !plan.is_partial() && !options.lake_only && environment.scratch.is_none();
+        let looks_for_slots = has_all && !plan.is_partial() && !options.lake_only && is_production;
         let retired = async { Ok(if looks_for_slots { retired_slots(&workspace.catalog).await } else { Vec::new() }) };
         let (nodes, retired) =
             tokio::join!(scheduler::schedule(Arc::clone(&run), selected), workspace.cancel.run(retired));

@@ -32,6 +32,8 @@ pub struct RunOptions {
     pub reload_discarded: bool,
     /// The URL of a scheduler, whose executors then do the rules' work. A dry run does not contact it.
     pub cluster: Option<String>,
+    /// Take over the tables of this branch that were built from the wanted definitions, in place of building them.
+    pub adopt: Option<String>,
     /// Recorded in the ledger.
     pub git_commit: Option<String>,
     /// Makes a dry run contact no source and no sink, and assume that they are unchanged.

@@ -54,6 +54,9 @@ pub struct NodeReport {
     /// Whether that is older than an `expect fresh` allows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overdue: bool,
+    /// On a branch, whether the node is read from production.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_production: bool,
     /// For a failed node, its error in one line.
     #[serde(skip)]
     pub(crate) error_summary: Option<String>,
@@ -90,6 +93,7 @@ impl NodeReport {
             lag_bytes: None,
             freshness: None,
             overdue: false,
+            from_production: false,
             error_summary: None,
             blocked_by: None,
         }

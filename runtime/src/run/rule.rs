@@ -8,6 +8,7 @@ use elt_io::lake::rejects::RejectStore;
 use elt_io::lake::table::{Compaction, Table, TableChange, remove_unwanted_iceberg};
 use elt_plan::Rule;
 
+use super::adoption::Adoption;
 use super::job::Job;
 use super::ledger::AttemptStatus;
 use super::repair::{OpenTable, open_table};
@@ -39,6 +40,15 @@ pub(super) async fn run(job: &mut Job, rule: &Rule) -> Result<()> {
 }
 
 async fn update_table(job: &mut Job, rule: &Rule) -> Result<Table> {
+    let (run, mut adoption) = (Arc::clone(&job.run), Adoption::default());
+    let table = adopt_or_update(job, rule, &mut adoption).await?;
+    if let Some(branch) = &run.adopted {
+        adoption.report(branch, job);
+    }
+    Ok(table)
+}
+
+async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) -> Result<Table> {
     let (run, node) = (Arc::clone(&job.run), Arc::clone(&job.node));
     let (workspace, options) = (&run.workspace, &run.options.for_strategies());
     let runner = TaskRunner { workspace, node: &node, executors: &run.executors };
@@ -51,7 +61,8 @@ async fn update_table(job: &mut Job, rule: &Rule) -> Result<Table> {
     }
     let (mut low_memory, mut parts_done) = (false, BTreeSet::new());
     let (mut damage, mut is_repairing) = (None, false);
-    // This repeats once after damage, once after running out of memory, and whenever another run has committed first.
+    // This repeats once after damage, once after running out of memory, once after an adoption, and whenever
+    // another run has committed first.
     loop {
         workspace.cancel.check()?;
         job.assertion_results = None;
@@ -77,9 +88,22 @@ async fn update_table(job: &mut Job, rule: &Rule) -> Result<Table> {
             }
             return Ok(table);
         };
+        let (update, rows) = (Update { runner, rule, options, inputs, stored, wanted }, table.rows());
+        if let (Some(branch), Adoption::Undecided) = (&run.adopted, &*adoption) {
+            if let Some((change, counts)) = adoption.prepare(branch, job, update, &table).await? {
+                if commit(job, runner, &mut table, change, counts).await? {
+                    *adoption = Adoption::Done;
+                    assertions::check_stored(job, &table).await?;
+                    job.reset_attempts();
+                }
+                continue;
+            } else if let Adoption::Done = adoption {
+                // Only a dry run is done without a commit.
+                return Ok(table);
+            }
+        }
         job.plan(strategy.action(), reason);
 
-        let (update, rows) = (Update { runner, rule, options, inputs, stored, wanted }, table.rows());
         let parts_ended = match strategy.divide(update, &mut table, &parts_done, job).await? {
             Some(parts) => Some(parts::run(job, update, rows, parts, &mut parts_done).await?),
             None => None,

@@ -32,7 +32,7 @@ pub(super) struct SelectedNodes<'a> {
     pub(super) stopped: Vec<&'a StoppedNode>,
 }
 
-/// A test or a replay must not reach a sink, so it passes false for `may_publish`.
+/// A test, a replay or a branch must not reach a sink, so it passes false for `may_publish`.
 pub(super) fn select<'a>(plan: &'a Plan, options: &RunOptions, may_publish: bool) -> Result<SelectedNodes<'a>> {
     let (selected, pipeline) = (plan.select_all(&options.selectors).map_err(Error::usage)?, plan.pipeline());
     if let Some((name, _)) = pipeline.params.iter().find(|(_, param)| param.value.is_none()) {

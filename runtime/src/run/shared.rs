@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::adoption::AdoptedBranch;
+use super::branch::BranchRun;
 use super::captures::Captures;
 use super::ledger::Ledger;
 use super::lineage::Emitter;
@@ -25,4 +27,6 @@ pub(super) struct Run {
     pub(super) observe: Box<dyn Fn(Event) + Send + Sync>,
     pub(super) forecasts: Forecasts,
     pub(super) captures: Captures,
+    pub(super) branch: Option<BranchRun>,
+    pub(super) adopted: Option<AdoptedBranch>,
 }

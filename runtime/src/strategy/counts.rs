@@ -17,6 +17,8 @@ pub enum Action {
     Publish,
     /// The table is up to date, and only its assertions are checked.
     Check,
+    /// The table is taken over from a branch. It may then catch up with newer input.
+    Adopt,
 }
 
 /// What became of a rule's rows.

@@ -1,9 +1,11 @@
 //! How a rule's table is brought up to date. Each strategy is one file or folder, and implements `Strategy`.
 //! This layer knows neither the scheduler nor the cluster.
 
+mod adoption;
 mod append;
 mod assertion;
 mod attempt;
+mod branching;
 mod cost;
 mod counts;
 #[cfg(test)]
@@ -28,8 +30,10 @@ mod staleness;
 mod update;
 mod wanted;
 
+pub(crate) use adoption::{Adoptable, NotAdopted, find_adoptable};
 pub(crate) use assertion::{AssertionQuery, Violations};
 pub(crate) use attempt::Attempt;
+pub(crate) use branching::{BranchNode, branch_nodes, with_upstream};
 pub use counts::{Action, Counts};
 pub(crate) use hash_keys::HashKeys;
 pub(crate) use inputs::{Forecast, Forecasts, Inputs};

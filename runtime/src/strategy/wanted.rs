@@ -1,7 +1,9 @@
 //! The state that a table will have once it is up to date.
 
+use std::collections::BTreeMap;
+
 use elt_io::base::Settings;
-use elt_io::lake::table::{HistoryState, TableState};
+use elt_io::lake::table::{Declared, HistoryState, TableState};
 use elt_plan::{Node, Rule, fingerprint};
 
 use super::hash_keys::HashKeys;
@@ -18,8 +20,8 @@ pub(crate) fn wanted_state(
     stored: Option<&TableState>,
 ) -> TableState {
     let mut state = TableState::new(rule.fingerprint.clone(), inputs.positions());
-    let value = |name: &String| fingerprint(&settings.params.get(name).map(|param| (&param.data_type, &param.value)));
-    state.params = rule.params.iter().map(|name| (name.clone(), value(name))).collect();
+    state.params = param_hashes(rule, settings);
+    state.declared = Some(declared(node, rule));
     state.secrets = hash_keys.map(HashKeys::fingerprints).or_else(|| Some(stored?.secrets.clone())).unwrap_or_default();
     state.withheld = rule.refresh_plan().map(|plan| plan.withheld.clone()).unwrap_or_default();
     state.seen = inputs.seen.clone();
@@ -35,4 +37,15 @@ pub(crate) fn wanted_state(
         period: rule.snapshot().map(|period| period.start(now)),
     });
     state
+}
+
+pub(super) fn param_hashes(rule: &Rule, settings: &Settings) -> BTreeMap<String, String> {
+    let value = |name: &String| fingerprint(&settings.params.get(name).map(|param| (&param.data_type, &param.value)));
+    rule.params.iter().map(|name| (name.clone(), value(name))).collect()
+}
+
+fn declared(node: &Node, rule: &Rule) -> Declared {
+    let labelled = node.columns.iter().filter(|column| !column.labels.is_empty()).map(|column| column.name.as_str());
+    let private = labelled.chain(rule.redactions().map(|(column, _)| column)).map(str::to_owned).collect();
+    Declared { key: node.key.clone(), other_keys: rule.other_keys.clone(), private }
 }

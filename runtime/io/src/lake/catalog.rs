@@ -3,16 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use elt_plan::{Location, Node, NodeKind, Pipeline, Service, SourceKind};
+use elt_plan::{Location, Node, NodeKind, Pipeline, Service, SourceKind, StorageLocation};
 use object_store::azure::AzureConfigKey;
 use tokio::sync::OnceCell;
 
-use crate::base::{Cause, Result, Settings};
+use super::branch_folder::BranchFolder;
+use super::branch_name::BranchName;
+use super::branch_view::BranchView;
+use crate::base::{Cause, ErrorKind, Result, Settings};
 use crate::storage::{File, Folder, Store, Stores};
 
 /// Relative to a node's folder.
 const WORK: &str = "_elt/work";
-/// These four are relative to a zone's folder.
+/// These five are relative to a zone's folder.
+const BRANCHES: &str = "_elt/branches";
 const REJECTS: &str = "_elt/rejects";
 const RECEIPTS: &str = "_elt/published";
 const SLOTS: &str = "_elt/slots";
@@ -28,15 +32,35 @@ enum CatalogError {
     NoZone { name: String },
     #[error("`{first}` and `{second}` would both be stored in {folder}; give their zones separate locations")]
     SharedFolder { first: String, second: String, folder: String },
+    #[error(
+        "`branches` is inside the zone `{outer}`, which denies `{label}`, so it cannot hold tables of `{zone}`; give \
+        `branches` a location outside the zones"
+    )]
+    BranchesInZone { outer: String, label: String, zone: String },
+    #[error(
+        "{subject} changes production, and this is the branch `{branch}`; leave out `--branch`, and unset ELT_BRANCH"
+    )]
+    ChangesProduction { subject: String, branch: BranchName },
 }
 
-impl Cause for CatalogError {}
+impl Cause for CatalogError {
+    fn kind(&self) -> ErrorKind {
+        if let CatalogError::ChangesProduction { .. } = self { ErrorKind::Usage } else { ErrorKind::Failure }
+    }
+}
+
+/// The zone in which a stream or a rule is stored.
+pub fn zone_of(node: &Node) -> &str {
+    if let NodeKind::Stream(stream) = &node.kind { &stream.zone } else { node.name_parts().0 }
+}
 
 pub struct Catalog {
     pub pipeline: Arc<Pipeline>,
     pub settings: Arc<Settings>,
     pub stores: Stores,
     pub scratch: Option<Scratch>,
+    /// Set for a command that runs on a branch.
+    branch: Option<BranchView>,
     /// Each node's index in the pipeline, by its name.
     indices: HashMap<String, usize>,
     /// Whether each zone has its Iceberg marker, by the zone's name.
@@ -57,7 +81,8 @@ impl Catalog {
     pub fn new(pipeline: Arc<Pipeline>, settings: Arc<Settings>, disk: Store, scratch: Option<Scratch>) -> Self {
         let indices = pipeline.nodes.iter().enumerate().map(|(index, node)| (node.name.clone(), index)).collect();
         let has_marker = pipeline.zones.keys().map(|zone| (zone.clone(), OnceCell::new())).collect();
-        Catalog { stores: Stores::new(Arc::clone(&settings), disk), pipeline, settings, scratch, indices, has_marker }
+        let stores = Stores::new(Arc::clone(&settings), disk);
+        Catalog { stores, pipeline, settings, scratch, branch: None, indices, has_marker }
     }
 
     pub fn node(&self, name: &str) -> Result<&Node> {
@@ -80,6 +105,13 @@ impl Catalog {
         if let Some(scratch) = self.scratch.as_ref().filter(|scratch| scratch.tables.contains(&node.name)) {
             return scratch.folder.folder(&node.name);
         }
+        match self.branch_holding(node)? {
+            Some(branch) => branch.data(&node.name),
+            None => self.production_folder_of(node),
+        }
+    }
+
+    pub fn production_folder_of(&self, node: &Node) -> Result<Folder> {
         match (&node.kind, node.name_parts()) {
             (NodeKind::Stream(stream), (source, name)) => self.zone(&stream.zone)?.folder(&format!("{source}/{name}")),
             (_, (zone, name)) => self.zone(zone)?.folder(name),
@@ -93,7 +125,10 @@ impl Catalog {
 
     /// An empty file that is written before the first Iceberg metadata in a rule's zone.
     pub(crate) fn iceberg_marker(&self, rule: &Node) -> Result<File> {
-        self.zone(rule.name_parts().0)?.file(ICEBERG_MARKER)
+        match self.branch_holding(rule)? {
+            Some(branch) => branch.iceberg_marker(),
+            None => self.zone(rule.name_parts().0)?.file(ICEBERG_MARKER),
+        }
     }
 
     /// Whether a rule's zone had `iceberg = true` and no longer has it. This costs one request for each zone. If that
@@ -135,13 +170,18 @@ impl Catalog {
     /// The account of a zone whose location names only a container.
     fn azure_account(&self, rule: &Node) -> Result<String> {
         let is_account = |name: &str| matches!(name.to_lowercase().parse(), Ok(AzureConfigKey::AccountName));
-        let place = self.pipeline.zones.get(rule.name_parts().0).map(|zone| &zone.place);
+        let place = self.place_of(rule)?;
         if let Some((name, text)) = place.and_then(|place| place.options.iter().find(|(name, _)| is_account(name))) {
             return self.settings.text(&format!("the option '{name}'"), text);
         }
         let ambient = self.settings.variables.iter().find(|(name, _)| name.starts_with("AZURE_") && is_account(name));
         // Only the emulator can be opened without an account, and this is the name of its own.
         Ok(ambient.map_or("devstoreaccount1", |(_, account)| account.as_str()).to_owned())
+    }
+
+    fn place_of(&self, rule: &Node) -> Result<Option<&StorageLocation>> {
+        let (zone, is_in_branch) = (self.pipeline.zones.get(zone_of(rule)), self.is_in_branch(rule)?);
+        Ok(self.pipeline.branches.as_ref().filter(|_| is_in_branch).or(zone.map(|zone| &zone.place)))
     }
 
     /// The folder for a node's temporary files, which are needed only during a run.
@@ -159,11 +199,12 @@ impl Catalog {
         self.zone(zone)?.folder(REJECTS)
     }
 
-    pub(crate) fn rejects_of(&self, rule: &Node) -> Result<Folder> {
+    pub fn rejects_of(&self, rule: &Node) -> Result<Folder> {
         let (zone, name) = rule.name_parts();
-        match &self.scratch {
-            Some(scratch) => scratch.folder.folder(REJECTS)?.folder(name),
-            None => self.zone_rejects(zone)?.folder(name),
+        match (&self.scratch, self.branch_holding(rule)?) {
+            (Some(scratch), _) => scratch.folder.folder(REJECTS)?.folder(name),
+            (None, Some(branch)) => branch.rejects(&rule.name),
+            (None, None) => self.zone_rejects(zone)?.folder(name),
         }
     }
 
@@ -198,5 +239,102 @@ impl Catalog {
     /// Removes secrets from a text, and the labelled values that the paths of the node's files may hold.
     pub fn scrub_for(&self, node: &Node, text: &str) -> String {
         self.settings.scrub(&self.pipeline.without_labelled_folders(node, text))
+    }
+}
+
+/// On a branch, each node is either the branch's own copy or production's.
+impl Catalog {
+    /// All nodes are production's until `load_branch` or `set_in_branch` is called.
+    pub fn on_branch(self, name: Option<BranchName>) -> Catalog {
+        Catalog { branch: name.map(BranchView::new), ..self }
+    }
+
+    pub fn branch(&self) -> Option<&BranchName> {
+        self.branch.as_ref().map(|branch| &branch.name)
+    }
+
+    /// Finds the nodes that the branch has stored. A zone that cannot be read fails only the nodes in it.
+    pub async fn load_branch(&self) {
+        let Some(branch) = self.branch.as_ref().filter(|branch| !branch.is_loaded()) else { return };
+        let list = |zone: &String| {
+            let (zone, folder) = (zone.clone(), self.branch_folder(&branch.name, zone));
+            async move { (zone, async { folder?.nodes().await }.await) }
+        };
+        branch.load(futures::future::join_all(Vec::from_iter(self.pipeline.zones.keys().map(list))).await);
+    }
+
+    pub fn is_in_branch(&self, node: &Node) -> Result<bool> {
+        let branch = self.branch.as_ref().filter(|_| node.is_stored());
+        branch.map_or(Ok(false), |branch| branch.has(zone_of(node), &node.name))
+    }
+
+    /// It changes only where this command looks for the node, and nothing that is stored.
+    pub fn set_in_branch(&self, node: &Node, is_in_branch: bool) {
+        self.branch.iter().for_each(|branch| branch.set(zone_of(node), &node.name, is_in_branch));
+    }
+
+    /// The zone and the name of each, also of those that the plan no longer has.
+    pub fn nodes_in_branch(&self) -> Vec<(String, String)> {
+        self.branch.as_ref().map(BranchView::nodes).unwrap_or_default()
+    }
+
+    fn branch_holding(&self, node: &Node) -> Result<Option<BranchFolder>> {
+        match self.branch() {
+            Some(name) if self.is_in_branch(node)? => self.branch_folder(name, zone_of(node)).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn branch_folder(&self, name: &BranchName, zone: &str) -> Result<BranchFolder> {
+        self.branch_root(zone)?.folder(&name.folder()).map(BranchFolder)
+    }
+
+    /// The folder with one folder for each branch of a zone. It is under `_elt` in either place, so that it cannot be a
+    /// table's folder, whatever `branches` is.
+    pub(super) fn branch_root(&self, zone: &str) -> Result<Folder> {
+        match &self.pipeline.branches {
+            Some(place) => self.stores.open("`branches` of the project", place)?.folder(zone)?.folder(BRANCHES),
+            None => self.zone(zone)?.folder(BRANCHES),
+        }
+    }
+
+    /// Each of them once, since zones may share a folder.
+    pub(crate) fn all_branch_roots(&self) -> Result<Vec<Folder>> {
+        let mut roots = self.pipeline.zones.keys().map(|zone| self.branch_root(zone)).collect::<Result<Vec<_>>>()?;
+        roots.sort_by_key(Folder::to_string);
+        roots.dedup_by_key(|root| root.to_string());
+        Ok(roots)
+    }
+
+    /// Fails if a zone's branches would be stored inside another zone that denies more labels.
+    pub fn check_branch_location(&self, zone: &str) -> Result<()> {
+        let (Some(own), Some(_)) = (self.pipeline.zones.get(zone), &self.pipeline.branches) else { return Ok(()) };
+        let root = self.branch_root(zone)?.to_string();
+        for (name, other) in &self.pipeline.zones {
+            if let Some(label) = other.deny.iter().find(|label| !own.deny.contains(label))
+                && self
+                    .zone(name)
+                    .is_ok_and(|outer| root.starts_with(&format!("{}/", outer.to_string().trim_end_matches('/'))))
+            {
+                let (outer, label, zone) = (name.clone(), label.clone(), zone.to_owned());
+                return Err(CatalogError::BranchesInZone { outer, label, zone }.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails on a branch. `subject` starts the message, and says what would change production.
+    pub fn check_is_production(&self, subject: &str) -> Result<()> {
+        let refuse = |branch| CatalogError::ChangesProduction { subject: subject.to_owned(), branch };
+        self.branch().cloned().map_or(Ok(()), |branch| Err(refuse(branch).into()))
+    }
+
+    /// Fails on a branch, unless the node is the branch's own.
+    pub fn check_may_change(&self, node: &Node) -> Result<()> {
+        if self.is_in_branch(node)? {
+            Ok(())
+        } else {
+            self.check_is_production(&format!("doing that to `{}`", node.name))
+        }
     }
 }

@@ -190,7 +190,7 @@ impl DraftFile {
     }
 }
 
-fn create_folder(folder: &std::path::Path) -> io::Result<()> {
+pub(super) fn create_folder(folder: &std::path::Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
@@ -202,7 +202,7 @@ fn create_folder(folder: &std::path::Path) -> io::Result<()> {
     }
 }
 
-fn sync_parent(path: &std::path::Path) -> io::Result<()> {
+pub(super) fn sync_parent(path: &std::path::Path) -> io::Result<()> {
     // Windows cannot open a folder to sync it. Its file system's journal protects the folder's entries instead.
     path.parent().filter(|_| cfg!(unix)).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

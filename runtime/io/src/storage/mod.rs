@@ -12,6 +12,7 @@ mod page_cache;
 mod parts;
 mod store;
 mod stores;
+mod transfer;
 mod version;
 
 pub use damage::{DamagedFile, DamagedFiles, OnDamage};
@@ -22,4 +23,5 @@ pub(crate) use page_cache::OnePass;
 pub(crate) use parts::PART_SIZE;
 pub use store::Store;
 pub use stores::Stores;
+pub use transfer::Linking;
 pub(crate) use version::is_untouched;

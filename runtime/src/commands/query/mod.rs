@@ -63,6 +63,7 @@ pub fn query_at(
     let parse = |text: &str| parse_instant(text).map_err(|_| QueryError::NotATime { text: text.to_owned() });
     let (time, workspace) = (time.map(parse).transpose()?, Workspace::new(plan, environment)?);
     workspace.block_on(async {
+        workspace.check_branch_exists().await?;
         let Statement::Query { sql, wanted } = Statement::parse(sql)? else {
             describe::tables(&workspace.pipeline, output);
             return Ok(());

@@ -57,13 +57,24 @@ pub(crate) async fn all_rejects(workspace: &Arc<Workspace>) -> Result<Arc<dyn Ta
 
 async fn stored_rejects(catalog: &Catalog) -> Result<ParquetFiles> {
     let (mut table, mut seen) = (ParquetFiles::new(schema()), HashSet::new());
-    for (name, _) in catalog.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw) {
-        let folder = catalog.zone_rejects(name)?;
+    let zones = catalog.pipeline.zones.iter().filter(|(_, zone)| zone.tier != Tier::Raw);
+    let mut folders = zones.map(|(name, _)| catalog.zone_rejects(name)).collect::<Result<Vec<_>>>()?;
+    // The rejects of a branch's table take the place of production's.
+    let mut replaced = Vec::new();
+    for rule in catalog.pipeline.nodes.iter().filter(|node| node.rule().is_some()) {
+        if catalog.is_in_branch(rule)? {
+            let (zone, name) = rule.name_parts();
+            replaced.push(format!("{}/", catalog.zone_rejects(zone)?.folder(name)?));
+            folders.push(catalog.rejects_of(rule)?);
+        }
+    }
+    for folder in folders {
+        let is_replaced = |name: &str| replaced.iter().any(|start| format!("{folder}/{name}").starts_with(start));
         // Zones may share a folder.
         if seen.insert(folder.to_string()) {
             let mut listed = folder.tree(None).await?;
             listed.sort_by(|(left, _), (right, _)| left.cmp(right));
-            let files = listed.into_iter().filter(|(name, _)| name.ends_with(".parquet"));
+            let files = listed.into_iter().filter(|(name, _)| name.ends_with(".parquet") && !is_replaced(name));
             files.for_each(|(_, meta)| table.add(&folder.store, PartitionedFile::new_from_meta(meta)));
         }
     }

@@ -27,6 +27,9 @@ pub(super) struct TaskHeader {
     pub(super) pipeline: String,
     pub(super) directory: PathBuf,
     pub(super) now: i64,
+    /// The run's branch, and those of the plan's nodes that are in it.
+    #[serde(default)]
+    pub(super) branch: Option<(String, Vec<String>)>,
     pub(super) rule: String,
     pub(super) kind: String,
     pub(super) name: String,
@@ -60,7 +63,11 @@ pub(super) struct ResultDocument<R> {
 
 impl TaskHeader {
     pub(super) fn new<T: Task>(env: &TaskEnv, signature: Option<String>) -> Result<TaskHeader> {
+        let catalog = &env.workspace.catalog;
+        let is_used = |name: &String| *name == env.rule || env.rule().is_ok_and(|rule| rule.inputs.contains(name));
+        let in_branch = catalog.nodes_in_branch().into_iter().map(|(_, node)| node).filter(is_used);
         Ok(TaskHeader {
+            branch: catalog.branch().map(|name| (name.to_string(), in_branch.collect())),
             release: RELEASE.to_owned(),
             pipeline: json(&reduced_pipeline(env)?)?,
             directory: env.workspace.settings.directory.clone(),
@@ -99,6 +106,7 @@ fn reduced_pipeline(env: &TaskEnv) -> Result<Pipeline> {
         project: None,
         ledger: Text::Template(String::new()),
         lineage_url: None,
+        branches: all.branches.clone().filter(|_| env.workspace.catalog.branch().is_some()),
         params: Default::default(),
         envs: Default::default(),
         zones: Default::default(),

@@ -120,8 +120,13 @@ impl Worker {
             return Err(ClusterError::OtherRelease { executor: RELEASE, run: header.release.clone() }.into());
         }
         let pipeline = serde_json::from_str(&header.pipeline).context("cannot read the rule")?;
+        let (branch, in_branch) = header.branch.clone().unzip();
+        let environment = Environment { branch, ..self.environment.clone() };
         let workspace =
-            Workspace::at(pipeline, header.directory.clone(), header.now, &self.memory, cancel, &self.environment)?;
+            Workspace::at(pipeline, header.directory.clone(), header.now, &self.memory, cancel, &environment)?;
+        for name in in_branch.iter().flatten() {
+            workspace.catalog.set_in_branch(workspace.node(name)?, true);
+        }
         let own = Arc::clone(exchange);
         let env = TaskEnv {
             workspace: Arc::clone(&workspace),

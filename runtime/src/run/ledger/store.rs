@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use elt_io::base::{Cancellation, Cause, Error, Result};
 use elt_io::connect::database::{Cell, Connection, ConnectionMode, Connector, Dialect};
+use elt_io::lake::branch::ledger_folder;
 use elt_io::lake::catalog::Catalog;
-use elt_plan::{Database, DatabaseKind, Type, check_ledger, is_postgres_url};
+use elt_plan::{Database, DatabaseKind, Text, Type, check_ledger, is_postgres_url};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -83,7 +84,7 @@ impl LedgerStore {
             Some(path) => (DatabaseKind::Sqlite, format!("the ledger {}", path.display())),
             None => (DatabaseKind::Postgres, "the ledger".to_owned()),
         };
-        let database = Database::new(kind, catalog.pipeline.ledger.clone());
+        let database = Database::new(kind, address(catalog));
         // The ledger ignores the run's cancellation, since an interrupted attempt must still be recorded.
         let connector =
             Connector::new(&catalog.settings, &name, &database, &Cancellation::default())?.logging_at_trace();
@@ -184,10 +185,18 @@ impl LedgerStore {
     }
 }
 
+/// A branch has a ledger of its own on this machine, so that it needs no right to write production's.
+fn address(catalog: &Catalog) -> Text {
+    match catalog.branch() {
+        Some(name) => Text::Template(format!("{}/ledger.db", ledger_folder(name))),
+        None => catalog.pipeline.ledger.clone(),
+    }
+}
+
 /// The ledger's file, or `None` if the ledger is in PostgreSQL.
 fn sqlite_file(catalog: &Catalog) -> Result<Option<PathBuf>> {
     let checked = |text: &str| check_ledger(text).map(|()| text.to_owned());
-    let address = catalog.settings.parse("`ledger`", &catalog.pipeline.ledger, checked)?;
+    let address = catalog.settings.parse("`ledger`", &address(catalog), checked)?;
     Ok((!is_postgres_url(&address)).then(|| catalog.settings.path(&address)))
 }
 

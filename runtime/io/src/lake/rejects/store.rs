@@ -10,7 +10,7 @@ use super::row::{WITHHELD_REASON, schema};
 use crate::base::{Cancellation, QuerySession, Result};
 use crate::lake::catalog::Catalog;
 use crate::lake::table::{DataFile, DataFiles, ParquetWriter};
-use crate::storage::{DamagedFiles, Folder};
+use crate::storage::{DamagedFiles, Folder, Linking};
 
 /// Where one attempt at a rule keeps its rejects.
 #[derive(Clone)]
@@ -70,6 +70,15 @@ impl RejectStore {
         let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
         let remedy = format!("remove it; `elt run -s {} --rebuild` finds the rejects again", rule.name);
         DataFiles { folder, files }.verify(found, &remedy, cancel).await
+    }
+
+    /// Adds the rejects that a branch has stored in `source`. They keep their names, so a retry leaves no second copy.
+    pub async fn copy_from(source: &Folder, catalog: &Arc<Catalog>, rule: &Node, session: &QuerySession) -> Result<()> {
+        let target = catalog.rejects_of(rule)?;
+        for (path, _) in source.tree(None).await? {
+            source.file(&path)?.copy_to(&target.file(&path)?, Linking::Never).await?;
+        }
+        RejectStore::withhold_earlier(catalog, rule, session).await
     }
 
     /// Removes the values from rejects that were stored while the rule withheld other columns than it does now. This

@@ -41,6 +41,8 @@ pub struct TableChange {
     /// Files with exactly the rows that are added and removed, if `added` and `removed` have others too.
     pub record: Option<FileChanges>,
     pub state: TableState,
+    /// For a copy of another table, that table's value of `elt.rows`.
+    pub rows_id: Option<String>,
 }
 
 impl TableChange {
@@ -60,7 +62,8 @@ impl Table {
     /// A change that only replaces the state.
     pub fn change(&self, columns: Vec<Column>, partition_by: Vec<String>, state: TableState) -> Result<TableChange> {
         let (added, newly_kept, derived) = (self.files(Vec::new()), self.kept(Vec::new())?, self.files(Vec::new()));
-        Ok(TableChange { columns, partition_by, removed: Vec::new(), added, newly_kept, derived, record: None, state })
+        let (removed, record, rows_id) = Default::default();
+        Ok(TableChange { columns, partition_by, removed, added, newly_kept, derived, record, state, rows_id })
     }
 
     /// Whether a change keeps the table's columns and partitioning, so that its rows can be compared with the old ones.
@@ -236,8 +239,9 @@ impl Table {
             Some(old) => metadata = metadata.with_table_id(old.id().to_owned())?,
             None => {}
         }
-        if old.is_none() || self.may_be_changed() || change.changes_rows() {
-            metadata = metadata.add_config_key(ROWS_PROPERTY.to_owned(), state_hash.to_owned())?;
+        let has_other_rows = old.is_none() || self.may_be_changed() || change.changes_rows();
+        if let Some(rows) = change.rows_id.as_deref().or(has_other_rows.then_some(state_hash)) {
+            metadata = metadata.add_config_key(ROWS_PROPERTY.to_owned(), rows.to_owned())?;
         }
         if state.history.is_some() {
             metadata = metadata.add_config_key(HISTORY_PROPERTY.to_owned(), serde_json::to_string(state)?)?;

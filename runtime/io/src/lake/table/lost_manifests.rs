@@ -64,6 +64,12 @@ impl StreamInput<'_> {
         }))
     }
 
+    /// Whether the rule's `state` was built from this very log, and the log still has all that was read.
+    pub fn has_seen(&self, state: &TableState, log: &ManifestLog) -> Result<bool> {
+        let location = self.location()?;
+        Ok(state.seen.get(&self.stream.name).is_some_and(|seen| seen.location == location && self.has_all(seen, log)))
+    }
+
     fn has_all(&self, seen: &SeenManifests, log: &ManifestLog) -> bool {
         // A dry run cannot know the content of what it would land.
         let is_unread = |manifest: &Arc<Manifest>| {
@@ -101,9 +107,12 @@ impl StreamInput<'_> {
     fn location(&self) -> Result<String> {
         let NodeKind::Stream(stream) = &self.stream.kind else { return Ok(String::new()) };
         let Some(zone) = self.catalog.pipeline.zones.get(&stream.zone) else { return Ok(String::new()) };
-        Ok(fingerprint(
-            &self.catalog.settings.text(&format!("the location of `{}`", stream.zone), &zone.place.location)?,
-        ))
+        let location =
+            self.catalog.settings.text(&format!("the location of `{}`", stream.zone), &zone.place.location)?;
+        Ok(match self.catalog.branch() {
+            Some(branch) if self.catalog.is_in_branch(self.stream)? => fingerprint(&(location, branch.as_str())),
+            _ => fingerprint(&location),
+        })
     }
 }
 

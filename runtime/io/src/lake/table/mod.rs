@@ -1,6 +1,6 @@
 //! A rule's Delta table, and the state that records what it was built from.
 //!
-//! `open.rs` defines `Table` and reads it. `commit`, `changes`, `compact`, `earlier`, `vacuum`, `repair`, `verify`
+//! `open.rs` defines `Table` and reads it. `commit`, `changes`, `compact`, `copy`, `earlier`, `vacuum`, `repair`, `verify`
 //! and `mirror` each add one operation on an open table. The other modules do not know `Table`.
 
 mod bounds;
@@ -9,6 +9,7 @@ mod commit;
 mod compact;
 mod compare;
 mod conform;
+mod copy;
 mod data_file;
 mod earlier;
 mod errors;
@@ -55,7 +56,7 @@ pub use rewrite::{Rewrite, Rewritten};
 pub use scan::ParquetFiles;
 pub use skipping::RowRanges;
 pub use staged::StagedSlice;
-pub use state::{HistoryState, KEPT, SeenManifests, SliceState, TOTALS, TableState, TotalsFiles};
+pub use state::{Declared, HistoryState, KEPT, SeenManifests, SliceState, TOTALS, TableState, TotalsFiles};
 pub use vacuum::ORPHAN_GRACE_PERIOD;
 pub use writer::{FileLayout, file_bytes};
 

@@ -60,9 +60,19 @@ impl Table {
         let iceberg = catalog
             .has_iceberg(node)
             .then(|| IcebergTable::new(&folder, catalog.url_of(node)?, catalog.iceberg_marker(node)?));
+        Ok(Table { iceberg: iceberg.transpose()?, ..Table::unread_in(folder, node)? })
+    }
+
+    /// Opens the rule's table in another folder than the catalogue gives, only to read it. It may have been changed.
+    pub async fn open_in(folder: Folder, node: &Node) -> Result<Table> {
+        let mut table = Table::unread_in(folder, node)?;
+        table.refresh().await.map(|()| table)
+    }
+
+    fn unread_in(folder: Folder, node: &Node) -> Result<Table> {
         Ok(Table {
             log: DeltaLog::new(&folder)?,
-            iceberg: iceberg.transpose()?,
+            iceberg: None,
             folder,
             name: node.name.clone(),
             rule_keeps_history: node.rule().is_some_and(|rule| rule.keeps_history()),

@@ -21,6 +21,14 @@ impl InputPosition {
         if let InputPosition::Stream { batches, .. } = self { *batches } else { 1 }
     }
 
+    /// `None` for a table.
+    pub fn settings(&self) -> Option<&str> {
+        match self {
+            InputPosition::Stream { settings, .. } | InputPosition::External { settings, .. } => Some(settings),
+            InputPosition::Table { .. } => None,
+        }
+    }
+
     /// This position without a table's version. Two of these are equal if the rows are certainly the same.
     pub fn rows(&self) -> InputPosition {
         match self.clone() {

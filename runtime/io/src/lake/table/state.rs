@@ -65,9 +65,21 @@ pub struct TableState {
     /// The run's time in microseconds, if that was given and is not the clock's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given_time: Option<i64>,
+    /// Earlier releases did not store this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Declared>,
     /// The record of the commit that wrote this state. Without one, the commit's own files hold its changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) changes: Option<FileChanges>,
+}
+
+/// What the plan said about the table's columns, for a comparison that does not have that plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Declared {
+    pub key: Vec<String>,
+    pub other_keys: Vec<Vec<String>>,
+    /// The columns that have a label, or that the rule redacts.
+    pub private: Vec<String>,
 }
 
 /// The manifests of one stream that a table has read.
@@ -141,6 +153,7 @@ impl TableState {
             withheld: Vec::new(),
             tested: None,
             given_time: None,
+            declared: None,
             changes: None,
         }
     }

@@ -40,6 +40,7 @@ impl FileSource {
         let segments = |path: &str| path_segments(path).map(|parts| parts.into_iter().map(str::to_owned).collect());
         // A zone that cannot be opened is skipped here. The nodes that use it report the error.
         let zones = catalog.pipeline.zones.keys().filter_map(|zone| catalog.zone(zone).ok());
+        let zones = zones.chain(catalog.all_branch_roots().into_iter().flatten());
         let zones = zones.filter(|zone| zone.store.root == folder.store.root).map(|zone| zone.path).collect();
         let pattern: Vec<String> = catalog.settings.parse("`path`", path, segments)?;
         // The names of the matched files repeat the folders before the first wildcard.
