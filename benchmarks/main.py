@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import backfill
+import branches
 import changes
 import cluster
 import feed
@@ -33,6 +34,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "refresh": marts.small,
     "refresh-scale": marts.growth,
     "refresh-half": marts.half,
+    "branch": branches.main,
     "changes": changes.main,
     "changes-scale": changes.tenfold,
     # Last, since it makes this process large, and a child's peak memory starts from its parent's.
