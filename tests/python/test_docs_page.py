@@ -5,56 +5,24 @@ import socket
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import closing
-from itertools import combinations
 
 import pytest
+from browser import chromium, paths, places, search, window
 from catalogue import ESTATE, LABELLED_VALUES, add_sales, people, sales
-from playwright.async_api import Page, async_playwright, expect
+from playwright.async_api import Page, expect
 from project import Project
-from servers import program
-
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
 async def page() -> AsyncIterator[Page]:
-    chromium = program("chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        page = await browser.new_page(viewport={"width": 1400, "height": 800}, offline=True, reduced_motion="reduce")
-        faults: list[object] = []
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: None if request.is_navigation_request() else faults.append(request.url))
+    async with chromium() as browser, window(browser, 1400, 800) as page:
         yield page
-        await browser.close()
-    assert faults == []
 
 
 async def show(page: Page, project: Project, fragment: str = "") -> None:
     project.succeed("docs", "-o", "page.html")
     await page.goto("about:blank")
     await page.goto(f"{(project.folder / 'page.html').as_uri()}#{fragment}")
-
-
-async def paths(page: Page, selector: str) -> set[str]:
-    return set(await page.locator(f"#world {selector}").evaluate_all("all => all.map(one => one.dataset.path)"))
-
-
-async def search(page: Page, text: str, heading: str) -> None:
-    await page.keyboard.press("/")
-    await page.keyboard.type(text)
-    await page.keyboard.press("Enter")
-    await expect(page.locator("h1")).to_have_text(heading)
-
-
-async def places(page: Page) -> dict[str, dict[str, float]]:
-    """Where each box is. No two may overlap."""
-    script = "all => all.map(box => [box.firstChild.dataset.path, box.getBoundingClientRect().toJSON()])"
-    found = dict(await page.locator(".box").evaluate_all(script))
-    for one, other in combinations(found.values(), 2):
-        assert one["left"] != other["left"] or one["bottom"] < other["top"] or other["bottom"] < one["top"]
-    return found
 
 
 async def test_search_and_light_a_column(page: Page, project: Project) -> None:
@@ -65,7 +33,7 @@ async def test_search_and_light_a_column(page: Page, project: Project) -> None:
         await expect(page.locator("#panel")).to_contain_text(text)
     await expect(page.locator(".column", has=page.locator(".key"))).to_contain_text("id")
 
-    await page.locator(".column a", has_text="shop").click()
+    await page.locator(".column > a", has_text="shop").click()
     await expect(page).to_have_url(re.compile("#silver.sales.shop$"))
     await expect(page.locator(".row.chosen")).to_have_text("shop")
     assert await paths(page, ".row.direct") == {"drop.sales.shop", "silver.sales.shop"}
@@ -73,7 +41,7 @@ async def test_search_and_light_a_column(page: Page, project: Project) -> None:
     await page.keyboard.press("j")
     assert await paths(page, ".lit .head") == {"drop", "drop.sales", "silver.sales"}
 
-    await page.locator(".column a", has_text="qty").click()
+    await page.locator(".column > a", has_text="qty").click()
     await expect(page.locator(".row.chosen")).to_have_text("qty")
     assert await paths(page, ".row") == {"drop.sales.qty", "silver.sales.qty", "gold.daily.total"}
     await expect(page.locator(".thread.direct")).to_have_count(2)
@@ -130,7 +98,7 @@ async def test_markup_is_text(page: Page, project: Project) -> None:
     await search(page, "<img", "gold.odd")
     await expect(page.locator(".doc")).to_have_text(doc)
     await expect(page.locator(".row.chosen")).to_have_text(name)
-    await expect(page.locator(".code")).to_contain_text("'</script>'")
+    await expect(page.locator(".as-written")).to_contain_text("'</script>'")
     await expect(page.locator("img, .doc b")).to_have_count(0)
 
 
@@ -156,15 +124,15 @@ async def test_the_ledger_is_shown(page: Page, project: Project) -> None:
     await expect(page.locator(".chart title")).to_contain_text(
         ["3 rows written, 3 rows in", "1 row written, 4 rows in"]
     )
-    await expect(page.locator(".rejects li")).to_contain_text(["positive does not hold"])
+    await expect(page.locator("section > .rejects li")).to_contain_text(["positive does not hold"])
     await search(page, "drop.sales", "drop.sales")
     await expect(page.locator(".rejects li")).to_contain_text([re.compile("'many'.*sales/1.csv, line 6, column qty")])
     await search(page, "daily", "gold.daily")
     await expect(page.locator(".state")).to_have_text("Stale")
-    assert await page.locator(".calendar i[title]").evaluate_all("all => all.map(cell => cell.title)") == [
-        "2025-03-01T00:00:00Z: 1 row",
-        "2025-03-02T00:00:00Z: 1 row",
-        "2025-03-04T00:00:00Z: missing",
+    assert await page.locator(".calendar button").evaluate_all("all => all.map(cell => cell.title)") == [
+        "2025-03-01: 1 row",
+        "2025-03-02: 1 row",
+        "2025-03-04: missing",
     ]
 
     add_sales(project, "3", "7,a,200,2025-03-04")
@@ -207,7 +175,7 @@ async def test_rows_that_were_only_staged_are_not_counted(page: Page, project: P
     await expect(page.locator(".chart title")).to_contain_text(
         ["2 rows written, 2 rows in", "0 rows written, 2 rows in"]
     )
-    await expect(page.locator(".calendar i[title]").first).to_have_attribute("title", "2025-03-01T00:00:00Z: staged")
+    await expect(page.locator(".calendar button").first).to_have_attribute("title", "2025-03-01: staged")
 
 
 async def test_two_thousand_nodes(page: Page, project: Project) -> None:
@@ -231,6 +199,37 @@ def test_no_labelled_value_is_on_the_page(project: Project) -> None:
     text = project.succeed("docs")
     assert "`adult` does not hold" in text and '"column_name":"born"' in text
     assert not any(value in text for value in LABELLED_VALUES)
+
+
+def test_the_rejects_of_a_run_hide_what_is_labelled_later(project: Project) -> None:
+    sales(project)
+    project.run()
+    assert project.succeed("docs").count("'many'") == 2
+    project.edit("qty: int32", "qty: int32 @pii")
+    text = project.succeed("docs")
+    assert '"owner":"drop.sales"' in text and "'many'" not in text
+
+
+def test_the_text_of_a_rule_has_no_credential(project: Project) -> None:
+    project.declare(f"""{ESTATE}
+        l2 mart.copy {{
+          -- From https://ann:hunter2@wiki.example/copy?token=hunter3 as Ann's notes say.
+          sql {{ select id, '--x?a=b' as mark /* https://ann:hunter4@wiki.example/sql */ from mart.orders }}
+          publish to dw 'mart.copy' {{ after = 'call notify(''hunter5'')' }}
+        }}
+        test 'copies' for mart.copy {{
+          given mart.orders {{
+            | id | email   |
+            | 1  | hunter6 |
+          }}
+          expect {{
+            | id |
+            | 1  |
+          }}
+        }}""")
+    text = project.succeed("docs")
+    assert "-- From https://wiki.example/copy as Ann's" in text and "'--x?a=b' as mark /* https://wiki" in text
+    assert "publish to dw 'mart.copy' { … }" in text and "hunter" not in text
 
 
 def test_a_labelled_value_is_blanked_in_a_path(project: Project) -> None:

@@ -5,7 +5,7 @@ use std::path::Path;
 use elt_compiler::internal::{
     DatasetName, Naming, describe_assertion, describe_freshness, describe_slicing, describe_step, explain,
 };
-use elt_plan::{Load, Node, NodeKind, Pipeline, Rejects, Selection, SourceKind, Step, Text, Tier};
+use elt_plan::{Column, Load, Node, NodeKind, Origin, Pipeline, Rejects, Selection, SourceKind, Step, Text, Tier};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -114,6 +114,7 @@ fn columns(node: &Node) -> Vec<Value> {
             "type": column.declared_type(),
             "doc": column.doc,
             "labels": column.labels,
+            "inSource": names_in_source(column, ""),
             "isKey": node.key.contains(&column.name),
             "direct": copied.or_else(|| origins?.direct.get(&column.name).cloned()).unwrap_or_default(),
             "indirect": origins.and_then(|origins| origins.indirect.get(&column.name).cloned()).unwrap_or_default(),
@@ -125,12 +126,24 @@ fn columns(node: &Node) -> Vec<Value> {
             "type": each.data_type.to_string(),
             "doc": "The value that the row was requested for.",
             "labels": each.labels,
+            "inSource": [],
             "isKey": false,
             "direct": [format!("{}.{}", each.node, each.column)],
             "indirect": [],
         })
     });
     declared.chain(each).collect()
+}
+
+/// What the source calls a column and the fields of its struct, where that is not their own name. `field` is the path
+/// from the node's column to this one.
+fn names_in_source(column: &Column, field: &str) -> Vec<Value> {
+    let position = if let Some(Origin::Position(position)) = column.from { Some(position) } else { None };
+    let names = Vec::from_iter(column.field_names());
+    let own =
+        (names != [column.name.as_str()]).then(|| json!({ "field": field, "position": position, "names": names }));
+    let nested = column.fields.iter().flat_map(|inner| names_in_source(inner, &format!("{field}.{}", inner.name)));
+    own.into_iter().chain(nested).collect()
 }
 
 fn facts(naming: Naming, node: &Node) -> Vec<(&'static str, String)> {

@@ -62,6 +62,19 @@ const REJECTS: &str = "
     )
     select * from placed where place <= 8 order by place";
 
+/// The first rejects of each of a rule's last runs that had any. `owner` is the node that `elt.rejects` lists them
+/// under, which is an input of the rule if the rule could not read the row.
+const RUN_REJECTS: &str = "
+    with placed as (
+        select i.node, i.run_id as run, r.node as owner, r.file, r.line, r.column_name, r.reason,
+            max(i.id) over (partition by i.node, i.run_id) as last_id,
+            row_number() over (partition by i.node, i.run_id order by r.node, r.file, r.line, r.reason) as place
+        from elt.rejects r join elt.instances i on i.id = r.instance_id where i.rows_rejected > 0
+    ), aged as (
+        select *, dense_rank() over (partition by node order by last_id desc) as age from placed where place <= 8
+    )
+    select node, run, owner, file, line, column_name, reason from aged where age <= 8 order by place";
+
 /// A run hides only the values that its own plan labels. The current plan may label more.
 const WITHHELD_ERROR: &str = "the error is withheld, since the project has changed and it may quote a value that is labelled now; `elt.instances` has it";
 
@@ -84,8 +97,14 @@ pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
         Default::default()
     });
     let plan_hash = fingerprint(pipeline);
+    let run_rejects = if rejects.is_empty() { HashMap::new() } else { rows("rejects of runs", RUN_REJECTS) };
     for node in &pipeline.nodes {
         for run in node_runs.get_mut(&node.name).into_iter().flatten() {
+            let own = run_rejects.get(&node.name).into_iter().flatten().filter(|reject| reject["run"] == run["run"]);
+            let own: Vec<Value> = own.filter_map(|reject| shareable_run_reject(pipeline, node, reject)).collect();
+            if !own.is_empty() {
+                run["rejects"] = json!(own);
+            }
             let is_current =
                 run.as_object_mut().and_then(|run| run.remove("plan")).is_some_and(|hash| hash == plan_hash);
             run["is_of_this_plan"] = json!(is_current);
@@ -97,8 +116,7 @@ pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
     let mut states = NodeStates { pipeline, runs: &node_runs, blockers: HashMap::new() };
     let history = |node: &Node| {
         let [slices, mut rejects] = [&mut slices, &mut rejects].map(|rows| rows.remove(&node.name).unwrap_or_default());
-        rewrite(&mut rejects, "reason", |reason| shareable_reason(pipeline, node, reason));
-        rewrite(&mut rejects, "file", |file| pipeline.shareable(node, file));
+        hide_labelled_values(pipeline, node, &mut rejects);
         let lake_status = tables.remove(&node.name).unwrap_or_default();
         let missing = lake_status.report.as_ref().map_or(&[][..], |report| &report.missing_slices);
         let history = json!({
@@ -112,6 +130,25 @@ pub(super) fn read(plan: &Plan, environment: &Environment) -> Value {
     };
     let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
     json!({ "time": time, "nodes": pipeline.nodes.iter().map(history).collect::<Map<_, _>>() })
+}
+
+/// Returns `None` if the rule no longer reads the reject's owner, since the owner's labels may then be unknown.
+fn shareable_run_reject(pipeline: &Pipeline, rule: &Node, reject: &Value) -> Option<Value> {
+    let owner = pipeline.node(reject["owner"].as_str()?)?;
+    if owner.name != rule.name && !rule.dependencies().contains(&&owner.name) {
+        return None;
+    }
+    let mut reject = reject.clone();
+    reject.as_object_mut()?.remove("run");
+    for node in [owner, rule] {
+        hide_labelled_values(pipeline, node, std::slice::from_mut(&mut reject));
+    }
+    Some(reject)
+}
+
+fn hide_labelled_values(pipeline: &Pipeline, node: &Node, rejects: &mut [Value]) {
+    rewrite(rejects, "reason", |reason| shareable_reason(pipeline, node, reason));
+    rewrite(rejects, "file", |file| pipeline.shareable(node, file));
 }
 
 fn rewrite(rows: &mut [Value], column: &str, change: impl Fn(&str) -> String) {

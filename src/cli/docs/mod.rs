@@ -6,6 +6,7 @@ mod history;
 mod layout;
 #[cfg(feature = "runtime")]
 mod state;
+mod written;
 
 use serde_json::json;
 
@@ -13,17 +14,22 @@ use super::Outcome;
 use super::project::Project;
 
 /// These are joined into one module. Each comes after the scripts that it uses while it loads.
-const SCRIPTS: [&str; 12] = [
+const SCRIPTS: &[&str] = &[
     include_str!("page/elements.js"),
     include_str!("page/wording.js"),
     include_str!("page/model.js"),
     include_str!("page/path.js"),
+    include_str!("page/lines.js"),
     include_str!("page/scene.js"),
     include_str!("page/camera.js"),
     include_str!("page/graph.js"),
     include_str!("page/code.js"),
     include_str!("page/charts.js"),
+    include_str!("page/calendar.js"),
+    include_str!("page/columns.js"),
+    include_str!("page/runs.js"),
     include_str!("page/panel.js"),
+    include_str!("page/theme.js"),
     include_str!("page/search.js"),
     include_str!("page/main.js"),
 ];
@@ -42,6 +48,7 @@ pub(super) fn page(project: &Project) -> Outcome<String> {
         "places": describe::places(pipeline),
         "bands": bands,
         "nodes": nodes,
+        "written": written::read(&project.files()?),
         "isLarge": nodes.len() > layout::MAX_DRAWN,
         "history": history,
     });

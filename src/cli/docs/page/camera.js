@@ -4,14 +4,21 @@ import { byId } from "./elements.js";
 /** @typedef {{ left: number, top: number, right: number, bottom: number }} Area */
 
 const canvas = byId("canvas");
-const MARGIN = { side: 28, top: 64, bottom: 60 };
+const MARGIN = { side: 20, top: 52, bottom: 60 };
+const MAX_FRAMED_SCALE = 1.1;
 const camera = { x: 0, y: 0, scale: 1 };
+
+/** At this scale the smallest text in a box is 11 px high. */
+export const READABLE_SCALE = 0.92;
+
+/** Whether the user has set the zoom. From then on only `fitArea` changes it. */
+let isZoomed = false;
 
 /** @param {Partial<typeof camera>} change @param {boolean} isAnimated */
 function moveCamera(change, isAnimated) {
   Object.assign(camera, change);
   canvas.classList.toggle("gliding", isAnimated);
-  canvas.classList.toggle("far", camera.scale < 0.6);
+  canvas.classList.toggle("far", camera.scale < 0.7);
   byId("world").style.transform = `translate(${camera.x}px, ${camera.y}px) scale(${camera.scale})`;
   byId("bands").style.setProperty("--x", `${camera.x}px`);
   byId("bands").style.setProperty("--scale", String(camera.scale));
@@ -21,6 +28,7 @@ function moveCamera(change, isAnimated) {
 export function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
   const scale = Math.min(2.5, Math.max(0.05, camera.scale * factor));
   const change = scale / camera.scale;
+  isZoomed = true;
   moveCamera({ x: x - (x - camera.x) * change, y: y - (y - camera.y) * change, scale }, false);
 }
 
@@ -34,30 +42,57 @@ export function viewportSize() {
   return { width: Math.max(width, 1), height: Math.max(height, 1) };
 }
 
-/** @param {Area} area @param {boolean} isAnimated */
-export function fitArea({ left, top, right, bottom }, isAnimated) {
+/** @param {Area} area */
+function scaleToFit({ left, top, right, bottom }) {
   const { width, height } = viewportSize();
-  const scale = Math.max(0.05, Math.min(1.1, width / (right - left), height / (bottom - top)));
-  const [x, y] = [
-    MARGIN.side + (width - (left + right) * scale) / 2,
-    MARGIN.top + (height - (top + bottom) * scale) / 2,
-  ];
+  return Math.min(MAX_FRAMED_SCALE, width / (right - left), height / (bottom - top));
+}
+
+/** Shows all of an area, however small that makes it. @param {Area} area */
+export function fitArea(area) {
+  isZoomed = false;
+  frame(area, area, 0.05, true);
+}
+
+/**
+ * Shows as much of an area as fits at `minScale` or at the user's zoom, and always the `focus` within it.
+ * @param {Area} area
+ * @param {Area} focus
+ * @param {number} minScale
+ * @param {boolean} isAnimated
+ */
+export function frame(area, focus, minScale, isAnimated) {
+  const { width, height } = viewportSize();
+  const scale = isZoomed ? camera.scale : Math.max(minScale, scaleToFit(area));
+  /** @param {number} room @param {"left" | "top"} start @param {"right" | "bottom"} end */
+  const offset = (room, start, end) => {
+    const centred = (/** @type {Area} */ own) => (room - (own[start] + own[end]) * scale) / 2;
+    if ((area[end] - area[start]) * scale <= room) return centred(area);
+    return Math.max(room - area[end] * scale, Math.min(-area[start] * scale, centred(focus)));
+  };
+  const [x, y] = [MARGIN.side + offset(width, "left", "right"), MARGIN.top + offset(height, "top", "bottom")];
   moveCamera({ x, y, scale }, isAnimated);
 }
 
-/** Moves only if the area is outside the view or too small to read. @param {Area} area */
+/** Pans as little as possible to show an area, or its top left if it is too large. @param {Area} area */
 export function reveal({ left, top, right, bottom }) {
-  const { x, y, scale: before } = camera;
-  const isInViewX = x + left * before >= 0 && x + right * before <= canvas.clientWidth;
-  const isInViewY = y + top * before >= MARGIN.top / 2 && y + bottom * before <= canvas.clientHeight;
-  const scale = before < 0.4 ? 0.8 : before;
-  if (isInViewX && isInViewY && scale === before) return;
-  const middle = [
-    (canvas.clientWidth - (left + right) * scale) / 2,
-    (canvas.clientHeight - (top + bottom) * scale) / 2,
-  ];
-  moveCamera({ x: middle[0], y: middle[1], scale }, true);
+  const [{ width, height }, { scale }] = [viewportSize(), camera];
+  const x = Math.max(MARGIN.side - left * scale, Math.min(camera.x, MARGIN.side + width - right * scale));
+  const y = Math.max(MARGIN.top - top * scale, Math.min(camera.y, MARGIN.top + height - bottom * scale));
+  if (x !== camera.x || y !== camera.y) moveCamera({ x, y }, true);
 }
+
+/** Keeps a box where it is on the screen, when a new layout has moved it. @param {Area} before @param {Area} after */
+export function follow(before, after) {
+  pan((before.left - after.left) * camera.scale, (before.top - after.top) * camera.scale);
+}
+
+/** Whether all of an area can be seen at once, at the current zoom. @param {Area} area */
+export function fitsInView({ left, top, right, bottom }) {
+  return (right - left) * camera.scale <= canvas.clientWidth && (bottom - top) * camera.scale <= canvas.clientHeight;
+}
+
+export const hasUserZoom = () => isZoomed;
 
 /** @type {Map<number, PointerEvent>} */
 const pointers = new Map();
@@ -93,7 +128,9 @@ canvas.addEventListener(
     const { left, top } = canvas.getBoundingClientRect();
     // A pinch on a touchpad arrives as small wheel events with Ctrl pressed.
     const step = Math.max(-0.3, Math.min(0.3, -event.deltaY * (event.ctrlKey ? 0.01 : 0.002)));
-    zoom(Math.exp(step), event.clientX - left, event.clientY - top);
+    // A sideways swipe on a touchpad also has a little vertical movement, which is not meant as a zoom.
+    if (Math.abs(event.deltaY) > Math.abs(event.deltaX))
+      zoom(Math.exp(step), event.clientX - left, event.clientY - top);
     pan(-event.deltaX, 0);
   },
   { passive: false },

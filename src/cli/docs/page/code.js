@@ -1,7 +1,7 @@
-// Shows SQL and steps. The plan holds a query on one line, so this puts each clause on a line of its own.
+// Shows SQL and steps, as they were written or as they were compiled.
 import { html } from "./elements.js";
 
-const TOKEN = /'(?:[^']|'')*'|"(?:[^"]|"")*"|[\p{L}\p{N}_$.]+|\s+|./gsu;
+const TOKEN = /--[^\n]*|\/\*.*?\*\/|'(?:[^']|'')*'|"(?:[^"]|"")*"|[\p{L}\p{N}_$.]+|\s+|./gsu;
 const CLAUSE =
   /^(select|from|where|group|having|window|qualify|order|limit|union|except|intersect|join|left|right|full|inner|cross)$/;
 const KEYWORD = new RegExp(
@@ -11,6 +11,7 @@ const KEYWORD = new RegExp(
 
 /** @param {string} token @param {boolean} isKeyword */
 function highlight(token, isKeyword) {
+  if (/^(--|\/\*)/.test(token)) return html("span", { class: "quiet" }, token);
   const kind = /^['\d]/.test(token) ? "literal" : isKeyword || KEYWORD.test(token.toLowerCase()) ? "keyword" : null;
   return kind ? html("span", { class: kind }, token) : token;
 }
@@ -24,7 +25,36 @@ export function stepLine(step) {
   );
 }
 
-/** @param {string} sql */
+/**
+ * Keeps the text's lines and comments. A line that is too long wraps under its own start.
+ * @param {string} text
+ * @param {boolean} isSql Otherwise it is a declaration, whose outer lines each start with a keyword.
+ */
+export function writtenLines(text, isSql = true) {
+  const plain = text.replace(/\r\n?/g, "\n").replace(/^\n+/, "").trimEnd();
+  const indents = (plain.match(/^[ \t]*(?=\S)/gm) ?? []).map((indent) => indent.replaceAll("\t", "  ").length);
+  const common = indents.reduce((least, own) => Math.min(least, own), Infinity);
+  /** @type {(string | HTMLElement)[][]} */
+  const lines = [[]];
+  for (const token of plain.match(TOKEN) ?? []) {
+    const highlighted = highlight(token, false);
+    for (const [index, part] of token.split("\n").entries()) {
+      if (index) lines.push([]);
+      const piece = typeof highlighted === "string" ? part : html("span", { class: highlighted.className }, part);
+      if (part) lines[lines.length - 1].push(piece);
+    }
+  }
+  return lines.map((line) => {
+    const isIndented = typeof line[0] === "string" && !line[0].trim();
+    const indent = isIndented ? String(line.shift()).replaceAll("\t", "  ").slice(common) : "";
+    if (!isSql && indent.length <= 2 && typeof line[0] === "string" && /^\w/.test(line[0])) {
+      line[0] = highlight(line[0], true);
+    }
+    return html("div", { style: `--hang: ${Math.min(indent.length, 12) + 2}ch` }, indent, line, !line.length && " ");
+  });
+}
+
+/** The plan holds a query on one line, so this puts each clause on a line of its own. @param {string} sql */
 export function sqlLines(sql) {
   const tokens = sql.trim().match(TOKEN) ?? [];
   const words = tokens.map((token) => token.toLowerCase());

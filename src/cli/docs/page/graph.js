@@ -1,8 +1,10 @@
 // Draws a scene.
 import { byId, classes, fragment, html, svg } from "./elements.js";
+import { FONTS, textWidth } from "./lines.js";
 import { data, stateOf, historyOf, splitPath } from "./model.js";
+import { ROWS } from "./path.js";
 import { BOX } from "./scene.js";
-import { compact, counted } from "./wording.js";
+import { counted, exact } from "./wording.js";
 
 /** @typedef {import("./scene.js").Box} Box */
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -22,10 +24,10 @@ export function draw(scene, view) {
     return svg("path", { class: classes("thread", edge.isDirect ? "direct" : "indirect"), d });
   });
   const tabStop = (view.node ?? centre ?? data.nodes[0])?.name;
-  byId("world").className = classes(view.node && "choosing", scene.width > 260 && "roomy");
+  byId("world").className = classes(view.node && "choosing");
   byId("world").replaceChildren(
     svg("svg", { "aria-hidden": true }, lines, columnLines.reverse()),
-    ...[...boxes.values()].map((box) => drawBox(box, view, box.node.name === tabStop)),
+    ...[...boxes.values()].map((box) => drawBox(box, scene, view, box.node.name === tabStop)),
   );
   byId("bands").replaceChildren(...data.bands.flatMap((band) => drawBand(band, scene)));
 }
@@ -40,6 +42,13 @@ export function areaOf(boxes) {
   return { left: Math.min(...lefts), top, right: Math.max(...lefts) + boxes[0].width, bottom };
 }
 
+/** A column's row and what is just above it, or else the title. @param {Box} box @param {string | null} column */
+export function areaInBox(box, column) {
+  const [area, row] = [areaOf([box]), box.rows.find(({ name }) => name === column)];
+  if (!row) return { ...area, bottom: box.top + box.headHeight };
+  return { ...area, top: box.top + Math.max(0, row.top - 2 * BOX.height), bottom: box.top + row.top + row.height };
+}
+
 /** @param {(typeof data.bands)[number]} band @param {Scene} scene */
 function drawBand({ name, first, last }, { ranks, rankWidth, width }) {
   const own = ranks.filter((rank) => rank >= first && rank <= last);
@@ -50,8 +59,15 @@ function drawBand({ name, first, last }, { ranks, rankWidth, width }) {
   return html("div", { class: `band ${name}`, style }, html("p", {}, html("b", {}, name), " ", places.join(", ")));
 }
 
-/** @param {Box} box @param {import("./scene.js").View} view @param {boolean} isTabStop */
-function drawBox({ node, left, top, width, height, isHighlighted, rows, moreRows, hiddenCounts }, view, isTabStop) {
+/** @param {string[]} lines */
+const drawLines = (lines) => lines.map((line) => html("span", { class: "line" }, line));
+
+/** @param {Box} box @param {Scene} scene @param {import("./scene.js").View} view @param {boolean} isTabStop */
+function drawBox(box, scene, view, isTabStop) {
+  const { node, left, top, width, height, isHighlighted, titleLines, headHeight, rows, moreRows, hiddenCounts } = box;
+  // From far, a name grows as much as its lines allow.
+  const room = (width - BOX.namePadding) / Math.max(...titleLines.map((line) => textWidth(line, FONTS.name)));
+  const farSize = Math.min(scene.farNameSize, 15 * room, (headHeight - 6) / titleLines.length / 1.15);
   const [, parent, title] = /^(.*->|[^.]*\.)?(.*)$/s.exec(node.name) ?? [];
   const [state, rowCount] = [stateOf(node), historyOf(node)?.size?.rows];
   const isChosen = node === view.node;
@@ -62,10 +78,11 @@ function drawBox({ node, left, top, width, height, isHighlighted, rows, moreRows
       class: "head",
       href: fragment(node.name),
       title: node.name,
+      style: `height: ${headHeight}px; --far-size: ${farSize.toFixed(1)}px`,
       tabindex: isTabStop ? 0 : -1,
       "data-path": node.name,
     },
-    html("span", { class: "name" }, isPublish ? node.caption : title),
+    html("span", { class: "name" }, drawLines(titleLines)),
     state && html("i", { class: `dot ${state.state}`, role: "img", "aria-label": state.word, title: state.word }),
     html(
       "span",
@@ -75,14 +92,24 @@ function drawBox({ node, left, top, width, height, isHighlighted, rows, moreRows
         {},
         isPublish ? `published to ${title}` : [parent?.slice(0, -1), node.caption].filter(Boolean).join(" · "),
       ),
-      rowCount !== undefined && html("span", { title: counted(rowCount, "row") }, compact(rowCount)),
+      rowCount !== undefined && html("span", { title: counted(rowCount, "row") }, exact(rowCount)),
     ),
   );
-  const columnRows = rows.map(([name, isDirect]) => {
+  const columnRows = rows.map(({ name, isDirect, lines }) => {
     const path = `${node.name}.${name}`;
     const kind = classes("row", isDirect ? "direct" : "indirect", isChosen && name === view.column && "chosen");
-    return html("a", { class: kind, href: fragment(path), title: path, tabindex: -1, "data-path": path }, name);
+    return html(
+      "a",
+      { class: kind, href: fragment(path), title: path, tabindex: -1, "data-path": path },
+      drawLines(lines),
+    );
   });
+  const isOpen = view.opened.has(node.name);
+  const opener = html(
+    "button",
+    { class: "more", "aria-expanded": isOpen, "data-node": node.name },
+    isOpen ? "Show fewer" : `and ${exact(moreRows)} more`,
+  );
   const hiddenBadges = hiddenCounts.map((count, side) => {
     const title = `${counted(count, side ? "reader" : "input")} not shown`;
     return count > 0 && html("span", { class: side ? "unseen after" : "unseen before", title }, `+${count}`);
@@ -95,15 +122,21 @@ function drawBox({ node, left, top, width, height, isHighlighted, rows, moreRows
     },
     head,
     columnRows,
-    moreRows > 0 && html("span", { class: "row" }, `and ${moreRows} more`),
+    moreRows > 0 && opener,
     hiddenBadges,
   );
 }
 
-/** An edge meets a box at its column's row, or else at the title. @param {Box} box @param {string | null} column */
+/**
+ * An edge meets a box at its column's row, at the button that lists that row, or else at the title.
+ * @param {Box} box
+ * @param {string | null} column
+ */
 function edgeY(box, column) {
-  const row = box.rows.findIndex(([name]) => name === column);
-  return box.top + (row < 0 ? BOX.height / 2 : BOX.height + 3 + (row + 0.5) * BOX.row);
+  const row = box.rows.find(({ name }) => name === column);
+  if (row) return box.top + row.top + row.height / 2;
+  const isUnlisted = box.moreRows > 0 && column !== null && column !== ROWS;
+  return box.top + (isUnlisted ? box.height - 5 - BOX.row / 2 : box.headHeight / 2);
 }
 
 /** @param {Scene} scene @param {Box} from @param {Box} to @param {string | null} start @param {string | null} end */

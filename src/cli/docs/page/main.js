@@ -1,20 +1,26 @@
 // Updates the page when the URL's fragment changes, or a button or key is pressed.
-import { fitArea, pan, reveal, viewportSize, zoom } from "./camera.js";
+import { READABLE_SCALE, fitArea, fitsInView, follow, frame, hasUserZoom } from "./camera.js";
+import { pan, reveal, viewportSize, zoom } from "./camera.js";
 import { byId, fragment } from "./elements.js";
-import { areaOf, draw } from "./graph.js";
+import { areaInBox, areaOf, draw } from "./graph.js";
 import { data, nodes, splitPath } from "./model.js";
 import { details, overview } from "./panel.js";
 import { isRead } from "./path.js";
-import { compose } from "./scene.js";
+import { MIN_NAME_SIZE, compose } from "./scene.js";
 import "./search.js";
+import { switchTheme } from "./theme.js";
 import { counted } from "./wording.js";
 
 /** @type {import("./scene.js").View} */
-const view = { node: null, column: null, isNear: data.isLarge, withIndirect: !data.isLarge };
+const view = { node: null, column: null, isNear: data.isLarge, withIndirect: !data.isLarge, opened: new Set() };
+/** Null until the user turns the neighbourhood view on or off. @type {boolean | null} */
+let wantsNear = data.isLarge || null;
 /** @type {import("./scene.js").Scene} */
 let scene;
 /** The message to show if the fragment names a node or column that does not exist. */
 let notice = "";
+/** The node that is chosen, or else the one that was chosen last. @type {string | undefined} */
+let lastChosen;
 
 function readFragment() {
   // Unlike `decodeURIComponent`, this accepts a stray `%`.
@@ -24,47 +30,92 @@ function readFragment() {
   // A column such as `_file` is not listed, and has a path only where a rule reads it.
   const isKnown = view.node?.columns.some((own) => own.name === column) || isRead(`${name}.${column}`);
   view.column = isKnown ? column : null;
+  view.opened.clear();
+  lastChosen = view.node?.name ?? lastChosen;
   if (!view.node) notice = name && `The project has no node ${name}.`;
   else notice = column && !isKnown ? `${name} has no column ${column}.` : "";
 }
 
-/** @param {boolean} isAnimated */
-function render(isAnimated) {
-  const focused = document.activeElement;
-  const area = focused?.closest("#panel") ? "panel" : "world";
-  const isSameNode = byId("panel").dataset.node === (view.node?.name ?? "");
-  const hadOtherLayout = Boolean(scene?.centre || scene?.columnEdges);
-  scene = compose(
-    { ...view, isNear: view.isNear && (data.isLarge || view.node !== null) },
-    viewportSize().width / viewportSize().height,
+/** The boxes of the lit path, or else all of them. */
+function pathBoxes() {
+  return [...scene.boxes.values()].filter((box) => !view.node || box.isHighlighted);
+}
+
+/** Whether a column's path is too spread out to be read at once, unless the boxes between its own are left out. */
+function isPathScattered() {
+  if (view.column === null) return false;
+  const lit = [...compose({ ...view, isNear: false }, viewportSize()).boxes.values()].filter(
+    (box) => box.isHighlighted,
   );
+  const { top, bottom } = areaOf(lit);
+  return lit.length < nodes.size && (bottom - top) * READABLE_SCALE > viewportSize().height;
+}
+
+/**
+ * Draws the graph. The box of `steady` stays where it is on the screen. Returns whether both layouts have that box.
+ * @param {string | undefined} steady
+ */
+function renderGraph(steady) {
+  const before = scene?.boxes.get(steady ?? "");
+  scene = compose(view, viewportSize());
   draw(scene, view);
-
-  const content = view.node ? details(view.node, view.column) : overview();
-  const scrolled = isSameNode ? byId("panel").scrollTop : 0;
-  byId("panel").replaceChildren(...content.flatMap((part) => part || []));
-  byId("panel").dataset.node = view.node?.name ?? "";
-  byId("panel").scrollTop = scrolled;
-  byId("panel").querySelector(".column.chosen")?.scrollIntoView({ block: "nearest" });
-
-  document.title = view.node ? `${view.node.name} · ${data.project}` : data.project;
-  byId("near").setAttribute("aria-pressed", String(view.isNear));
+  const after = scene.boxes.get(steady ?? "");
+  if (before && after) follow(areaOf([before]), areaOf([after]));
+  byId("near").setAttribute("aria-pressed", String(wantsNear ?? view.isNear));
   byId("indirect").setAttribute("aria-pressed", String(view.withIndirect));
-  byId("hint").textContent = hint();
+  return Boolean(before && after);
+}
 
-  const chosen = view.node && scene.boxes.get(view.node.name);
-  if (!isAnimated || scene.centre || hadOtherLayout || !chosen || view.column !== null) fit(isAnimated);
-  else reveal(areaOf([chosen]));
-  // The element that had the focus was replaced, so focus its replacement.
-  if (isAnimated && !document.activeElement?.closest("header, #zoom")) {
-    const sameLink = isSameNode && linkTo(area, focused?.getAttribute("data-path"));
-    (sameLink || linkTo("world", view.node?.name))?.focus({ preventScroll: true });
-  }
+/** Draws the graph, and moves it so that what is chosen can be read. @param {boolean} isAnimated */
+function showGraph(isAnimated) {
+  view.isNear = data.isLarge || (view.node !== null && (wantsNear ?? isPathScattered()));
+  const isSteady = renderGraph(lastChosen);
+  const boxes = pathBoxes();
+  byId("hint").textContent = hint();
+  if (!boxes.length) return;
+  const box = scene.boxes.get((view.node ?? scene.centre)?.name ?? "") ?? boxes[0];
+  const focus = areaInBox(box, view.column);
+  const minScale = view.node || scene.centre ? READABLE_SCALE : MIN_NAME_SIZE / scene.farNameSize;
+  if (!isSteady || !hasUserZoom()) frame(areaOf(boxes), focus, minScale, isAnimated);
+  else if (view.node) reveal(focus);
+  if (!fitsInView(areaOf(boxes))) byId("hint").append(" Drag to see more.");
+}
+
+function renderPanel() {
+  const panel = byId("panel");
+  const scrolled = panel.dataset.node === (view.node?.name ?? "") ? panel.scrollTop : 0;
+  const content = view.node ? details(view.node, view.column) : overview();
+  panel.replaceChildren(...content.flatMap((part) => part || []));
+  panel.dataset.node = view.node?.name ?? "";
+  panel.scrollTop = scrolled;
+  // The second call wins where the path is longer than the panel.
+  panel.querySelector(".column.chosen")?.scrollIntoView({ block: "nearest" });
+  panel.querySelector(".column.chosen > a")?.scrollIntoView({ block: "nearest" });
+  document.title = view.node ? `${view.node.name} · ${data.project}` : data.project;
+}
+
+/**
+ * Runs `render`, which may replace the element that has the focus, and then focuses its successor.
+ * @param {() => void} render
+ */
+function keepingFocus(render) {
+  const focused = document.activeElement;
+  const [isInGraph, isInPanel] = ["#world", "#panel"].map((area) => focused?.closest(area));
+  render();
+  if (focused !== document.body && focused?.isConnected) return;
+  const path = focused?.getAttribute("data-path");
+  const same = splitPath(path ?? "").name === view.node?.name && linkTo(isInPanel ? "panel" : "world", path);
+  // From a column in the panel, Tab goes on through its path.
+  const column = !isInGraph && byId("panel").querySelector(".column.chosen > a");
+  const successor = column || same || (isInPanel && byId("panel").querySelector("h1[tabindex]"));
+  const target = successor || linkTo("world", view.node?.name);
+  if (target instanceof HTMLElement) target.focus({ preventScroll: true });
 }
 
 function hint() {
-  const part = scene.centre && `${scene.boxes.size} of ${counted(nodes.size, "node")}, near ${scene.centre.name}.`;
-  const lines = view.withIndirect
+  const near = view.node ? "" : `, near ${scene.centre?.name}`;
+  const part = scene.centre && `${scene.boxes.size} of ${counted(nodes.size, "node")}${near}.`;
+  const lines = scene.columnEdges?.some((edge) => !edge.isDirect)
     ? "Solid lines carry values. Dashed ones filter, join or group."
     : "Lines carry values.";
   const next =
@@ -77,10 +128,10 @@ function linkTo(area, path) {
   return [...byId(area).querySelectorAll("a")].find((link) => path && link.dataset.path === path);
 }
 
-/** @param {boolean} isAnimated */
-function fit(isAnimated) {
-  const boxes = [...scene.boxes.values()].filter((box) => view.column === null || box.isHighlighted);
-  if (boxes.length) fitArea(areaOf(boxes), isAnimated);
+function fit() {
+  const boxes = view.column === null ? [...scene.boxes.values()] : pathBoxes();
+  if (boxes.length) fitArea(areaOf(boxes));
+  byId("hint").textContent = hint();
 }
 
 /** Moves the focus along an edge, or within a rank. @param {number} right @param {number} down */
@@ -101,28 +152,44 @@ function moveFocus(right, down) {
   reveal(areaOf([to]));
 }
 
-/** @param {boolean} isDark */
-function setTheme(isDark) {
-  document.documentElement.dataset.theme = isDark ? "dark" : "light";
-  byId("theme").setAttribute("aria-pressed", String(isDark));
+/** @param {() => void} change */
+function changeView(change) {
+  change();
+  view.opened.clear();
+  keepingFocus(() => showGraph(true));
 }
 
-/** @param {"isNear" | "withIndirect"} name */
-function toggle(name) {
-  view[name] = !view[name];
-  render(true);
+/** Opens or closes the list of a box's columns. @param {string} name */
+function toggleBox(name) {
+  if (!view.opened.delete(name)) view.opened.add(name);
+  renderGraph(name);
+  const button = [...byId("world").querySelectorAll("button")].find((own) => own.dataset.node === name);
+  const box = scene.boxes.get(name);
+  button?.focus({ preventScroll: true });
+  if (box) reveal(areaOf([box]));
 }
 
 /** Each button, the keys that do the same, and what they do. @type {[string, string, () => void][]} */
 const COMMANDS = [
-  ["near", "n", () => toggle("isNear")],
-  ["indirect", "j", () => toggle("withIndirect")],
-  ["theme", "t", () => setTheme(document.documentElement.dataset.theme !== "dark")],
+  ["near", "n", () => changeView(() => (wantsNear = !(wantsNear ?? view.isNear)))],
+  ["indirect", "j", () => changeView(() => (view.withIndirect = !view.withIndirect))],
+  ["theme", "t", switchTheme],
   ["closer", "+=", () => zoom(1.25)],
   ["farther", "-", () => zoom(0.8)],
-  ["fit", "0", () => fit(true)],
+  ["fit", "0", fit],
 ];
 COMMANDS.forEach(([id, , action]) => byId(id).addEventListener("click", action));
+
+byId("world").addEventListener("click", ({ target, defaultPrevented }) => {
+  const name = target instanceof HTMLButtonElement && !defaultPrevented && target.dataset.node;
+  if (name) toggleBox(name);
+});
+// Tab may reach a box's button that is outside the view.
+byId("world").addEventListener("keyup", ({ key, target }) => {
+  const { node, path } = target instanceof HTMLElement ? target.dataset : {};
+  const box = key === "Tab" && scene.boxes.get(node ?? path ?? "");
+  if (box) reveal(node ? { ...areaOf([box]), top: box.top + box.height - 60 } : areaInBox(box, null));
+});
 
 addEventListener("keydown", (event) => {
   if (event.target === byId("search") || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -138,14 +205,21 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("hashchange", () => {
   readFragment();
-  render(true);
+  keepingFocus(() => {
+    showGraph(true);
+    renderPanel();
+  });
 });
-addEventListener("resize", () => fit(false));
+// On a phone the height alone changes whenever the keyboard opens, which is no reason for a new layout.
+let windowWidth = innerWidth;
+addEventListener("resize", () => {
+  if (innerWidth !== windowWidth && !hasUserZoom()) keepingFocus(() => showGraph(false));
+  else if (view.node) pathBoxes().forEach((box) => box.node === view.node && reveal(areaInBox(box, view.column)));
+  windowWidth = innerWidth;
+});
 
-const darkScheme = matchMedia("(prefers-color-scheme: dark)");
-darkScheme.addEventListener("change", () => setTheme(darkScheme.matches));
-setTheme(darkScheme.matches);
 byId("project").textContent = data.project;
 byId("near").toggleAttribute("disabled", data.isLarge);
 readFragment();
-render(false);
+showGraph(false);
+renderPanel();

@@ -7,6 +7,8 @@ import { byId } from "./elements.js";
  * @property {string} type
  * @property {string | null} doc
  * @property {string[]} labels
+ * @property {{ field: string, position: number | null, names: string[] }[]} inSource What the source calls it, or a
+ *   `field` of its struct such as `.city`, where that differs.
  * @property {boolean} isKey
  * @property {string[]} direct Each `node.column` that its values are computed from.
  * @property {string[]} indirect Each one that only chooses or orders its values.
@@ -43,11 +45,22 @@ import { byId } from "./elements.js";
  * @property {number} [updated]
  * @property {number} [deleted]
  * @property {string} [error]
+ * @property {Reject[]} [rejects] The first rows that it rejected.
  */
 
 /** @typedef {{ number: number, start: string, status: string, rows?: number }} Slice */
 /** @typedef {{ by: "hour" | "day" | "month", slices: Slice[] }} Calendar */
-/** @typedef {{ file?: string, line?: number, column_name?: string, reason: string, total: number }} Reject */
+
+/**
+ * @typedef {object} Reject
+ * @property {string} [owner] The node that `elt.rejects` lists it under. Only a run's rejects have it.
+ * @property {string} [file]
+ * @property {number} [line]
+ * @property {string} [column_name]
+ * @property {string} reason
+ */
+
+/** @typedef {{ place: string, text: string, uses: string[] }} Written A rule, steps, a function or a `.sql` file. */
 
 /**
  * @typedef {object} State
@@ -61,7 +74,7 @@ import { byId } from "./elements.js";
 /**
  * @typedef {object} NodeHistory
  * @property {NodeRun[]} turns Its last runs, the oldest first.
- * @property {Reject[]} rejects
+ * @property {(Reject & { total: number })[]} rejects
  * @property {Calendar | null} calendar
  * @property {{ rows: number, bytes: number } | null} size
  * @property {State | null} state
@@ -73,6 +86,7 @@ import { byId } from "./elements.js";
  *   places: { name: string, band: string, deny: string[], doc: string | null }[],
  *   bands: { name: string, first: number, last: number }[],
  *   nodes: GraphNode[],
+ *   written: Record<string, Written>,
  *   isLarge: boolean,
  *   history: { time: number, nodes: Record<string, NodeHistory> } | null,
  * }}
@@ -99,6 +113,19 @@ export const historyOf = (node) => histories.get(node.name);
 export function splitPath(path) {
   const dot = path.indexOf(".", path.indexOf(".") + 1);
   return dot < 0 ? { name: path, column: null } : { name: path.slice(0, dot), column: path.slice(dot + 1) };
+}
+
+/** @param {string} path */
+export function columnAt(path) {
+  const { name, column } = splitPath(path);
+  return nodes.get(name)?.columns.find((own) => own.name === column);
+}
+
+/** A rule's text, and then that of everything that it uses. @param {GraphNode} node */
+export function writtenOf(node) {
+  const keys = new Set([`rule ${node.name}`]);
+  for (const key of keys) data.written[key]?.uses.forEach((used) => keys.add(used));
+  return [...keys].flatMap((key) => data.written[key] ?? []);
 }
 
 /** @param {GraphNode} node */

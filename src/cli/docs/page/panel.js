@@ -1,9 +1,13 @@
 // The details beside the graph: of the project, or of one node.
-import { rowChart, sliceCalendar, timeline } from "./charts.js";
-import { sqlLines, stepLine } from "./code.js";
-import { classes, fragment, html } from "./elements.js";
-import { blockedBy, data, stateOf, historyOf, inputsOf, lastRuns, readersOf, splitPath } from "./model.js";
-import { ago, compact, counted, duration, formatTime, size } from "./wording.js";
+import { sliceCalendar } from "./calendar.js";
+import { rowChart, timeline } from "./charts.js";
+import { sqlLines, stepLine, writtenLines } from "./code.js";
+import { columnList } from "./columns.js";
+import { firstOf, fragment, html, prose } from "./elements.js";
+import { blockedBy, data, stateOf, historyOf, inputsOf, lastRuns, readersOf, writtenOf } from "./model.js";
+import { nodesOnOneSide } from "./path.js";
+import { rejectList, runList } from "./runs.js";
+import { ago, counted, exact, formatTime, size } from "./wording.js";
 
 /** @typedef {import("./elements.js").Child} Child */
 /** @typedef {import("./model.js").GraphNode} GraphNode */
@@ -27,23 +31,11 @@ function section(title, ...content) {
   return content.flat().some(Boolean) && html("section", {}, html("h2", {}, title), ...content);
 }
 
-/** Text with `code` in it. @param {string} text */
-function prose(text) {
-  return text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
-}
-
 /** @param {GraphNode[]} all */
 function links(all) {
   const link = (/** @type {GraphNode} */ { name, band }) =>
     html("a", { class: `chip ${band}`, href: fragment(name) }, name);
-  const rest = all.slice(MAX_LINKS);
-  const more = html("button", { class: "chip" }, `${rest.length} more`);
-  more.addEventListener("click", () => {
-    const added = rest.map(link);
-    more.replaceWith(...added);
-    added[0].focus();
-  });
-  return all.length > 0 && html("div", { class: "chips" }, all.slice(0, MAX_LINKS).map(link), rest.length > 0 && more);
+  return all.length > 0 && html("div", { class: "chips" }, firstOf(all, MAX_LINKS, link));
 }
 
 /** @param {(string[] | false | null | undefined)[]} all Pairs of a value and its meaning. */
@@ -55,7 +47,7 @@ function figures(all) {
 export function overview() {
   const count = (/** @type {string[]} */ kinds, /** @type {string} */ word) => {
     const found = data.nodes.filter((node) => kinds.includes(node.kind)).length;
-    return found > 0 && [compact(found), found === 1 ? word : `${word}${word.endsWith("sh") ? "es" : "s"}`];
+    return found > 0 && [exact(found), found === 1 ? word : `${word}${word.endsWith("sh") ? "es" : "s"}`];
   };
   const runs = lastRuns();
   const inState = (/** @type {string} */ state) => data.nodes.filter((node) => stateOf(node)?.state === state);
@@ -110,13 +102,13 @@ export function overview() {
 export function details(node, chosen) {
   const history = historyOf(node);
   const nodeRuns = history?.turns ?? [];
-  const code = [...(node.sql ? sqlLines(node.sql) : []), ...node.steps.map(stepLine)];
+  const rejects = history?.rejects ?? [];
   return [
     html(
       "section",
       {},
       html("p", { class: `kind ${node.band}` }, KINDS[node.kind] ?? node.kind),
-      html("h1", {}, node.name),
+      html("h1", { tabindex: -1 }, node.name),
       node.doc && html("p", { class: "doc" }, prose(node.doc)),
       stateSummary(node),
       html(
@@ -125,11 +117,8 @@ export function details(node, chosen) {
         node.facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
       ),
     ),
-    section(
-      "Columns",
-      node.columns.map((column) => columnRow(node, column, column.name === chosen)),
-    ),
-    section(node.sql ? "SQL" : "Steps", code.length > 0 && html("div", { class: "code" }, code)),
+    section("Columns", columnList(node, chosen)),
+    section(node.sql ? "SQL" : "Steps", definition(node)),
     section("Slices", history?.calendar?.slices.length ? sliceCalendar(history.calendar) : null),
     section(
       "Rows",
@@ -137,11 +126,33 @@ export function details(node, chosen) {
         nodeRuns.some((nodeRun) => nodeRun.inserted !== undefined) &&
         rowChart(nodeRuns, history?.size?.rows),
     ),
-    section("Rejects", rejectList(history?.rejects ?? [])),
-    section("Last runs", nodeRuns.length > 0 && runTable(node, nodeRuns)),
-    section("Reads", links(inputsOf(node))),
-    section("Read by", links(readersOf(node))),
+    section("Rejects", rejects.length > 0 && rejectList(node, rejects, rejects[0].total)),
+    section("Last runs", nodeRuns.length > 0 && runList(node, nodeRuns)),
+    section("Reads", neighbours(node, inputsOf, "Further upstream")),
+    section("Used by", neighbours(node, readersOf, "Further downstream")),
   ];
+}
+
+/** @param {GraphNode} node @param {typeof inputsOf} next @param {string} title Of those that are not next to it. */
+function neighbours(node, next, title) {
+  const nearest = new Set(next(node));
+  const further = links(nodesOnOneSide(node, next).filter((other) => !nearest.has(other)));
+  return [links([...nearest]), further && html("h3", {}, title), further];
+}
+
+/** A rule as it was written and as it was compiled, or a stream's query. @param {GraphNode} node */
+function definition(node) {
+  // Only a stream's query can still have its own lines in the plan.
+  const hasLines = !writtenOf(node).length && node.sql?.includes("\n");
+  const sql = node.sql ? (hasLines ? writtenLines(node.sql) : sqlLines(node.sql)) : [];
+  const lines = [...sql, ...node.steps.map(stepLine)];
+  const compiled = lines.length > 0 && html("div", { class: "code" }, lines);
+  const written = writtenOf(node).flatMap(({ place, text }) => [
+    html("p", { class: "place quiet" }, place),
+    html("div", { class: "code as-written" }, writtenLines(text, place.endsWith(".sql"))),
+  ]);
+  if (!written.length) return [compiled];
+  return [...written, compiled && html("details", {}, html("summary", {}, "As compiled"), compiled)];
 }
 
 /** @param {GraphNode} node */
@@ -163,69 +174,4 @@ function stateSummary(node) {
     state.error && html("p", { class: "error" }, prose(state.error)),
     blocked && html("div", { class: "blocks" }, html("p", { class: "quiet" }, "This failure blocks"), blocked),
   ];
-}
-
-/** @param {GraphNode} node @param {import("./model.js").Column} column @param {boolean} isChosen */
-function columnRow(node, { name, type, doc, labels, isKey, direct }, isChosen) {
-  const path = `${node.name}.${name}`;
-  const origin = (/** @type {string} */ from) =>
-    html("a", { href: fragment(from) }, `${splitPath(from).name}.`, html("b", {}, splitPath(from).column));
-  return html(
-    "div",
-    { class: classes("column", isChosen && "chosen") },
-    html(
-      "a",
-      { href: fragment(isChosen ? node.name : path), "aria-current": isChosen, "data-path": path },
-      html("span", { class: "name" }, name),
-      isKey && html("span", { class: "key" }, "key"),
-      labels.map((label) => html("span", { class: "label" }, label)),
-      html("code", {}, type),
-    ),
-    doc && html("p", {}, prose(doc)),
-    isChosen && direct.length > 0 && html("p", { class: "origins" }, "From", direct.map(origin)),
-  );
-}
-
-/** @param {import("./model.js").Reject[]} rejects */
-function rejectList(rejects) {
-  const item = (/** @type {(typeof rejects)[number]} */ { file, line, column_name, reason }) => {
-    const place = [file, line && `line ${line}`, column_name && `column ${column_name}`].filter(Boolean).join(", ");
-    return html("li", {}, prose(reason), html("p", { class: "quiet" }, place));
-  };
-  if (!rejects.length) return [];
-  const { total } = rejects[0];
-  const summary = counted(total, "rejected row") + (total > rejects.length ? `, the last ${rejects.length} here` : "");
-  return [
-    html("p", { class: "quiet" }, prose(`${summary}. \`elt.rejects\` has the records.`)),
-    html("ul", { class: "rejects" }, rejects.map(item)),
-  ];
-}
-
-/** @param {GraphNode} node @param {import("./model.js").NodeRun[]} nodeRuns */
-function runTable(node, nodeRuns) {
-  /** @type {[string, (nodeRun: import("./model.js").NodeRun) => number | undefined][]} */
-  const counts = [
-    ["Batches", (nodeRun) => (node.kind === "stream" ? nodeRun.done : undefined)],
-    ["Read", (nodeRun) => nodeRun.read],
-    ["Rejected", (nodeRun) => nodeRun.rejected || undefined],
-    ["Written", (nodeRun) => (nodeRun.inserted === undefined ? undefined : nodeRun.inserted + (nodeRun.updated ?? 0))],
-  ];
-  const last = nodeRuns.slice(-8).reverse();
-  const known = counts.filter(([, count]) => last.some((nodeRun) => count(nodeRun) !== undefined));
-  const rows = last.map((nodeRun) =>
-    html(
-      "tr",
-      { title: nodeRun.error ?? nodeRun.status },
-      html(
-        "td",
-        {},
-        html("i", { class: `dot ${nodeRun.status}`, role: "img", "aria-label": nodeRun.status }),
-        formatTime(nodeRun.start).slice(0, 16),
-      ),
-      known.map(([, count]) => count(nodeRun)).map((value) => html("td", {}, value !== undefined && compact(value))),
-      html("td", {}, duration(nodeRun.finish - nodeRun.start)),
-    ),
-  );
-  const headings = ["Started, UTC", ...known.map(([name]) => name), "Took"].map((name) => html("th", {}, name));
-  return html("table", {}, html("tr", {}, headings), rows);
 }

@@ -4,6 +4,7 @@ import { data, inputsOf, readersOf, splitPath } from "./model.js";
 /** A pseudo-column for which rows a table has. A column that filters or joins them affects all the table's columns. */
 export const ROWS = "\0";
 
+/** @typedef {import("./model.js").GraphNode} GraphNode */
 /** @typedef {{ from: string, to: string, isDirect: boolean }} ColumnEdge Each end is `node.column`. */
 
 /** @type {Map<string, ColumnEdge[]>} */
@@ -79,6 +80,42 @@ export function columnPath(path, withIndirect) {
   return { columns, edges: [...edges.values()] };
 }
 
+/**
+ * The columns upstream or downstream of one, the nearest first, each with the edges by which it is reached. A column is
+ * in both lists if its values flow along one route, and it filters, joins or groups on another.
+ * @param {string} path
+ * @param {"from" | "to"} end `from` for upstream.
+ */
+export function pathOnOneSide(path, end) {
+  const next = end === "from" ? upstreamEdges : downstreamEdges;
+  /** @param {(edge: ColumnEdge) => boolean} isFollowed @param {(edge: ColumnEdge) => boolean} isListed */
+  const collect = (isFollowed, isListed) => {
+    /** @type {Map<string, ColumnEdge[]>} */
+    const found = new Map();
+    const reached = new Set([path]);
+    for (const edge of walk(reached, (own) => next(own).filter(isFollowed))) {
+      reached.add(edge[end]);
+      if (isListed(edge)) addEdge(found, edge[end], edge);
+    }
+    return found;
+  };
+  const isDirect = (/** @type {ColumnEdge} */ edge) => edge.isDirect;
+  const direct = collect(isDirect, isDirect);
+  const carriesValues = new Set([...direct.values()].flat());
+  const indirect = collect(
+    () => true,
+    (edge) => !carriesValues.has(edge),
+  );
+  return { direct, indirect };
+}
+
+/** Every node upstream or downstream, the nearest first. @param {GraphNode} node @param {typeof inputsOf} next */
+export function nodesOnOneSide(node, next) {
+  const reached = new Set(next(node));
+  for (const other of walk(reached, next)) reached.add(other);
+  return [...reached];
+}
+
 /** Also visits items that are added meanwhile. @template T, U @param {Set<T>} set @param {(item: T) => U[]} next */
 function* walk(set, next) {
   for (const item of set) yield* next(item);
@@ -86,8 +123,8 @@ function* walk(set, next) {
 
 /**
  * A node, and the wanted nodes up to `depth` edges upstream or downstream. It takes at most `breadth` at each distance.
- * @param {import("./model.js").GraphNode} node
- * @param {(other: import("./model.js").GraphNode) => boolean} isWanted
+ * @param {GraphNode} node
+ * @param {(other: GraphNode) => boolean} isWanted
  */
 export function connectedNodes(node, isWanted = () => true, depth = Infinity, breadth = Infinity) {
   const reached = new Set([node]);

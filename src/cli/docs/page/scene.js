@@ -1,16 +1,33 @@
 // Which boxes are shown, and where. It starts from the layout in the data, and makes room for highlighted columns.
+import { FONTS, wrap } from "./lines.js";
 import { data, inputsOf, nodes, readersOf, splitPath } from "./model.js";
 import { ROWS, columnPath, connectedNodes } from "./path.js";
 
-export const BOX = { height: 52, row: 21, gap: 16 };
-const RANK_WIDTH = { min: 236, max: 600 };
+/** `line` and `rowLine` are what a further line adds to a name and to a row. They match `style.css`. */
+export const BOX = { height: 52, line: 19, row: 21, rowLine: 15, gap: 16, namePadding: 44, rowPadding: 28 };
+const BOX_WIDTH = { usual: 184, wide: 244 };
+const RANK_WIDTH = { min: 236, roomy: 426, max: 600 };
+/** The size of names in a graph that is seen from far, and the least that they may measure on the screen. */
+const FAR_NAME_SIZE = { usual: 18, roomy: 24 };
+export const MIN_NAME_SIZE = 11;
+const RANK_GAP = { min: 52, max: 140 };
 const LANE_GAP = 12;
 const MAX_ROWS = 10;
 const MAX_BREADTH = 12;
 const MAX_DEPTH = { node: 3, column: 8 };
 
 /** @typedef {import("./model.js").GraphNode} GraphNode */
-/** @typedef {{ node: GraphNode | null, column: string | null, isNear: boolean, withIndirect: boolean }} View */
+
+/**
+ * @typedef {object} View
+ * @property {GraphNode | null} node
+ * @property {string | null} column
+ * @property {boolean} isNear
+ * @property {boolean} withIndirect
+ * @property {Set<string>} opened The nodes whose boxes list all their highlighted columns.
+ */
+
+/** @typedef {{ name: string, isDirect: boolean, lines: string[], top: number, height: number }} Row */
 
 /**
  * @typedef {object} Slot A box, or the place where a box's edges pass through a later rank.
@@ -27,8 +44,10 @@ const MAX_DEPTH = { node: 3, column: 8 };
  * @property {number} left
  * @property {number} width
  * @property {boolean} isHighlighted
- * @property {[string, boolean][]} rows Its highlighted columns, and whether each is directly on the path.
- * @property {number} moreRows
+ * @property {string[]} titleLines
+ * @property {number} headHeight
+ * @property {Row[]} rows Its highlighted columns. A row's `top` is measured from the box's.
+ * @property {number} moreRows How many of those are listed only when the box is opened.
  * @property {[number, number]} hiddenCounts How many of its inputs and readers are not shown.
  * @property {Slot[]} lanes
  */
@@ -36,8 +55,8 @@ const MAX_DEPTH = { node: 3, column: 8 };
 /** @typedef {Slot & BoxParts} Box */
 /** @typedef {ReturnType<typeof compose>} Scene */
 
-/** @param {View} view @param {number} aspect The viewport's width divided by its height. */
-export function compose({ node: chosen, column, isNear, withIndirect }, aspect) {
+/** @param {View} view @param {{ width: number, height: number }} viewport */
+export function compose({ node: chosen, column, isNear, withIndirect, opened }, viewport) {
   const path = chosen && column !== null ? columnPath(`${chosen.name}.${column}`, withIndirect) : null;
   /** @type {Map<string, [string, boolean][]>} */
   const highlightedColumns = new Map();
@@ -58,19 +77,29 @@ export function compose({ node: chosen, column, isNear, withIndirect }, aspect) 
   const rankOf = (/** @type {GraphNode} */ node) => own?.get(node) ?? node.rank;
   const ranks = [...new Set([...shown].map(rankOf))].sort((left, right) => left - right);
 
+  // The whole of a tall graph is stretched, which gives its names and its edges more room.
+  const heights = [...shown].map((node) => node.y);
+  const graphHeight = chosen || centre ? 0 : Math.max(...heights) - Math.min(...heights) + BOX.height;
+  const wanted = Math.min(RANK_WIDTH.max, ((viewport.width / viewport.height) * graphHeight) / ranks.length || 0);
+  /** The widest rank with which the graph still fits across, with readable names. @param {number} nameSize */
+  const widest = (nameSize) => (viewport.width * nameSize) / MIN_NAME_SIZE / ranks.length;
+  const farNameSize =
+    Math.min(wanted, widest(FAR_NAME_SIZE.roomy)) > RANK_WIDTH.roomy ? FAR_NAME_SIZE.roomy : FAR_NAME_SIZE.usual;
+  const stretch = Math.max(0, Math.floor(Math.min(wanted, widest(farNameSize))) - RANK_WIDTH.min);
+  const hasLongName = [...shown]
+    .filter((node) => !chosen || isHighlighted(node))
+    .some((node) => wrap(titleOf(node), FONTS.name, BOX_WIDTH.usual - BOX.namePadding).length > 2);
+  const width = Math.round((hasLongName ? BOX_WIDTH.wide : BOX_WIDTH.usual) + 0.4 * stretch);
+
   /** @type {Map<string, Box>} */
   const boxes = new Map();
   for (const node of shown) {
-    const all = highlightedColumns.get(node.name) ?? [];
-    const place = new Map(node.columns.map(({ name }, index) => [name, index]));
-    const rows = all.slice(0, MAX_ROWS).sort(([left], [right]) => (place.get(left) ?? 0) - (place.get(right) ?? 0));
-    const moreRows = all.length - rows.length;
-    const height = BOX.height + (rows.length ? (rows.length + Math.sign(moreRows)) * BOX.row + 8 : 0);
+    const { height, ...content } = boxContent(node, highlightedColumns.get(node.name) ?? [], opened, width);
     /** @param {GraphNode[]} others */
     const countHidden = (others) => others.filter((other) => !shown.has(other)).length;
     boxes.set(node.name, {
       ...{ rank: ranks.indexOf(rankOf(node)), order: node.y, top: node.y - height / 2, height, neighbours: [] },
-      ...{ node, isHighlighted: isHighlighted(node), rows, moreRows, lanes: [], left: 0, width: 0 },
+      ...{ node, isHighlighted: isHighlighted(node), ...content, lanes: [], left: 0, width },
       hiddenCounts: [countHidden(inputsOf(node)), countHidden(readersOf(node))],
     });
   }
@@ -96,16 +125,44 @@ export function compose({ node: chosen, column, isNear, withIndirect }, aspect) 
   if (centre) closeGaps(stacks, ranks.indexOf(rankOf(centre)));
   else stacks.forEach(separate);
 
-  // A tall graph is stretched, which gives its names and its edges more room.
-  const framed = [...boxes.values()].filter((box) => !path || box.isHighlighted);
-  const totalHeight =
-    Math.max(...framed.map((box) => box.top + box.height)) - Math.min(...framed.map((box) => box.top));
-  const rankWidth = Math.round(
-    Math.min(RANK_WIDTH.max, Math.max(RANK_WIDTH.min, (aspect * totalHeight) / ranks.length)),
+  // Many edges into one box need a wider gap, if the window has room for it.
+  const maxEdges = Math.max(0, ...[...boxes.values()].map((box) => box.neighbours.length));
+  const spare = Math.min(RANK_GAP.max, 6 * maxEdges, viewport.width / Math.min(ranks.length, 3) - width);
+  const rankWidth = width + Math.round(Math.max(RANK_GAP.min + 0.6 * stretch, chosen || centre ? spare : 0));
+  boxes.forEach((box) => (box.left = box.rank * rankWidth));
+  return { boxes, edges, ranks, rankWidth, width, centre, farNameSize, columnEdges: path?.edges ?? null };
+}
+
+/** A node's name without its zone or source, or a publish's target. @param {GraphNode} node */
+function titleOf({ kind, name, caption }) {
+  return kind === "publish" ? caption : name.slice(name.indexOf(".") + 1);
+}
+
+/**
+ * @param {GraphNode} node
+ * @param {[string, boolean][]} columns Its highlighted columns, and whether each is directly on the path.
+ * @param {Set<string>} opened
+ * @param {number} width
+ */
+function boxContent(node, columns, opened, width) {
+  const titleLines = wrap(titleOf(node), FONTS.name, width - BOX.namePadding);
+  const headHeight = BOX.height + (titleLines.length - 1) * BOX.line;
+  // A button for one more row would take that row's place.
+  const moreRows = columns.length > MAX_ROWS + 1 ? columns.length - MAX_ROWS : 0;
+  const place = new Map(node.columns.map(({ name }, index) => [name, index]));
+  const inOrder = (/** @type {typeof columns} */ some) =>
+    some.toSorted(([left], [right]) => (place.get(left) ?? 0) - (place.get(right) ?? 0));
+  let bottom = headHeight + 3;
+  const rows = inOrder(moreRows && !opened.has(node.name) ? columns.slice(0, MAX_ROWS) : columns).map(
+    ([name, isDirect]) => {
+      const lines = wrap(name, FONTS.row, width - BOX.rowPadding);
+      const [top, height] = [bottom, BOX.row + (lines.length - 1) * BOX.rowLine];
+      bottom += height;
+      return { name, isDirect, lines, top, height };
+    },
   );
-  const width = Math.round(184 + 0.4 * (rankWidth - RANK_WIDTH.min));
-  boxes.forEach((box) => Object.assign(box, { left: box.rank * rankWidth, width }));
-  return { boxes, edges, ranks, rankWidth, width, centre, columnEdges: path?.edges ?? null };
+  const height = rows.length ? bottom + (moreRows ? BOX.row : 0) + 5 : headHeight;
+  return { titleLines, headHeight, rows, moreRows, height };
 }
 
 /** @param {Slot} left @param {Slot} right */

@@ -2,12 +2,12 @@
 
 /** @param {number} count @param {string} noun */
 export function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
+  return `${exact(count)} ${noun}${count === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
 }
 
 /** @param {number} count */
-export function compact(count) {
-  return count.toLocaleString("en", count < 10_000 ? {} : { notation: "compact", maximumFractionDigits: 1 });
+export function exact(count) {
+  return count.toLocaleString("en");
 }
 
 /** @param {number} bytes */
