@@ -255,8 +255,8 @@ fn what_a_later_release_wrote_is_refused_by_name() {
     assert!(project.fail(&["run", "--plan", "plan.json"]).contains("format version 2"));
     let state = format!("lake/trusted/sales/_elt/{}", project.files("lake/trusted/sales/_elt")[0]);
     for file in [&state, "lake/raw/drop/sales/_elt/0000000001.json"] {
-        project.edit(file, "\"format_version\":1", "\"format_version\":2");
-        assert!(project.fail(&["run"]).contains(&format!("{file} has format version 2")));
+        project.edit(file, "\"format_version\":1", "\"format_version\":9");
+        assert!(project.fail(&["run"]).contains(&format!("{file} has format version 9")));
     }
     // SQLite keeps its `user_version` in bytes 60 to 63.
     let mut ledger = std::fs::read(project.path(".elt/ledger.db")).unwrap();

@@ -34,11 +34,10 @@ impl File {
         // The parser's own message may quote a value.
         let unreadable = |_| self.damaged("it is not the JSON that was written");
         // A stream's summary is large, so avoid parsing it twice just to learn its version.
-        let VersionHeader { format_version } =
-            match bytes.starts_with(format!("{{\"format_version\":{newest_version},").as_bytes()) {
-                true => VersionHeader { format_version: newest_version },
-                false => serde_json::from_slice(&bytes).map_err(unreadable)?,
-            };
+        let VersionHeader { format_version } = match bytes.strip_prefix(b"{\"format_version\":") {
+            Some([digit @ b'1'..=b'9', b',', ..]) => VersionHeader { format_version: (digit - b'0').into() },
+            _ => serde_json::from_slice(&bytes).map_err(unreadable)?,
+        };
         if format_version > newest_version {
             let (file, found, supported) = (self.to_string(), format_version, newest_version);
             return Err(DocumentError::TooNew { file, found, supported }.into());

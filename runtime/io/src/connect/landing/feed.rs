@@ -364,7 +364,7 @@ impl FeedLanding {
                 return Ok(true);
             }
         }
-        let content = |file: &LandedFile| (file.blake3.clone(), file.each.clone());
+        let content = |file: &LandedFile| (file.source_hash().clone(), file.each.clone());
         if landed.files.iter().map(content).eq(written.files.iter().map(content)) {
             return Ok(false);
         }
@@ -372,7 +372,9 @@ impl FeedLanding {
         else {
             return Ok(true);
         };
-        if landed.files.iter().map(|file| file.rows).sum::<Option<u64>>() != Some(written.rows())
+        let rows =
+            |file: &LandedFile| Some(file.rows? - file.repeats.iter().map(|(start, end)| end - start).sum::<u64>());
+        if landed.files.iter().map(rows).sum::<Option<u64>>() != Some(written.rows())
             || self.reader.names(&self.log.folder, old).await? != self.reader.names(&written.folder, new).await?
         {
             return Ok(true);

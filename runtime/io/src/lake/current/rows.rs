@@ -51,7 +51,9 @@ impl StreamRows {
                 let replaced = replaced.map(|row| rows.start + row as usize).take_while(|row| rows.contains(row));
                 replaced.for_each(|row| versions.set_bit(row, false));
                 let replaced_by = seen.map_or(Some(0), |seen| seen.replaced_by);
-                files.push(NumberedFile { batch, landed: LandedFile { replaced_by, ..landed.clone() }, rows });
+                // The masks leave out the skipped records, so a reader must not skip them again.
+                let landed = LandedFile { replaced_by, repeats: Vec::new(), ..landed.clone() };
+                files.push(NumberedFile { batch, landed, rows });
             }
             if let Some(BatchChanges { hidden, removed: own, .. }) = &manifest.changes {
                 hidden.mark(&mut versions, false);

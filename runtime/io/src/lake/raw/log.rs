@@ -10,6 +10,8 @@ use object_store::PutMode;
 use serde::{Deserialize, Serialize};
 
 use super::changes::BatchChanges;
+use super::erased_values::{ErasedValues, masked_name};
+use super::erasure::{Erasure, RewrittenFile, add_erased};
 use super::file::LandedFile;
 use super::manifest::Manifest;
 use super::replaced;
@@ -18,6 +20,8 @@ use crate::lake::catalog::Catalog;
 use crate::storage::{File, Folder, OnDamage};
 
 const FORMAT_VERSION: u32 = 1;
+/// That of an erasure's manifest, and of a summary that has one. An earlier release would land the erased values again.
+const ERASURE_FORMAT_VERSION: u32 = 2;
 
 /// The summary is written again when this many manifests are not in it.
 const SUMMARY_INTERVAL: usize = 100;
@@ -56,12 +60,15 @@ struct ManifestSummary {
 #[derive(Clone, Debug)]
 pub struct ManifestLog {
     pub folder: Folder,
-    load: Load,
+    pub(super) load: Load,
     manifests: Vec<Arc<Manifest>>,
     /// The manifests that land files, with the replacements of later batches applied.
     batches: Vec<Arc<Manifest>>,
     /// When each discarded batch was discarded.
     discarded: BTreeMap<u64, DateTime<Utc>>,
+    /// The batches whose files `retain` has removed.
+    expired: BTreeSet<u64>,
+    erased: Vec<ErasedValues>,
     /// For each source file's name, the indices of the batches that have a version of it.
     versions: HashMap<String, Vec<usize>>,
     summarised: usize,
@@ -81,12 +88,14 @@ impl ManifestLog {
             manifests,
             batches,
             discarded,
+            expired: BTreeSet::new(),
+            erased: Vec::new(),
             versions,
             summarised: 0,
             just_landed: BTreeSet::new(),
             is_simulated: false,
         };
-        let summary: Option<ManifestSummary> = log.summary_file()?.read_derived(FORMAT_VERSION).await?;
+        let summary: Option<ManifestSummary> = log.summary_file()?.read_derived(ERASURE_FORMAT_VERSION).await?;
         summary.into_iter().flat_map(|summary| summary.manifests).for_each(|manifest| log.push(manifest));
         log.summarised = log.manifests.len();
         if log.has_gap().await? {
@@ -120,7 +129,9 @@ impl ManifestLog {
     }
 
     async fn catch_up(&mut self) -> Result<()> {
-        while let Some(manifest) = self.next_file()?.read_document(FORMAT_VERSION).await.advise(MANIFEST_REMEDY)? {
+        while let Some(manifest) =
+            self.next_file()?.read_document(ERASURE_FORMAT_VERSION).await.advise(MANIFEST_REMEDY)?
+        {
             self.push(manifest);
         }
         Ok(())
@@ -165,8 +176,18 @@ impl ManifestLog {
         self.discarded.iter().filter_map(|(&number, &time)| Some((self.batch(number)?, time)))
     }
 
+    /// An expired batch counts as discarded.
     pub fn is_discarded(&self, batch: u64) -> bool {
-        self.discarded.contains_key(&batch)
+        self.discarded.contains_key(&batch) || self.is_expired(batch)
+    }
+
+    pub fn is_expired(&self, batch: u64) -> bool {
+        self.expired.contains(&batch)
+    }
+
+    /// The values that must never land again.
+    pub fn erased(&self) -> &[ErasedValues] {
+        &self.erased
     }
 
     pub fn batch(&self, number: u64) -> Option<&Manifest> {
@@ -204,12 +225,17 @@ impl ManifestLog {
             discards: false,
             reach: None,
             changes: None,
+            erasure: None,
         }
     }
 
     /// The manifest that discards a batch, ready for `commit`.
     pub fn draft_discard(&self, batch: u64, time: DateTime<Utc>) -> Manifest {
         Manifest { batch, discards: true, ..self.draft(Vec::new(), time) }
+    }
+
+    pub fn draft_erasure(&self, erasure: Erasure, time: DateTime<Utc>) -> Manifest {
+        Manifest { format_version: ERASURE_FORMAT_VERSION, erasure: Some(erasure), ..self.draft_discard(0, time) }
     }
 
     /// Writes the next manifest. Returns false if another run has taken its number first. This log then includes that
@@ -243,7 +269,35 @@ impl ManifestLog {
 
     /// Adds a manifest in memory, without writing it.
     pub fn push(&mut self, manifest: Arc<Manifest>) {
-        if manifest.discards {
+        if let Some(erasure) = manifest.erasure.as_ref().filter(|erasure| !erasure.files.is_empty()) {
+            self.replace_files(&erasure.files);
+        }
+        self.add(manifest);
+    }
+
+    /// Puts the files in the place of the old ones in all manifests so far, and works out the rest again.
+    fn replace_files(&mut self, files: &[RewrittenFile]) {
+        let new: HashMap<_, _> = files.iter().map(|own| ((own.batch, own.index), &own.file)).collect();
+        let current = |batch: u64, index: usize, old: &LandedFile| (*new.get(&(batch, index)).unwrap_or(&old)).clone();
+        let batches: BTreeSet<u64> = files.iter().map(|own| own.batch).collect();
+        (self.batches, self.discarded, self.versions) = Default::default();
+        for mut manifest in std::mem::take(&mut self.manifests) {
+            if batches.contains(&manifest.batch) || manifest.erasure.is_some() {
+                let own = Arc::make_mut(&mut manifest);
+                own.files = own.files.iter().enumerate().map(|(index, old)| current(own.batch, index, old)).collect();
+                for earlier in own.erasure.iter_mut().flat_map(|erasure| &mut erasure.files) {
+                    earlier.file = current(earlier.batch, earlier.index, &earlier.file);
+                }
+            }
+            self.add(manifest);
+        }
+    }
+
+    fn add(&mut self, manifest: Arc<Manifest>) {
+        if let Some(Erasure { values, expired, .. }) = &manifest.erasure {
+            values.iter().for_each(|values| add_erased(&mut self.erased, values));
+            self.expired.extend(expired);
+        } else if manifest.discards {
             self.discarded.insert(manifest.batch, manifest.loaded_at);
         } else {
             if let Load::Files { .. } = self.load {
@@ -260,8 +314,38 @@ impl ManifestLog {
 
     pub async fn summarise(&self) -> Result<()> {
         if self.manifests.len() >= self.summarised + SUMMARY_INTERVAL {
-            let summary = ManifestSummary { format_version: FORMAT_VERSION, manifests: self.manifests.clone() };
+            let format_version = self.manifests.iter().map(|own| own.format_version).max().unwrap_or(FORMAT_VERSION);
+            let summary = ManifestSummary { format_version, manifests: self.manifests.clone() };
             self.summary_file()?.write_document(&summary, PutMode::Overwrite).await?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites each manifest that has an erased value in a file's name with one that lists the new files. Readers
+    /// get the same from either.
+    pub async fn store_masked_names(&self) -> Result<()> {
+        let has_value = |file: &LandedFile| {
+            [&file.name].into_iter().chain(&file.each).any(|text| masked_name(&self.erased, text) != *text)
+        };
+        let is_renamed = |manifest: &Manifest| {
+            let rewritten = manifest.erasure.iter().flat_map(|erasure| &erasure.files).map(|own| &own.file);
+            manifest.files.iter().chain(rewritten).any(has_value)
+        };
+        let rewritten = self.manifests.iter().flat_map(|own| &own.erasure).flat_map(|erasure| &erasure.files);
+        let batches: BTreeSet<u64> = rewritten.map(|own| own.batch).chain([0]).collect();
+        for (number, manifest) in (1..).zip(&self.manifests) {
+            if !batches.contains(&manifest.batch) {
+                continue;
+            }
+            let file = self.folder.file(&format!("_elt/{}", file_name(number)))?;
+            let stored = file.read_document::<Manifest>(ERASURE_FORMAT_VERSION).await.advise(MANIFEST_REMEDY)?;
+            if stored.as_ref().is_some_and(is_renamed) && !is_renamed(manifest) {
+                file.write_document(manifest, PutMode::Overwrite).await?;
+            }
+        }
+        let summary: Option<ManifestSummary> = self.summary_file()?.read_derived(ERASURE_FORMAT_VERSION).await?;
+        if summary.is_some_and(|summary| summary.manifests.iter().any(|manifest| is_renamed(manifest))) {
+            self.summary_file()?.remove().await?;
         }
         Ok(())
     }

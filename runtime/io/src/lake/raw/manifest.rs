@@ -1,4 +1,4 @@
-//! A manifest: the stored record of one batch, or of the discard of one.
+//! A manifest: the stored record of one batch, of the discard of one, or of an erasure.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::changes::BatchChanges;
+use super::erasure::Erasure;
 use super::file::LandedFile;
 use super::mark::{WatermarkRange, WatermarkValue};
 
@@ -25,6 +26,9 @@ pub struct Manifest {
     /// For a stream of current rows. With `deletes = true`, a batch of its own has this for all batches since the last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<BatchChanges>,
+    /// A manifest with this has no batch of its own. So it has the number 0, no files, and `discards` set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erasure: Option<Erasure>,
 }
 
 /// What a batch of `load watermark` covers.
@@ -51,6 +55,7 @@ pub struct WatermarkCoverage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReplacedRecords {
     pub batch: u64,
+    /// The path at which the file landed, which stays its `name` if it is written again.
     pub path: String,
     /// Half-open ranges of indices from 0.
     pub records: Vec<(u64, u64)>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
+use super::file::merge_ranges;
 use super::manifest::{Manifest, ReplacedRecords};
 
 /// Applies the last of `manifests` to `batches`, which are the manifests as readers see them.
@@ -53,24 +54,11 @@ fn apply_replacements(batches: &mut [Arc<Manifest>], later: &Manifest) {
             group.iter().map(|replaced| (replaced.path.as_str(), &replaced.records)).collect();
         let mut files = batch.files.to_vec();
         files.retain_mut(|file| {
-            let Some(records) = ranges.get(file.path.as_str()) else { return true };
+            let Some(records) = ranges.get(file.name.as_str()) else { return true };
             file.repeats = merge_ranges([file.repeats.as_slice(), records.as_slice()].concat());
             file.replaced_by = Some(later.batch);
             file.repeats != [(0, file.rows.unwrap_or(0))]
         });
         Arc::make_mut(batch).files = files.into();
     }
-}
-
-/// Sorts the ranges, and merges those that touch or overlap.
-fn merge_ranges(mut ranges: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
-    ranges.sort_unstable();
-    ranges.dedup_by(|next, range| {
-        let touches = next.0 <= range.1;
-        if touches {
-            range.1 = range.1.max(next.1);
-        }
-        touches
-    });
-    ranges
 }

@@ -126,7 +126,7 @@ fn content_hash(manifests: &[Arc<Manifest>]) -> String {
     let mut text = Vec::new();
     for manifest in manifests {
         text.extend(manifest.batch.to_le_bytes());
-        manifest.files.iter().for_each(|file| text.extend(file.blake3.as_bytes()));
+        manifest.files.iter().for_each(|file| text.extend(file.source_hash().as_bytes()));
     }
     blake3::hash(&text).to_hex()[..32].to_owned()
 }

@@ -27,7 +27,9 @@ fn file(log: &ManifestLog) -> Result<File> {
 }
 
 fn last_manifest(log: &ManifestLog) -> (usize, Option<DateTime<Utc>>) {
-    (log.length(), log.manifests().last().map(|last| last.loaded_at))
+    // An erasure does not move the position.
+    let own = || log.manifests().iter().filter(|manifest| manifest.erasure.is_none());
+    (own().count(), own().next_back().map(|last| last.loaded_at))
 }
 
 /// The last batch's record, with the latest position. `None` if nothing has landed.

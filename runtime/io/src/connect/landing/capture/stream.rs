@@ -94,10 +94,11 @@ impl<'a> StreamCapture<'a> {
         };
         let (key, log, table, stored) = open().map_err(|error| outcome.error = Some(error)).ok()?;
         let last_key = log.batches().last().and_then(|batch| batch.changes.as_ref()).map(|changes| &changes.key);
+        let last = log.manifests().iter().rfind(|manifest| manifest.erasure.is_none());
         let again = |reason: &str| NextStep::Copy(Some(reason.to_owned()));
         let next = match &stored {
             None => NextStep::Copy(None),
-            Some(_) if log.manifests().last().is_some_and(|last| last.discards) => again("a batch was discarded"),
+            Some(_) if last.is_some_and(|last| last.discards) => again("a batch was discarded"),
             Some(stored) if stored.table != table.name => again("its `table` has changed"),
             Some(_) if last_key != Some(&key.names) => again("its key has changed"),
             Some(_) => NextStep::Read,

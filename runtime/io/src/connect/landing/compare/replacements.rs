@@ -33,7 +33,7 @@ impl Replacements {
     pub(super) fn into_ranges(self, files: &[ComparedFile]) -> Vec<ReplacedRecords> {
         let describe = |(number, mut bits): (usize, BooleanBufferBuilder)| ReplacedRecords {
             batch: files[number].batch,
-            path: files[number].file.path.clone(),
+            path: files[number].file.name.clone(),
             records: bits.finish().set_slices().map(|(start, end)| (start as u64, end as u64)).collect(),
         };
         self.0.into_iter().map(describe).collect()

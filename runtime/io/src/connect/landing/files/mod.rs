@@ -112,12 +112,12 @@ impl<'a> FileLanding<'a> {
 
     async fn differ(&self, files: &[ListedFile], landed: Option<&Manifest>) -> Result<bool> {
         let Some(landed) = landed else { return Ok(true) };
-        if !landed.files.iter().map(|file| file.size).eq(files.iter().map(|file| file.size)) {
+        if !landed.files.iter().map(LandedFile::source_size).eq(files.iter().map(|file| file.size)) {
             return Ok(true);
         }
         for (file, landed) in files.iter().zip(&*landed.files) {
             let untouched = !self.reloads && file.name == landed.name && is_same_version(landed, file);
-            if !untouched && self.hash(file).await? != landed.blake3 {
+            if !untouched && self.hash(file).await? != *landed.source_hash() {
                 return Ok(true);
             }
         }
@@ -151,7 +151,7 @@ impl<'a> FileLanding<'a> {
             }
         }
         // Another run may have landed the same content since the files were listed.
-        let hashes = |files: &[LandedFile]| files.iter().map(|file| file.blake3.clone()).collect::<Vec<_>>();
+        let hashes = |files: &[LandedFile]| files.iter().map(|file| file.source_hash().clone()).collect::<Vec<_>>();
         let earlier = files.first().and_then(|file| self.log.predecessor(&file.name, !self.reloads_discarded));
         let has_landed = earlier.is_some_and(|earlier| hashes(&earlier.files) == hashes(&landed));
         let manifest = self.log.draft(landed, self.now);
