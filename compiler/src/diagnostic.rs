@@ -29,6 +29,18 @@ pub struct Diagnostic {
     /// The valid names, if the unknown name is `QUESTION`.
     #[serde(skip)]
     pub(crate) answers: Vec<String>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub fixes: Vec<Fix>,
+}
+
+/// Edits of one file that an editor may offer for a diagnostic.
+#[derive(Clone, Debug)]
+pub struct Fix {
+    pub title: String,
+    pub file: String,
+    /// The bytes to replace, and their new text. They are in order, and do not overlap.
+    pub edits: Vec<(Range<usize>, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,6 +59,8 @@ macro_rules! codes {
         pub const CODES: &[(&str, &str)] = &[$(($name, $meaning),)*];
 
         impl Code {
+            pub(crate) const ALL: &[Code] = &[$(Code::$variant,)*];
+
             fn describe(self) -> (&'static str, Severity) {
                 match self { $(Code::$variant => ($name, Severity::$severity),)* }
             }
@@ -85,6 +99,34 @@ codes! {
     IgnoredPeriod "ignored-period" Warning "A warning: a sliced rule groups or windows without its period, so each slice gets a result of its own",
     MisspeltLabel "misspelt-label" Warning "A warning: no zone denies this label, and one denies a label that is nearly the same",
     AwkwardColumnName "awkward-column-name" Warning "A warning: some engines refuse a Delta column whose name holds a space or one of `,;{}()=`",
+    RepeatedSum "repeated-sum" Warning "A warning: `sum` or `avg` takes a value that an earlier rule, a window or a list has repeated",
+    RepeatedCount "repeated-count" Warning "A warning: `count` takes a table's key after its rows have been repeated",
+    PaddedCount "padded-count" Warning "A warning: `count(*)` after a left join gives 1 for a row with no match",
+    CountedCondition "counted-condition" Warning "A warning: `count` of a condition also counts the rows where it is false",
+    UnrelatedJoin "unrelated-join" Warning "A warning: a join matches the ids of different things",
+    OneSidedJoin "one-sided-join" Warning "A warning: the condition of a join compares two columns of the same side",
+    UndoneOuterJoin "undone-outer-join" Warning "A warning: a `where` drops all the rows that an outer join keeps without a match",
+    NotInNull "not-in-null" Warning "A warning: `not in` looks among values that may be null",
+    NullComparison "null-comparison" Warning "A warning: a value is compared with `null`, which is never true",
+    OuterColumn "outer-column" Warning "A warning: the subquery of an `in` selects a column of the outer query",
+    ConstantCondition "constant-condition" Warning "A warning: a condition is true for every value of a column, or for none",
+    UnreachableBranch "unreachable-branch" Warning "A warning: earlier branches of a `case` take all the rows of a later one",
+    MissingBrackets "missing-brackets" Warning "A warning: an `and` applies to only one of the values that an `or` chooses",
+    UnorderedLimit "unordered-limit" Warning "A warning: a `limit` has no `order by`",
+    TiedOrder "tied-order" Warning "A warning: the order of a `row_number` or a `distinct on` leaves ties",
+    PartialFrame "partial-frame" Warning "A warning: `last_value` looks no further than the current row",
+    LostLastDay "lost-last-day" Warning "A warning: a range of timestamps ends with a date, and so loses that day",
+    SwappedColumns "swapped-columns" Warning "A warning: the branches of a union have the same columns in different places",
+}
+
+impl Code {
+    pub(crate) fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    pub(crate) fn is_error(self) -> bool {
+        self.describe().1 == Severity::Error
+    }
 }
 
 /// A name that nothing declares. An editor puts it at the cursor: where the compiler finds it unknown, the diagnostic
@@ -100,6 +142,14 @@ pub(crate) struct Problem {
     pub(crate) span: Span,
     pub(crate) message: String,
     pub(crate) help: Option<Help>,
+    pub(crate) fixes: Vec<ProblemFix>,
+}
+
+/// A `Fix` whose file has not been looked up yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProblemFix {
+    pub(crate) title: String,
+    pub(crate) edits: Vec<(Span, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,7 +177,7 @@ impl fmt::Display for Help {
 
 impl Problem {
     pub(crate) fn new(code: Code, span: Span, message: impl ToString) -> Self {
-        Problem { code, span, message: message.to_string(), help: None }
+        Problem { code, span, message: message.to_string(), help: None, fixes: Vec::new() }
     }
 
     /// A part of the language that this version does not have.
@@ -160,12 +210,18 @@ impl Problem {
         Problem { help: Some(Help::Text(help.to_string())), ..self }
     }
 
+    /// Adds a quick fix, if there are edits for it.
+    pub(crate) fn fix(mut self, title: impl ToString, edits: Option<Vec<(Span, String)>>) -> Self {
+        self.fixes.extend(edits.map(|edits| ProblemFix { title: title.to_string(), edits }));
+        self
+    }
+
     pub(crate) fn did_you_mean(self, name: impl Into<String>) -> Self {
         Problem { help: Some(Help::Nearest(name.into())), ..self }
     }
 
     pub(crate) fn is_error(&self) -> bool {
-        self.code.describe().1 == Severity::Error
+        self.code.is_error()
     }
 
     /// Turns a span within a piece of SQL into a span within the file, given the offset of that piece.
@@ -187,6 +243,7 @@ impl Problem {
             column,
             span: span.start - base..span.end - base,
             answers: if let Some(Help::Answers(names)) = help { names } else { Vec::new() },
+            fixes: Vec::new(),
         }
     }
 

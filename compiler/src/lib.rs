@@ -10,6 +10,7 @@ mod diff;
 mod executable;
 mod explain;
 mod kernels;
+mod lints;
 mod logical_plan;
 mod lower;
 mod notation;
@@ -41,7 +42,7 @@ pub mod internal {
 
     pub use crate::check::MAX_STEPS;
     pub use crate::choices::{Choice, choices};
-    pub use crate::diagnostic::{CODES, QUESTION};
+    pub use crate::diagnostic::{CODES, Fix, QUESTION};
     pub use crate::executable::{Executable, Goal, executable};
     pub use crate::explain::explain;
     pub use crate::logical_plan::{lower_query, lower_rule, lower_rule_query, query_inputs};

@@ -72,14 +72,20 @@ pub(super) enum Command {
         tables: Option<String>,
     },
     /// Report every error, with no data or secrets
-    #[command(after_help = examples!("check", "check --env prod --format github"))]
+    #[command(after_help = examples!("check", "check --deny warnings", "check --env prod --format github"))]
     Check {
+        /// Fail on these too, as a pull request should
+        #[arg(long, value_enum)]
+        deny: Option<super::check::Denied>,
         #[arg(long, value_enum, default_value = "human")]
         format: super::check::CheckFormat,
     },
-    /// Say how each table is kept up to date, and what forces a rebuild, with no data or secrets
-    #[command(after_help = examples!("explain", "explain -s 'gold.*' --format json"))]
+    /// Say how each table is kept up to date, and what forces a rebuild, or what an error or a warning means
+    #[command(after_help = examples!("explain", "explain -s 'gold.*' --format json", "explain not-in-null"))]
     Explain {
+        /// Show a wrong and a right example for this code of an error or a warning
+        #[arg(conflicts_with_all = ["selectors", "format"])]
+        code: Option<String>,
         /// Explain only these rules, as `run` selects them
         #[arg(short, long = "select", value_name = "SELECTOR")]
         selectors: Vec<String>,

@@ -1,7 +1,9 @@
 //! `elt check`.
 
+use elt::Severity;
+
 use super::project::Project;
-use super::{Failure, Outcome, annotation, github, print, print_json, sarif};
+use super::{Failure, Outcome, annotation, diagnostics, github, print, print_json, sarif};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum CheckFormat {
@@ -11,21 +13,36 @@ pub(super) enum CheckFormat {
     Sarif,
 }
 
-pub(super) fn check(project: &Project, format: CheckFormat) -> Outcome {
-    if format == CheckFormat::Human {
-        let nodes = project.plan()?.pipeline().nodes.len();
-        return print(&format!("No errors in {nodes} {}.\n", if nodes == 1 { "node" } else { "nodes" }));
-    }
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Denied {
+    Warnings,
+}
+
+pub(super) fn check(project: &Project, deny: Option<Denied>, format: CheckFormat) -> Outcome {
     let files = project.files()?;
     let compilation = elt::compile(&files);
+    if format == CheckFormat::Human {
+        diagnostics::show(&compilation.diagnostics, &files);
+    }
     let plan = compilation.plan.map(|plan| project.bind(plan)).transpose()?;
     let annotations = || annotation::locate(&compilation.diagnostics, &files, &project.directory);
     match format {
-        CheckFormat::Github => print(&github::commands(&annotations())),
-        CheckFormat::Sarif => print_json(&sarif::log(&annotations())),
-        CheckFormat::Human | CheckFormat::Json => {
-            print_json(&serde_json::json!({ "diagnostics": compilation.diagnostics }))
-        }
-    }?;
-    plan.map(drop).ok_or(Failure::Reported)
+        CheckFormat::Human => {}
+        CheckFormat::Json => print_json(&serde_json::json!({ "diagnostics": compilation.diagnostics }))?,
+        CheckFormat::Github => print(&github::commands(&annotations()))?,
+        CheckFormat::Sarif => print_json(&sarif::log(&annotations()))?,
+    }
+    let nodes = plan.ok_or(Failure::Reported)?.pipeline().nodes.len();
+    let warnings: Vec<_> = compilation.diagnostics.iter().filter(|own| own.severity == Severity::Warning).collect();
+    if let (Some(Denied::Warnings), Some(first)) = (deny, warnings.first()) {
+        let (count, code) = (warnings.len(), first.code);
+        return Err(Failure::Pipeline(format!(
+            "found {count} {}; `elt explain {code}` shows a fix, and `allow {code}` in a rule silences it there",
+            if count == 1 { "warning" } else { "warnings" }
+        )));
+    }
+    match format {
+        CheckFormat::Human => print(&format!("No errors in {nodes} {}.\n", if nodes == 1 { "node" } else { "nodes" })),
+        _ => Ok(()),
+    }
 }

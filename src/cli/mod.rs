@@ -104,8 +104,9 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Import(arguments) => import::import(&project, &arguments),
         #[cfg(feature = "runtime")]
         Command::Infer { subject, tables } => infer::infer(&project, &subject, tables.as_deref()),
-        Command::Check { format } => check::check(&project, format),
-        Command::Explain { selectors, format } => explain::explain(&project, &selectors, format),
+        Command::Check { deny, format } => check::check(&project, deny, format),
+        Command::Explain { code: Some(code), .. } => explain::explain_code(&code),
+        Command::Explain { code: None, selectors, format } => explain::explain(&project, &selectors, format),
         Command::Diff(arguments) => diff::diff(&project, &arguments),
         #[cfg(feature = "runtime")]
         Command::Test { selectors, now } => test::test(&project, &selectors, now),

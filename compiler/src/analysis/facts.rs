@@ -1,5 +1,6 @@
 //! What the analysis of a rule needs to know about the nodes that it reads.
 
+use std::fmt;
 use std::sync::Arc;
 
 use elt_plan::{Column, Node};
@@ -7,13 +8,68 @@ use elt_plan::{Column, Node};
 use super::flow::Flow;
 
 /// What the analysis knows about a node, in addition to what the plan stores.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct NodeFacts {
     /// One for each column.
     pub(crate) flows: Vec<Arc<Flow>>,
     /// Keys that are declared but not proved, such as a stream's. They are used only to decide which side of a join
     /// repeats.
     pub(crate) likely_keys: Vec<Vec<String>>,
+    pub(crate) for_warnings: WarningFacts,
+}
+
+/// What only the warnings use. It proves nothing, and has no effect on the plan.
+#[derive(Clone, Default)]
+pub(crate) struct WarningFacts {
+    pub(crate) repeats: Vec<RepeatedColumns>,
+    /// Timestamps that were truncated, or cast from a date.
+    pub(crate) truncated: Vec<String>,
+    /// Whether this rule or one upstream has a `lookup` or an `expect … references`.
+    pub(crate) has_references: bool,
+}
+
+/// Columns that describe one thing, such as an order, and stand in several rows, such as its lines.
+#[derive(Clone)]
+pub(crate) struct RepeatedColumns {
+    /// The columns that are the same in all those rows.
+    pub(crate) shared: Vec<String>,
+    /// Those of them that it is wrong to add up.
+    pub(crate) measures: Vec<String>,
+    /// Those of them that identify the thing.
+    pub(crate) ids: Vec<String>,
+    pub(crate) cause: RepeatCause,
+    /// Whether a column might tell the rows apart without a key that says so.
+    pub(crate) may_be_separated: bool,
+}
+
+/// Why a value is repeated. It is displayed as the end of a sentence.
+#[derive(Clone)]
+pub(crate) struct RepeatCause {
+    /// What follows "once for every".
+    pub(crate) each: String,
+    pub(crate) is_join: bool,
+    /// The input that has the repeated values, if an earlier rule made them.
+    pub(crate) stored_in: Option<String>,
+}
+
+impl RepeatCause {
+    pub(crate) fn new(each: String) -> Self {
+        RepeatCause { each, is_join: false, stored_in: None }
+    }
+
+    pub(crate) fn of_join(tables: &[String]) -> Self {
+        let others = if tables.is_empty() { "the other side".to_owned() } else { format!("`{}`", tables.join("`, `")) };
+        RepeatCause { is_join: true, ..RepeatCause::new(format!("matching row of {others}")) }
+    }
+}
+
+impl fmt::Display for RepeatCause {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.stored_in {
+            Some(table) => write!(formatter, "several times, since `{table}` stores it once for every {}", self.each),
+            None => write!(formatter, "once for every {}", self.each),
+        }
+    }
 }
 
 impl NodeFacts {
@@ -25,7 +81,7 @@ impl NodeFacts {
             Arc::new(flow)
         };
         let likely_keys = Some(node.key.clone()).filter(|key| !key.is_empty()).into_iter().collect();
-        NodeFacts { flows: node.columns.iter().map(flow).collect(), likely_keys }
+        NodeFacts { flows: node.columns.iter().map(flow).collect(), likely_keys, for_warnings: WarningFacts::default() }
     }
 }
 

@@ -8,7 +8,7 @@ pub(crate) fn table_name(scan: &TableScan) -> String {
     scan.table_name.to_vec().join(".")
 }
 
-pub(super) fn extension<T: 'static>(plan: &LogicalPlan) -> Option<&T> {
+pub(crate) fn extension<T: 'static>(plan: &LogicalPlan) -> Option<&T> {
     if let LogicalPlan::Extension(extension) = plan { extension.node.as_any().downcast_ref() } else { None }
 }
 
@@ -38,7 +38,7 @@ pub(super) fn outer_references(plan: &LogicalPlan) -> Vec<datafusion_common::Col
     references
 }
 
-pub(super) fn operands(expression: &Expr) -> Vec<&Expr> {
+pub(crate) fn operands(expression: &Expr) -> Vec<&Expr> {
     let mut operands = Vec::new();
     let _ = expression.apply_children(|operand| {
         operands.push(operand);

@@ -8,9 +8,11 @@ mod lookback;
 mod periods;
 mod trace;
 
-pub(crate) use facts::{InputFacts, NodeFacts};
+pub(crate) use facts::{InputFacts, NodeFacts, RepeatCause, RepeatedColumns, WarningFacts};
 pub(crate) use flow::Flow;
-pub(crate) use grain::{Grain, Repetition, is_unique};
-pub(crate) use inspect::table_name;
+pub(crate) use grain::{
+    Closure, Grain, JoinedPart, Repetition, RowFacts, ValueFacts, Variable, Visit, is_unique, repetition,
+};
+pub(crate) use inspect::{extension, operands, table_name};
 pub(crate) use periods::{Periods, SliceHint};
 pub(crate) use trace::Trace;

@@ -60,7 +60,7 @@ pub(super) fn add_assertions(
         return Some(());
     }
     let mut tables = TablesWithOwn { own: CheckedNodes::default(), others };
-    tables.own.add(node.clone(), NodeFacts { flows: facts.flows.clone(), likely_keys: facts.likely_keys.clone() });
+    tables.own.add(node.clone(), facts.clone());
     let (NodeKind::L1(rule) | NodeKind::L2(rule)) = &mut node.kind else { return None };
     let scope = Scope { catalog: &tables, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
     let mut names: HashSet<&str> = rule.steps.iter().filter_map(Step::expectation).collect();

@@ -1,42 +1,13 @@
-//! Reads a rule's `allow` statements, and reports fan-out that they do not allow.
+//! Reports the fan-out that a rule does not allow.
 
-use elt_grammar::internal::{Block, Name, Span, StatementKind};
+use elt_grammar::internal::Span;
 
+use super::allow::Allowances;
 use crate::analysis::Repetition;
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Problem};
 use crate::sql::SqlText;
 use crate::steps::RuleBuilder;
-
-#[derive(Default)]
-pub(super) struct Allowances {
-    pub(super) empty: bool,
-    fanout: Vec<String>,
-}
-
-pub(super) fn check_allowances(checker: &mut Checker, block: &Block, inputs: &[Name]) -> Allowances {
-    let mut allowed = Allowances::default();
-    let known: Vec<&String> = inputs.iter().map(|input| &input.value).collect();
-    for statement in &block.statements {
-        let StatementKind::Allow { what, table } = &statement.kind else { continue };
-        match (checker.word(what, &[("empty", false), ("fanout", true)]), table) {
-            (None, _) => {}
-            (Some(false), None) => allowed.empty = true,
-            (Some(false), Some(table)) => {
-                checker.report(Problem::new(Code::Syntax, table.span, "`allow empty` takes no table"));
-            }
-            (Some(true), None) => {
-                let problem = Problem::new(Code::Missing, what.span, "`allow fanout` needs a table");
-                checker.report(problem.help("name the one whose rows may be counted more than once"));
-            }
-            (Some(true), Some(table)) if known.contains(&&table.full()) => allowed.fanout.push(table.full()),
-            (Some(true), Some(table)) => {
-                checker.report(Problem::unknown(Code::UnknownTable, table.span, "input", &table.full(), &known));
-            }
-        }
-    }
-    allowed
-}
 
 pub(super) fn check_fanout(
     checker: &mut Checker,

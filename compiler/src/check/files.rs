@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use elt_grammar::internal::{self as syntax, DeclarationKind, Name, Span, Sql, StatementKind};
 
 use crate::checker::Checker;
-use crate::diagnostic::{Code, Diagnostic, Help, LineCounter, Problem};
+use crate::diagnostic::{Code, Diagnostic, Fix, Help, LineCounter, Problem, ProblemFix};
 use crate::source_file::{MAX_FILE_BYTES, sql_path};
 use crate::steps::syntax_of;
 
@@ -38,7 +38,7 @@ pub(super) fn parse_file(checker: &mut Checker, file: usize) -> syntax::File {
         let code = if error.too_deep { Code::TooLarge } else { Code::Syntax };
         let usage = || Some(format!("write {}", syntax_of(error.step.as_deref()?)?.help.usage));
         let help = error.help.or_else(usage).map(Help::Text);
-        checker.report(Problem { code, span: error.span, message: error.message, help });
+        checker.report(Problem { help, ..Problem::new(code, error.span, error.message) });
     }
     for declaration in &mut tree.declarations {
         let DeclarationKind::Rule { body, .. } = &mut declaration.kind else { continue };
@@ -95,9 +95,16 @@ pub(super) fn take_diagnostics(checker: &mut Checker) -> Vec<Diagnostic> {
     problems.retain(|problem| seen.insert((problem.span.start, problem.message.clone())));
     problems.sort_by_key(|problem| problem.span.start);
     let mut cursors: Vec<_> = checker.files.iter().map(|file| LineCounter::new(file.text())).collect();
-    let locate = |problem: Problem| {
+    let locate_fix = |fix: ProblemFix| {
+        let file = file_of(checker, fix.edits.first()?.0);
+        let base = checker.bases[file];
+        let edits = fix.edits.into_iter().map(|(span, text)| (span.start - base..span.end - base, text)).collect();
+        Some(Fix { title: fix.title, file: checker.files[file].path().to_owned(), edits })
+    };
+    let locate = |mut problem: Problem| {
         let file = file_of(checker, problem.span);
-        problem.in_file(checker.files[file].path(), checker.bases[file], &mut cursors[file])
+        let fixes = std::mem::take(&mut problem.fixes).into_iter().filter_map(locate_fix).collect();
+        Diagnostic { fixes, ..problem.in_file(checker.files[file].path(), checker.bases[file], &mut cursors[file]) }
     };
     problems.into_iter().map(locate).collect()
 }

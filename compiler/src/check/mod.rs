@@ -1,5 +1,6 @@
 //! From syntax trees to a plan. Problems are collected on the way, so that one does not hide another.
 
+mod allow;
 mod assertions;
 mod columns;
 mod compile;

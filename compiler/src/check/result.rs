@@ -10,16 +10,18 @@ use elt_plan::{
     Type, VALID_FROM, describe_type, fingerprint, split_column,
 };
 
+use super::allow::Allowances;
 use super::contract::{ContractTarget, apply_contract};
-use super::fanout::{Allowances, check_fanout};
+use super::fanout::check_fanout;
 use super::keys::{ResultColumns, across_slices, keys};
 use super::labels::{check_denied_labels, labelled, withheld_columns};
 use super::rule::DeclaredRule;
 use super::slice::{Sliced, check_periods};
 use super::strategy::{RuleResult, check_refresh, is_ordered, strategy};
-use crate::analysis::{Flow, Grain, NodeFacts, Trace};
+use crate::analysis::{Flow, Grain, InputFacts, NodeFacts, Trace};
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Problem};
+use crate::lints::{Context, LoweredStatement, inspect};
 use crate::steps::{Accepts, RuleBuilder, with_lowercase_keywords};
 
 /// If `has_valid_steps` is false, the result is not checked, since its errors would only follow from those of the
@@ -30,6 +32,7 @@ pub(super) fn build_node(
     builder: &RuleBuilder,
     sliced: Option<&Sliced>,
     allowed: &Allowances,
+    statements: &[LoweredStatement],
     has_valid_steps: bool,
 ) -> Option<(Node, NodeFacts)> {
     let (before, body, span) = (checker.errors, declared.body, declared.name.span);
@@ -47,7 +50,11 @@ pub(super) fn build_node(
         return None;
     }
     let plan = &builder.lowering.plan;
-    let (trace, grain) = (Trace::of(plan, builder.checked), Grain::of(plan, builder.checked));
+    let mut lints = Context::new(plan, statements, builder.checked, &checker.functions);
+    let trace = Trace::of(plan, builder.checked);
+    let grain = Grain::of(plan, builder.checked, &mut |visit| inspect(&mut lints, visit));
+    let (warnings, tracker) = lints.into_parts();
+    warnings.into_iter().for_each(|warning| checker.report(warning));
     check_fanout(checker, builder, &grain.repetitions, allowed, span);
     let indices: Vec<usize> = builder
         .lowering
@@ -145,9 +152,16 @@ pub(super) fn build_node(
         RuleResult { columns: &columns, indices: &indices, key: &keys.main },
     );
     rule.fingerprint = rule_fingerprint(&rule, builder, &columns, &keys.main);
+    let indexed: Vec<_> = columns.iter().zip(indices.iter().copied()).collect();
+    let mut for_warnings = tracker.stored(&grain.result, &indexed, !keys.main.is_empty() || !keys.likely.is_empty());
+    let has_references =
+        |input: &String| builder.checked.input(input).is_some_and(|(_, facts)| facts.for_warnings.has_references);
+    for_warnings.has_references = rule.steps.iter().any(|step| matches!(step, Step::Reference(_) | Step::Lookup(_)))
+        || rule.inputs.iter().any(has_references);
+    let facts = NodeFacts { flows, likely_keys: keys.likely, for_warnings };
     let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };
     let (name, doc, schedule) = (declared.name.full(), declared.doc.clone(), declared.schedule.clone());
-    Some((Node { name, doc, kind, columns, key: keys.main, schedule }, NodeFacts { flows, likely_keys: keys.likely }))
+    Some((Node { name, doc, kind, columns, key: keys.main, schedule }, facts))
 }
 
 fn check_partition_columns(

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use elt_grammar::internal::StatementKind;
 use elt_plan::{Node, Param};
 
+use super::allow::{Allowances, apply_allowances, check_allowances};
 use super::assertions::add_assertions;
-use super::fanout::check_allowances;
 use super::files::is_in_sql_file;
 use super::result::build_node;
 use super::rule::DeclaredRule;
 use super::slice::check_slicing;
 use crate::analysis::NodeFacts;
 use crate::checker::{CheckedNodes, Checker};
+use crate::lints::LoweredStatement;
 use crate::sql::Scope;
 use crate::steps::{Placement, RuleBuilder, syntax_of};
 
@@ -26,12 +27,14 @@ pub(super) fn type_rule(
 ) -> Option<(Node, NodeFacts)> {
     let (before, first_problem) = (checker.errors, checker.problems.len());
     declared.inputs.iter().try_for_each(|input| checked.node(&input.value).map(drop))?;
-    let mut node = typed_node(checker, declared, checked, params);
+    let allowed = check_allowances(checker, declared.body.block, &declared.inputs);
+    let mut node = typed_node(checker, declared, checked, params, &allowed);
     if let Some((own, facts)) = &mut node
         && add_assertions(checker, &declared.assertions, (own, facts), checked, params).is_none()
     {
         node = None;
     }
+    apply_allowances(checker, first_problem, declared.body.block, &allowed, declared.name.span);
     // Named steps may be valid in one rule and not in another, so the message names the rule.
     let own = declared.name.span.start..declared.body.block.end;
     for index in first_problem..checker.problems.len() {
@@ -48,10 +51,10 @@ fn typed_node(
     declared: &DeclaredRule,
     checked: &CheckedNodes,
     params: &Arc<BTreeMap<String, Param>>,
+    allowed: &Allowances,
 ) -> Option<(Node, NodeFacts)> {
     let before = checker.errors;
     let (start, others) = declared.steps.split_first()?;
-    let allowed = check_allowances(checker, declared.body.block, &declared.inputs);
     let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
     let sliced = match declared.body.statement("slice") {
         Some(statement) => Some(check_slicing(checker, declared, statement, checked)?),
@@ -60,6 +63,7 @@ fn typed_node(
     let scope = scope.sliced(sliced.as_ref().map(|sliced| &sliced.slicing), None);
     let mut builder = RuleBuilder::new(scope, checked, declared.is_l1, allowed.empty);
     (syntax_of(&start.keyword.value)?.check)(checker, &mut builder, start)?;
+    let mut lowered = vec![LoweredStatement::new(start, &builder.lowering.plan)];
     for statement in others {
         let syntax = syntax_of(&statement.keyword.value);
         if matches!(statement.kind, StatementKind::Unknown | StatementKind::Broken) {
@@ -67,7 +71,8 @@ fn typed_node(
         // A second `from` or `sql` has been reported as a duplicate.
         } else if let Some(syntax) = syntax.filter(|syntax| syntax.placement != Placement::First) {
             (syntax.check)(checker, &mut builder, statement)?;
+            lowered.push(LoweredStatement::new(statement, &builder.lowering.plan));
         }
     }
-    build_node(checker, declared, &builder, sliced.as_ref(), &allowed, checker.errors == before)
+    build_node(checker, declared, &builder, sliced.as_ref(), allowed, &lowered, checker.errors == before)
 }

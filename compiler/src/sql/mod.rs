@@ -48,6 +48,7 @@ mod unsupported;
 mod wildcards;
 mod window_calls;
 mod windows;
+mod written;
 
 pub use dialect::dialect;
 pub use errors::{internal_failure, plain_message};
@@ -61,3 +62,4 @@ pub(crate) use survey::tables;
 pub(crate) use text::SqlText;
 pub use text::sql_token_spans;
 pub(crate) use unify::{unite, united_type};
+pub(crate) use written::{WrittenCall, WrittenSql};

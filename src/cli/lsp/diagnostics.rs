@@ -46,8 +46,25 @@ impl PublishedDiagnostics {
 }
 
 fn diagnostics(project: &CompiledProject, path: &str, document: &TextDocument) -> Vec<lsp::Diagnostic> {
-    let diagnostic = |span, severity: Severity, code: Option<&str>, message: String| lsp::Diagnostic {
-        range: document.range(span),
+    let Some(compilation) = &project.compilation else {
+        let message = "the compiler failed on this project, which is a bug in elt";
+        return vec![diagnostic(document.range(0..0), Severity::Error, None, message.to_owned())];
+    };
+    let in_file = compilation.diagnostics.iter().filter(|diagnostic| diagnostic.file == path);
+    in_file.take(MAX_DIAGNOSTICS_PER_FILE).map(|diagnostic| convert(document, diagnostic)).collect()
+}
+
+pub(super) fn convert(
+    document: &TextDocument,
+    Diagnostic { span, severity, code, message, help, .. }: &Diagnostic,
+) -> lsp::Diagnostic {
+    let message = help.as_ref().map_or_else(|| message.clone(), |help| format!("{message}\nhelp: {help}"));
+    diagnostic(document.range(span.clone()), *severity, Some(*code), message)
+}
+
+fn diagnostic(range: lsp::Range, severity: Severity, code: Option<&str>, message: String) -> lsp::Diagnostic {
+    lsp::Diagnostic {
+        range,
         severity: Some(if severity == Severity::Error {
             DiagnosticSeverity::Error
         } else {
@@ -57,15 +74,5 @@ fn diagnostics(project: &CompiledProject, path: &str, document: &TextDocument) -
         source: Some("elt".to_owned()),
         message: message.into(),
         ..Default::default()
-    };
-    let Some(compilation) = &project.compilation else {
-        let message = "the compiler failed on this project, which is a bug in elt";
-        return vec![diagnostic(0..0, Severity::Error, None, message.to_owned())];
-    };
-    let convert = |Diagnostic { span, severity, code, message, help, .. }: &Diagnostic| {
-        let message = help.as_ref().map_or_else(|| message.clone(), |help| format!("{message}\nhelp: {help}"));
-        diagnostic(span.clone(), *severity, Some(*code), message)
-    };
-    let in_file = compilation.diagnostics.iter().filter(|diagnostic| diagnostic.file == path);
-    in_file.take(MAX_DIAGNOSTICS_PER_FILE).map(convert).collect()
+    }
 }

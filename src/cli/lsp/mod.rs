@@ -6,12 +6,13 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `server`, `transport` | The protocol |
-//! | `completion`, `hover`, `diagnostics` | One feature each |
+//! | `actions`, `completion`, `hover`, `diagnostics` | One feature each |
 //! | `mention`, `origin`, `meaning` | What the name at the cursor refers to |
 //! | `columns`, `probe` | Columns, types and choices, from the compiler where it can compile the text |
 //! | `index`, `workspace` | A project's declarations, and which files are a project |
 //! | `query`, `steps`, `cursor`, `token_range`, `document` | The text of one file |
 
+mod actions;
 mod columns;
 mod completion;
 mod cursor;

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::actions::quick_fixes;
 use super::completion::complete;
 use super::diagnostics::PublishedDiagnostics;
 use super::document::TextDocument;
@@ -134,6 +135,13 @@ impl LanguageServer {
             (_, RequestMethod::TextDocumentCompletion) => {
                 self.at_position(params, |project, document, offset| Some(complete(project, document, offset)))
             }
+            (_, RequestMethod::TextDocumentCodeAction) => {
+                let (uri, range): (Uri, lsp::Range) = (field(params, "/textDocument/uri")?, field(params, "/range")?);
+                let kinds: Vec<String> = field(params, "/context/only").unwrap_or_default();
+                let is_wanted = kinds.is_empty() || kinds.iter().any(|kind| matches!(kind.as_str(), "" | "quickfix"));
+                let fixes = self.workspace.projects().find_map(|project| quick_fixes(project, &uri, range));
+                to_json(fixes.filter(|_| is_wanted))
+            }
             (_, RequestMethod::TextDocumentFormatting) => {
                 let lsp::TextDocumentIdentifier { uri } = field(params, "/textDocument")?;
                 to_json(self.workspace.find(&uri).and_then(|(_, document)| formatting(document)))
@@ -235,6 +243,7 @@ fn initialize_result() -> lsp::InitializeResult {
             hover_provider: Some(true.into()),
             definition_provider: Some(true.into()),
             completion_provider: Some(lsp::CompletionOptions { trigger_characters, ..Default::default() }),
+            code_action_provider: Some(true.into()),
             document_formatting_provider: Some(true.into()),
             workspace: Some(lsp::WorkspaceOptions { workspace_folders: Some(folders), ..Default::default() }),
             ..Default::default()

@@ -2,26 +2,26 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-pub(super) type Variable = usize;
+pub(crate) type Variable = usize;
 
 /// Rows that agree on all of `from` agree on all of `to`. Null agrees with null.
 #[derive(Clone, Debug)]
-pub(super) struct Dependency {
-    pub(super) from: Vec<Variable>,
-    pub(super) to: Vec<Variable>,
+pub(crate) struct Dependency {
+    pub(crate) from: Vec<Variable>,
+    pub(crate) to: Vec<Variable>,
     /// If false, the dependency is only what the author of such a query assumes. That is enough to rule out fan-out,
     /// but does not prove a key.
-    pub(super) is_sure: bool,
+    pub(crate) is_sure: bool,
 }
 
 /// Dependencies, indexed so that each question takes linear time.
-pub(super) struct Closure<'a> {
+pub(crate) struct Closure<'a> {
     dependencies: Vec<&'a Dependency>,
     waiting: HashMap<Variable, Vec<usize>>,
 }
 
 impl<'a> Closure<'a> {
-    pub(super) fn new(dependencies: impl IntoIterator<Item = &'a Dependency>) -> Self {
+    pub(crate) fn new(dependencies: impl IntoIterator<Item = &'a Dependency>) -> Self {
         let dependencies: Vec<_> = dependencies.into_iter().collect();
         let mut waiting: HashMap<Variable, Vec<usize>> = HashMap::new();
         for (index, dependency) in dependencies.iter().enumerate() {
@@ -31,7 +31,7 @@ impl<'a> Closure<'a> {
     }
 
     /// All the variables that these determine.
-    pub(super) fn of(&self, start: impl IntoIterator<Item = Variable>) -> HashSet<Variable> {
+    pub(crate) fn of(&self, start: impl IntoIterator<Item = Variable>) -> HashSet<Variable> {
         let mut missing: Vec<usize> = self.dependencies.iter().map(|dependency| dependency.from.len()).collect();
         let constants = self.dependencies.iter().filter(|dependency| dependency.from.is_empty());
         let mut pending: Vec<Variable> = constants.flat_map(|constant| &constant.to).copied().chain(start).collect();
@@ -51,7 +51,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Some of the minimal subsets of `candidates` that determine `row`. The first one has the earliest variables.
-    pub(super) fn keys(&self, mut candidates: Vec<Variable>, row: Variable) -> Vec<Vec<Variable>> {
+    pub(crate) fn keys(&self, mut candidates: Vec<Variable>, row: Variable) -> Vec<Vec<Variable>> {
         /// More keys are found by leaving out each column of a known key in turn, if that key has at most this many
         /// columns.
         const SHORT: usize = 4;

@@ -46,7 +46,7 @@ pub(super) fn check_total(
 }
 
 /// Whether one group can have a row of the `owners` more than once.
-fn repetition(relation: &RowFacts, owners: &[Arc<JoinedPart>], groups: &[Variable]) -> Option<Repetition> {
+pub(crate) fn repetition(relation: &RowFacts, owners: &[Arc<JoinedPart>], groups: &[Variable]) -> Option<Repetition> {
     // Literal rows, as in `values`, belong to no table.
     if owners.iter().all(|owner| owner.tables.is_empty()) {
         return None;

@@ -18,5 +18,8 @@ mod unions;
 mod values;
 mod walker;
 
+pub(crate) use dependencies::{Closure, Variable};
+pub(crate) use fanout::repetition;
+pub(crate) use relation::{JoinedPart, RowFacts, ValueFacts};
 pub(crate) use result::{Grain, is_unique};
-pub(crate) use walker::Repetition;
+pub(crate) use walker::{Repetition, Visit};

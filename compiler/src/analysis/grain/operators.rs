@@ -15,7 +15,7 @@ use super::relation::{JoinedPart, RowFacts, ValueRole, named, tables, variables}
 use super::scans::walk_scan;
 use super::unions::{walk_union, walk_values};
 use super::values::values_of;
-use super::walker::GrainWalker;
+use super::walker::{GrainWalker, Visit};
 use crate::alias::unaliased;
 use crate::analysis::inspect::extension;
 use crate::lower::{KeyedNode, OnFailure, RowCheckNode};
@@ -29,6 +29,7 @@ pub(super) fn walk(walker: &mut GrainWalker, plan: &LogicalPlan) -> RowFacts {
         (LogicalPlan::Subquery(lateral), _) => walker.relation(&lateral.subquery),
         (_, [input]) => {
             let relation = walker.relation(input);
+            walker.show(Visit::Input { plan, schema: input.schema(), rows: &relation });
             walk_operator(walker, plan, input.schema(), relation)
         }
         (_, inputs) => {

@@ -9,11 +9,11 @@ use datafusion_expr::Expr;
 use super::dependencies::{Closure, Dependency, Variable};
 
 /// One of the inputs that a join combines: a table, or the result of a grouping or a union.
-pub(super) struct JoinedPart {
-    pub(super) row: Variable,
+pub(crate) struct JoinedPart {
+    pub(crate) row: Variable,
     /// The tables that its rows are made from.
-    pub(super) tables: Vec<String>,
-    pub(super) has_key: bool,
+    pub(crate) tables: Vec<String>,
+    pub(crate) has_key: bool,
     pub(super) is_grouped: bool,
     pub(super) branches: Option<UnionColumn>,
 }
@@ -29,13 +29,13 @@ impl JoinedPart {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct ValueFacts {
-    pub(super) variable: Variable,
+pub(crate) struct ValueFacts {
+    pub(crate) variable: Variable,
     /// The parts that the value is computed from, except those that only the conditions of a `case` read.
-    pub(super) owners: Vec<Arc<JoinedPart>>,
-    pub(super) is_present: bool,
+    pub(crate) owners: Vec<Arc<JoinedPart>>,
+    pub(crate) is_present: bool,
     /// Wherever the value is not null, these outer joins found a match.
-    pub(super) matches: Vec<Variable>,
+    pub(crate) matches: Vec<Variable>,
     /// The row variable of a full join, and the side of that join in whose rows the value is never null.
     pub(super) present_in: Option<(Variable, usize)>,
     pub(super) role: ValueRole,
@@ -57,11 +57,11 @@ pub(super) enum ValueRole {
 }
 
 #[derive(Default)]
-pub(super) struct RowFacts {
-    pub(super) columns: Vec<ValueFacts>,
-    pub(super) row: Variable,
-    pub(super) parts: Vec<Arc<JoinedPart>>,
-    pub(super) dependencies: Vec<Dependency>,
+pub(crate) struct RowFacts {
+    pub(crate) columns: Vec<ValueFacts>,
+    pub(crate) row: Variable,
+    pub(crate) parts: Vec<Arc<JoinedPart>>,
+    pub(crate) dependencies: Vec<Dependency>,
     pub(super) bounds: Vec<RangeBound>,
 }
 
@@ -70,11 +70,11 @@ impl RowFacts {
         self.dependencies.push(Dependency { from, to, is_sure });
     }
 
-    pub(super) fn closure(&self, must_be_sure: bool) -> Closure<'_> {
+    pub(crate) fn closure(&self, must_be_sure: bool) -> Closure<'_> {
         Closure::new(self.dependencies.iter().filter(|dependency| dependency.is_sure || !must_be_sure))
     }
 
-    pub(super) fn variables(&self) -> Vec<Variable> {
+    pub(crate) fn variables(&self) -> Vec<Variable> {
         variables(&self.columns)
     }
 

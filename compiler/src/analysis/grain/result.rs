@@ -9,18 +9,19 @@ use super::dependencies::Variable;
 use super::operators::walk;
 use super::relation::{RowFacts, variables};
 use super::values::values_of;
-use super::walker::{GrainWalker, Repetition};
+use super::walker::{GrainWalker, Repetition, Visit};
 use crate::analysis::facts::{InputFacts, NodeFacts};
 
 /// What is known about a plan's result. Columns are identified by their index.
 pub(crate) struct Grain {
-    result: RowFacts,
+    pub(crate) result: RowFacts,
     pub(crate) repetitions: Vec<Repetition>,
 }
 
 impl Grain {
-    pub(crate) fn of(plan: &LogicalPlan, inputs: &dyn InputFacts) -> Grain {
+    pub(crate) fn of(plan: &LogicalPlan, inputs: &dyn InputFacts, observer: &mut dyn FnMut(Visit)) -> Grain {
         let mut walker = GrainWalker::new(inputs, walk);
+        walker.observer = Some(observer);
         let mut result = walker.relation(plan);
         // If two columns have the same variable, the second gets its own, so that a key is found under both names.
         let mut seen = HashSet::new();

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, ExprSchemable, Operator};
+use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::dependencies::{Closure, Dependency};
 use super::determinism::{is_deterministic, is_exact};
 use super::presence;
 use super::relation::{RowFacts, ValueFacts, ValueRole, variables};
-use super::walker::GrainWalker;
+use super::walker::{GrainWalker, Visit};
 use crate::analysis::inspect::{operands, outer_references, subquery};
 use crate::kernels::{Arithmetic, Kernel};
 
@@ -72,7 +72,12 @@ pub(super) fn value_of(
         walker.note_reference(column, value.variable);
     }
     if let Some(inner) = subquery(expression) {
-        let result = walker.relation(&inner.subquery);
+        // It makes no difference to `exists` which rows a `limit` keeps.
+        let result = match (expression, &*inner.subquery) {
+            (Expr::Exists(_), LogicalPlan::Limit(limit)) => walker.relation(&limit.input),
+            (_, plan) => walker.relation(plan),
+        };
+        walker.show(Visit::Subquery { expression, rows: &result });
         let references = outer_references(&inner.subquery);
         let outer = references.iter().filter_map(|column| relation.columns.get(schema.maybe_index_of_column(column)?));
         let outer: Vec<ValueFacts> = outer.cloned().collect();

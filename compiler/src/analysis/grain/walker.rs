@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion_common::{Column, DFSchema, DFSchemaRef, Span};
-use datafusion_expr::LogicalPlan;
+use datafusion_expr::{Expr, LogicalPlan};
 
 use super::dependencies::Variable;
 use super::relation::{JoinedPart, RowFacts, ValueFacts, ValueRole, tables};
@@ -15,9 +15,21 @@ pub(super) struct GrainWalker<'a> {
     /// For each open lateral join, the innermost last.
     pub(super) outer: Vec<LateralLeft>,
     pub(super) repetitions: Vec<Repetition>,
+    pub(super) observer: Option<&'a mut dyn FnMut(Visit)>,
     /// Analyses a plan of any kind. It is passed in, because it calls the modules for each kind, and those need it for
     /// their inputs.
     walk: fn(&mut GrainWalker, &LogicalPlan) -> RowFacts,
+}
+
+/// What the walk shows to its observer, from the inputs up.
+#[derive(Clone, Copy)]
+pub(crate) enum Visit<'a> {
+    /// A node with one input, and the columns and the rows of that input.
+    Input { plan: &'a LogicalPlan, schema: &'a DFSchema, rows: &'a RowFacts },
+    /// Any node, and its own rows.
+    Result { plan: &'a LogicalPlan, rows: &'a RowFacts },
+    /// An expression that holds a subquery, and the subquery's rows.
+    Subquery { expression: &'a Expr, rows: &'a RowFacts },
 }
 
 /// The left side of a join, which a lateral right side may refer to.
@@ -44,7 +56,13 @@ pub(crate) struct Repetition {
 
 impl<'a> GrainWalker<'a> {
     pub(super) fn new(inputs: &'a dyn InputFacts, walk: fn(&mut GrainWalker, &LogicalPlan) -> RowFacts) -> Self {
-        GrainWalker { inputs, variables: 0, outer: Vec::new(), repetitions: Vec::new(), walk }
+        GrainWalker { inputs, variables: 0, outer: Vec::new(), repetitions: Vec::new(), observer: None, walk }
+    }
+
+    pub(super) fn show(&mut self, visit: Visit) {
+        if let Some(observer) = &mut self.observer {
+            observer(visit);
+        }
     }
 
     pub(super) fn variable(&mut self) -> Variable {
@@ -55,10 +73,12 @@ impl<'a> GrainWalker<'a> {
     pub(super) fn relation(&mut self, plan: &LogicalPlan) -> RowFacts {
         let relation = (self.walk)(self, plan);
         // Columns are matched by index, so if the counts differ it is safer to forget everything.
-        match relation.columns.len() == plan.schema().fields().len() {
+        let relation = match relation.columns.len() == plan.schema().fields().len() {
             true => relation,
             false => self.new_relation(plan.schema(), tables(&relation.parts), false),
-        }
+        };
+        self.show(Visit::Result { plan, rows: &relation });
+        relation
     }
 
     /// A relation of which nothing is known yet.

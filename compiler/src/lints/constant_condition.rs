@@ -1,0 +1,130 @@
+//! `constant-condition`: a condition on columns that has the same result for all their values. One that is made only of
+//! literals, such as `1 = 1`, is written on purpose.
+
+use datafusion_expr::sqlparser::ast::{self, BinaryOperator};
+use datafusion_expr::utils::{split_binary, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use elt_grammar::internal::Span;
+
+use super::context::{Context, Site};
+use super::expressions::{bare, bare_column, filter_condition, is_comparison};
+use super::outcomes::Subject;
+use crate::analysis::operands;
+use crate::diagnostic::{Code, Problem};
+
+pub(super) fn check(context: &Context, site: Site) -> Option<()> {
+    for expression in site.expressions() {
+        search(context, site, expression);
+    }
+    for part in split_conjunction(filter_condition(site.plan)?) {
+        check_null_test(context, site, part);
+    }
+    Some(())
+}
+
+/// Returns whether it reported something. A condition is not reported if one of its parts is.
+fn search(context: &Context, site: Site, expression: &Expr) -> bool {
+    let parts = match expression {
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => split_binary(expression, *op),
+        other => operands(other),
+    };
+    if parts.into_iter().filter(|part| search(context, site, part)).count() > 0 {
+        return true;
+    }
+    let reported = match expression {
+        Expr::BinaryExpr(binary) if is_comparison(binary.op) => check_same_sides(context, site, binary),
+        Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) | Expr::Between(_) => {
+            check_ranges(context, site, expression)
+        }
+        _ => None,
+    };
+    reported.is_some()
+}
+
+fn check_same_sides(context: &Context, site: Site, BinaryExpr { left, op, right }: &BinaryExpr) -> Option<()> {
+    // In other engines, `x <> x` tests a float for NaN.
+    if left != right || !left.any_column_refs() || left.is_volatile() || left.get_type(site.schema).ok()?.is_floating()
+    {
+        return None;
+    }
+    let source = context.source(site)?;
+    let is_comparison = |own: &ast::Expr| {
+        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        matches!(own, ast::Expr::BinaryOp { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
+    };
+    let (first, second) = (source.anchor(left)?, source.anchor(right)?);
+    let both = (first != second).then_some(Span { start: first.start, end: second.end })?;
+    let span = source.sql.span(&source.sql.expression_around(Some(both), is_comparison)?)?;
+    let result = match op {
+        Operator::Eq | Operator::LtEq | Operator::GtEq => "true for every row where it is not null",
+        _ => "true for no row",
+    };
+    let message = format!("`{}` compares a value with itself, so it is {result}", source.excerpt(span));
+    let help = "one side was probably meant to be another column, or that of another table";
+    context.report(Some(source), Problem::new(Code::ConstantCondition, span, message).help(help))
+}
+
+fn check_ranges(context: &Context, site: Site, condition: &Expr) -> Option<()> {
+    let (subject, is_true) = Subject::all_in([condition]).into_iter().find_map(|subject| {
+        let all = || subject.trials().chain([subject.null()]).map(|trial| trial.of(condition));
+        if all().all(|outcomes| !outcomes.may_be_true) {
+            return Some((subject, false));
+        }
+        // `x > 0 or x <= 0` is false for no row, but `x is null or x > 0` is.
+        let is_true = subject.trials().all(|trial| trial.of(condition).is_true()) && all().all(|own| !own.may_be_false);
+        is_true.then_some((subject, true))
+    })?;
+    let source = context.source(site)?;
+    let mut anchors: Vec<Span> = subject.mentions.iter().filter_map(|mention| source.anchor(mention)).collect();
+    anchors.sort();
+    let tests = anchors.first().zip(anchors.last()).map(|(first, last)| Span { start: first.start, end: last.end });
+    let is_wanted = |own: &ast::Expr| match (own, condition) {
+        (ast::Expr::Between { .. }, Expr::Between(_)) => true,
+        (ast::Expr::BinaryOp { op: BinaryOperator::And, .. }, Expr::BinaryExpr(binary)) => binary.op == Operator::And,
+        (ast::Expr::BinaryOp { op: BinaryOperator::Or, .. }, Expr::BinaryExpr(binary)) => binary.op == Operator::Or,
+        _ => false,
+    };
+    let written = source.sql.expression_around(tests, is_wanted)?;
+    let name = source.name(super::expressions::columns(subject.mentions[0]).first()?);
+    let message = match is_true {
+        true => format!("every value of `{name}` meets this condition"),
+        false => format!("no value of `{name}` meets this condition, so it is true for no row"),
+    };
+    let problem = Problem::new(Code::ConstantCondition, source.sql.span(&written)?, message);
+    let problem = match &written {
+        ast::Expr::Between { low, high, .. } => {
+            let swap = |(low, high): (Span, Span)| {
+                vec![(low, source.sql.slice(high).to_owned()), (high, source.sql.slice(low).to_owned())]
+            };
+            let edits = source.sql.exact(low).zip(source.sql.exact(high)).map(swap);
+            problem.help("`between` takes the lower bound first").fix("Swap the bounds", edits)
+        }
+        ast::Expr::BinaryOp { left, op, right } => {
+            let (wrong, meant) = if *op == BinaryOperator::And { ("and", "or") } else { ("or", "and") };
+            let keyword = source.sql.exact(left).and_then(|left| source.sql.tokens_after(left).first().copied());
+            // With more parts, the new operator would bind to others than the old one.
+            let has_two_parts = matches!(condition, Expr::BinaryExpr(binary) if split_binary(condition, binary.op).len() == 2)
+                && [left, right]
+                    .iter()
+                    .all(|side| !matches!(***side, ast::Expr::BinaryOp { op: BinaryOperator::And, .. }));
+            let edits = keyword.filter(|_| has_two_parts).map(|keyword| vec![(keyword, meant.to_owned())]);
+            problem
+                .help(format!("check the values, and whether an `{wrong}` should be an `{meant}`"))
+                .fix(format!("Write `{meant}`"), edits)
+        }
+        _ => problem,
+    };
+    context.report(Some(source), problem)
+}
+
+/// As in an anti join that lacks its `left`.
+fn check_null_test(context: &Context, site: Site, condition: &Expr) -> Option<()> {
+    let Expr::IsNull(tested) = bare(condition) else { return None };
+    let column = bare_column(tested).filter(|column| site.value(column).is_some_and(|value| value.is_present))?;
+    let source = context.source(site)?;
+    let written =
+        source.sql.expression_around(Some(source.anchor(tested)?), |own| matches!(own, ast::Expr::IsNull(_)))?;
+    let message = format!("`{}` is never null here, so this keeps no row", source.name(column));
+    let problem = Problem::new(Code::ConstantCondition, source.sql.span(&written)?, message);
+    context.report(Some(source), problem.help("to find the rows without a match, use a `left join`"))
+}
