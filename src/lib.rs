@@ -16,6 +16,6 @@ pub use elt_compiler::{
 pub use elt_runtime::{
     Action, Branch, CompareOptions, Comparison, Counts, Damage, Discarded, Environment, Error, Event, Maintenance,
     NodeReport, NodeStatus, QueryOutput, Replay, Report, RowDiff, RowPair, RunOptions, Sample, Site, State, Status,
-    TestReport, Value, Verification, compare, compare_branch, discard, drop_branch, infer_file, infer_tables,
-    list_branches, maintain, query, query_at, release, replay, run, status, test, verify,
+    TestReport, Value, Verification, answer_ssh_prompt, compare, compare_branch, discard, drop_branch, infer_file,
+    infer_tables, list_branches, maintain, query, query_at, release, replay, run, status, test, verify,
 };

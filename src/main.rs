@@ -7,5 +7,9 @@ mod cli;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(feature = "runtime")]
+    if elt::answer_ssh_prompt() {
+        return std::process::ExitCode::SUCCESS;
+    }
     cli::main()
 }

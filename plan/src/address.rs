@@ -3,14 +3,19 @@
 
 use crate::connection::DatabaseKind;
 use crate::pipeline::Pipeline;
+use crate::sftp::{SftpLocation, SftpSettingError};
 
 /// Its text continues a sentence that starts with the setting's name, as in "`location` is empty".
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AddressError {
     #[error("is empty")]
     Empty,
-    #[error("is a folder, or starts with s3://, az://, abfss://, wasbs:// or gs://")]
+    #[error("is a folder, or starts with s3://, az://, abfss://, wasbs://, gs:// or sftp://")]
     UnknownScheme,
+    #[error(transparent)]
+    Sftp(#[from] SftpSettingError),
+    #[error("may start with sftp:// only in a `files` source or sink; use a local folder or cloud storage")]
+    SftpNotAllowed,
     #[error("names a bucket or container and a folder in it; credentials go in `options`")]
     InvalidBucket,
     #[error("has a folder that is called `.` or `..`, or has no name")]
@@ -43,6 +48,7 @@ pub enum AddressError {
 pub enum Location<'a> {
     Local(&'a str),
     Cloud(CloudLocation<'a>),
+    Sftp(SftpLocation<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,13 +76,15 @@ impl Location<'_> {
         let Some((scheme, rest)) = text.split_once("://") else {
             return if text.is_empty() { Err(AddressError::Empty) } else { Ok(Location::Local(text)) };
         };
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (root, path) = (&text[..scheme.len() + 3 + authority.len()], folder_path(path));
         let service = match scheme.to_ascii_lowercase().as_str() {
             "s3" => Service::S3,
             "az" | "abfss" | "wasbs" => Service::Azure,
             "gs" => Service::Google,
+            "sftp" => return Ok(Location::Sftp(SftpLocation::parse(root, path?)?)),
             _ => return Err(AddressError::UnknownScheme),
         };
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (bucket, host) = match authority.split_once('@') {
             Some((container, host)) if service == Service::Azure => (container, Some(host)),
             _ => (authority, None),
@@ -87,12 +95,22 @@ impl Location<'_> {
         if rest.contains('?') || !is_plain(bucket) || !host.is_none_or(is_plain) {
             return Err(AddressError::InvalidBucket);
         }
-        let (root, path) = (&text[..scheme.len() + 3 + authority.len()], path.trim_matches('/'));
-        if !path.is_empty() && path.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            return Err(AddressError::InvalidFolder);
-        }
-        Ok(Location::Cloud(CloudLocation { service, root, bucket, host, path }))
+        Ok(Location::Cloud(CloudLocation { service, root, bucket, host, path: path? }))
     }
+
+    /// Checks the location of a zone or a staging folder. SFTP has no conditional writes, which commits need.
+    pub fn check_for_lake(text: &str) -> Result<(), AddressError> {
+        match Location::parse(text) {
+            Ok(Location::Sftp(_)) | Err(AddressError::Sftp(_)) => Err(AddressError::SftpNotAllowed),
+            parsed => parsed.map(drop),
+        }
+    }
+}
+
+fn folder_path(path: &str) -> Result<&str, AddressError> {
+    let path = path.trim_matches('/');
+    let is_valid = path.is_empty() || path.split('/').all(|part| !matches!(part, "" | "." | ".."));
+    if is_valid { Ok(path) } else { Err(AddressError::InvalidFolder) }
 }
 
 pub fn is_postgres_url(text: &str) -> bool {

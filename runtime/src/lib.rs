@@ -15,6 +15,7 @@ pub use commands::{
     infer_tables, list_branches, maintain, query, query_at, release, replay, status, test, verify,
 };
 pub use elt_io::base::{Error, Value};
+pub use elt_io::storage::answer_ssh_prompt;
 pub use exec::environment::Environment;
 pub use run::{Event, NodeReport, Report, RunOptions, Site, State, run};
 pub use strategy::{Action, Counts};

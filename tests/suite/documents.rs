@@ -23,6 +23,7 @@ fn the_manuals_examples_compile() {
         "publishing",
         "refresh",
         "review",
+        "sftp",
         "slices",
         "sqlserver",
         "steps",

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use elt_grammar::internal::{Block, Name, Span, Value, ValueKind};
 use elt_plan::{
-    Api, Auth, Database, DatabaseKind, Location, Sink, SinkKind, Source, SourceKind, StorageLocation, Text,
-    check_database_url, check_http_url,
+    AddressError, Api, Auth, Database, DatabaseKind, Location, SFTP_OPTIONS, SftpOptions, Sink, SinkKind, Source,
+    SourceKind, StorageLocation, Text, check_database_url, check_http_url,
 };
 
 use super::names::{check_plain_name, declare, declare_parent};
 use super::stream_rules::stream_rules;
 use crate::checker::{BlockRules, CheckedBlock, Checker};
+use crate::diagnostic::{Code, Problem};
 
 pub(super) const PLACE: &[&str] = &["location", "options", "auth"];
 
@@ -57,7 +58,7 @@ fn check_source_kind(checker: &mut Checker, name: &Name, kind: &Name, block: &Bl
     let settings = [stream.settings, own_settings(word)].concat();
     let body = checker.body(block, &BlockRules { owner: "a source", settings: &settings, ..stream });
     let kind = match word {
-        "files" => SourceKind::Files(check_storage(checker, body, name.span)?),
+        "files" => SourceKind::Files(check_files(checker, body, name.span)?),
         "rest" => SourceKind::Rest(check_api(checker, body, name.span)?),
         "kusto" => {
             let database = checker.required_text(body, name.span, "database = 'NAME'");
@@ -75,7 +76,7 @@ pub(super) fn check_sink(checker: &mut Checker, name: &Name, kind: &Name, block:
             checker.body(block, &BlockRules::settings("a sink", &[own_settings(word), sink_settings(word)].concat()));
         let deny = denied_labels(checker, body);
         let kind = match word {
-            "files" => SinkKind::Files(check_storage(checker, body, name.span)?),
+            "files" => SinkKind::Files(check_files(checker, body, name.span)?),
             "kusto" => {
                 let database = checker.required_text(body, name.span, "database = 'NAME'");
                 let ingest_url =
@@ -96,11 +97,42 @@ pub(super) fn denied_labels(checker: &mut Checker, body: CheckedBlock) -> Vec<St
     checker.words(body.get("deny"), "[pii]", "a label's name, without `@`")
 }
 
+/// The folder of a zone, or a staging folder.
 pub(super) fn check_storage(checker: &mut Checker, body: CheckedBlock, owner: Span) -> Option<StorageLocation> {
+    check_place(checker, body, owner, Location::check_for_lake)
+}
+
+/// The folder of a source or a sink, which may also be on an SFTP server.
+fn check_files(checker: &mut Checker, body: CheckedBlock, owner: Span) -> Option<StorageLocation> {
+    let place = check_place(checker, body, owner, |text| Location::parse(text).map(drop))?;
+    if let Some(ValueKind::Map(options)) = body.get("options").map(|options| &options.value)
+        && let Some(location) = checker.known_value(&place.location)
+        && let Ok(Location::Sftp(_)) = Location::parse(&location)
+    {
+        for option in &options.settings {
+            let Name { value: name, span } = &option.name;
+            if !SFTP_OPTIONS.contains(&name.as_str()) {
+                checker.report(Problem::unknown(Code::UnknownSetting, *span, "option of SFTP", name, SFTP_OPTIONS));
+            } else if let Some(value) = place.options.get(name).and_then(|text| checker.known_value(text))
+                && let Err(cause) = SftpOptions::default().set(name, &value)
+            {
+                checker.report(Problem::new(Code::InvalidValue, option.value.span, format!("`{name}` {cause}")));
+            }
+        }
+    }
+    Some(place)
+}
+
+fn check_place(
+    checker: &mut Checker,
+    body: CheckedBlock,
+    owner: Span,
+    check_location: fn(&str) -> Result<(), AddressError>,
+) -> Option<StorageLocation> {
     let options = text_map(checker, body.get("options"), "{ 'aws_region' = 'eu-west-1' }");
     let ambient = checker.choice(body.get("auth"), &[("ambient", true)]).unwrap_or(false);
     let location = checker.required(body.get("location"), body, owner, "location = 'folder'")?;
-    let location = checker.checked_text("location", location, |text| Location::parse(text).map(drop))?;
+    let location = checker.checked_text("location", location, check_location)?;
     Some(StorageLocation { location, options, ambient })
 }
 

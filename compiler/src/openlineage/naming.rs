@@ -179,6 +179,11 @@ impl Naming<'_> {
             Location::Local(folder) => {
                 return Some(DatasetName { namespace: "file".to_owned(), name: self.local(folder, path) });
             }
+            // This is the convention for a remote file system, which Airflow's SFTP operator follows too.
+            Location::Sftp(server) => {
+                let namespace = format!("file://{}:{}", server.host.to_lowercase(), server.port);
+                return Some(DatasetName { namespace, name: format!("/{}", joined(server.path, path)) });
+            }
             Location::Cloud(cloud) => cloud,
         };
         let account = place.options.iter().find(|(key, _)| key.to_lowercase().ends_with("account_name"));
@@ -186,8 +191,7 @@ impl Naming<'_> {
             (Service::Azure, None, Some(account)) => format!("abfss://{}@{account}.dfs.core.windows.net", cloud.bucket),
             _ => cloud.root.to_lowercase().replace("az://", "abfss://"),
         };
-        let parts = cloud.path.split('/').chain(path.split('/')).filter(|part| !matches!(*part, "" | "."));
-        let name = parts.collect::<Vec<_>>().join("/");
+        let name = joined(cloud.path, path);
         Some(DatasetName { namespace, name: if name.is_empty() { "/".to_owned() } else { name } })
     }
 
@@ -202,6 +206,11 @@ impl Naming<'_> {
         }
         tidied.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
     }
+}
+
+fn joined(folder: &str, path: &str) -> String {
+    let parts = folder.split('/').chain(path.split('/')).filter(|part| !matches!(*part, "" | "."));
+    parts.collect::<Vec<_>>().join("/")
 }
 
 /// A pattern that matches all files of a folder is named by that folder, as in Spark. A narrower pattern is kept, so

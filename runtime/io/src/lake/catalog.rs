@@ -97,7 +97,7 @@ impl Catalog {
 
     pub fn zone(&self, name: &str) -> Result<Folder> {
         let zone = self.pipeline.zones.get(name).ok_or_else(|| CatalogError::NoZone { name: name.to_owned() })?;
-        self.stores.open(&format!("`{name}`"), &zone.place)
+        self.stores.open_lake(&format!("`{name}`"), &zone.place)
     }
 
     /// Where a stream or a rule keeps its data.
@@ -293,7 +293,7 @@ impl Catalog {
     /// table's folder, whatever `branches` is.
     pub(super) fn branch_root(&self, zone: &str) -> Result<Folder> {
         match &self.pipeline.branches {
-            Some(place) => self.stores.open("`branches` of the project", place)?.folder(zone)?.folder(BRANCHES),
+            Some(place) => self.stores.open_lake("`branches` of the project", place)?.folder(zone)?.folder(BRANCHES),
             None => self.zone(zone)?.folder(BRANCHES),
         }
     }

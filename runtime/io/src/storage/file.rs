@@ -40,7 +40,10 @@ impl File {
 
     /// The returned reader blocks, so use it on a blocking thread.
     pub async fn open(&self) -> Result<(ObjectMeta, Box<dyn Read + Send>)> {
-        let (meta, reader): (_, Box<dyn Read + Send>) = if self.store.is_remote() {
+        let (meta, reader): (_, Box<dyn Read + Send>) = if let Some(server) = &self.store.sftp {
+            let found = server.get_settled(&self.path).await.context(format_args!("cannot read {self}"))?;
+            (found.meta.clone(), Box::new(BlockingReader::new(found.into_stream())))
+        } else if self.store.is_remote() {
             let meta = self.store.head(&self.path).await.context(format_args!("cannot read {self}"))?;
             let reader = BlockingReader::in_parts(Arc::clone(&self.store), self.path.clone(), &meta);
             (meta, Box::new(reader))

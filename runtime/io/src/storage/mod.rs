@@ -1,4 +1,5 @@
-//! Folders and files, on this machine's disk or in a cloud store. This layer does not know what the files contain.
+//! Folders and files, on this machine's disk, in a cloud store or on an SFTP server. This layer does not know what the
+//! files contain.
 
 mod azure;
 mod cloud;
@@ -10,6 +11,7 @@ mod folder;
 mod listing;
 mod page_cache;
 mod parts;
+mod sftp;
 mod store;
 mod stores;
 mod transfer;
@@ -21,6 +23,7 @@ pub use file::File;
 pub use folder::Folder;
 pub(crate) use page_cache::OnePass;
 pub(crate) use parts::PART_SIZE;
+pub use sftp::answer_ssh_prompt;
 pub use store::Store;
 pub use stores::Stores;
 pub use transfer::Linking;

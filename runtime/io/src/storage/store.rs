@@ -1,4 +1,4 @@
-//! One object store: this machine's disk, a bucket or a container.
+//! One object store: this machine's disk, a bucket, a container or an SFTP server.
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -9,6 +9,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::disk::DurableDisk;
+use super::sftp::SftpStore;
 use super::version::file_version;
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct Store {
     pub key: ObjectStoreUrl,
     /// The start of its files' URLs. It is empty for the disk.
     pub(crate) root: Arc<str>,
+    /// The same store as `objects`, if it is an SFTP server.
+    pub(crate) sftp: Option<SftpStore>,
 }
 
 impl Store {
@@ -29,7 +32,7 @@ impl Store {
 
     /// Makes local paths refer to another store, such as one in memory for a test.
     pub fn in_place_of_disk(objects: Arc<dyn ObjectStore>) -> Store {
-        Store { objects, key: ObjectStoreUrl::local_filesystem(), root: Arc::default() }
+        Store { objects, key: ObjectStoreUrl::local_filesystem(), root: Arc::default(), sftp: None }
     }
 
     /// The path on this machine's disk, or `None` for a cloud store.

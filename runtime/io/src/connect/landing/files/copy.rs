@@ -50,7 +50,7 @@ pub(super) async fn copy_file(
     tracing::debug!(bytes = source.size, "copying a source file");
     let path = format!("{}/{}-{}", now.format("%Y/%m/%d"), unique_name(), safe_name(&source.name));
     let target = folder.file(&path)?;
-    let (before, bytes) = open(source).await?;
+    let (before, bytes) = cancel.run(open(source)).await?;
     let (from, to, progress, cancel) = (source.file.clone(), target.clone(), progress.clone(), cancel.clone());
     let span = tracing::Span::current();
     let copy = move || span.in_scope(|| copy_and_hash(bytes, before.size, &from, &to, &progress, &cancel));
