@@ -124,6 +124,9 @@ pub struct Stream {
     pub for_each: Option<ForEach>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub freshness: Vec<FreshnessLimit>,
+    /// For how many microseconds after its landing a batch stays that no rebuild reads. Without it, all batches stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retain: Option<i64>,
     #[serde(flatten)]
     pub dataset: Dataset,
 }

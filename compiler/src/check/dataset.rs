@@ -37,8 +37,11 @@ pub(super) fn check_dataset(
     let rules = stream_rules(source.name());
     let unscheduled: Vec<_> =
         rules.statements.iter().copied().filter(|word| !["load", "retry", "expect"].contains(word)).collect();
-    let rules =
-        if zone.is_some() { rules } else { BlockRules { owner: "an external", statements: &unscheduled, ..rules } };
+    let retained = [rules.settings, &["retain"]].concat();
+    let rules = match zone {
+        Some(_) => BlockRules { settings: &retained, ..rules },
+        None => BlockRules { owner: "an external", statements: &unscheduled, ..rules },
+    };
     let body =
         CheckedBlock { defaults: checker.defaults.get(&name.parent.value).copied(), ..checker.body(block, &rules) };
     let format = match source {
@@ -72,6 +75,7 @@ pub(super) fn check_dataset(
     let typed = Some(columns.as_slice()).filter(|typed| complete && typed.len() == written.len());
     let load = zone.and_then(|_| check_load(checker, body, name, &source, typed));
     let freshness = zone.map(|_| check_freshness(checker, body, typed)).unwrap_or_default();
+    let retain = body.get("retain").and_then(|length| checker.duration(length));
     let selection = match source {
         SourceKind::Files(_) => check_path(checker, body, name),
         SourceKind::Rest(_) => check_request(checker, body, name, load.as_ref(), &columns),
@@ -83,7 +87,7 @@ pub(super) fn check_dataset(
 
     let dataset = Dataset { selection: selection?, format: format?, extra_columns, rejects };
     let kind = match zone {
-        Some(zone) => NodeKind::Stream(Stream { zone: zone.value.clone(), load: load?, for_each, freshness, dataset }),
+        Some(zone) => NodeKind::Stream(Stream { zone: zone.value.clone(), load: load?, for_each, freshness, retain, dataset }),
         None => NodeKind::External(dataset),
     };
     let is_valid = declared.is_some() && complete && body.is_understood && checker.errors == before;

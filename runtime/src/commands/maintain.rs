@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta};
+use chrono::{DateTime, TimeDelta, Utc};
 use elt_compiler::Plan;
 use elt_io::base::{Error, Result, clock, node_span, phase};
-use elt_io::lake::table::{Compaction, ORPHAN_GRACE_PERIOD, Table, remove_unwanted_iceberg};
-use elt_plan::Node;
+use elt_io::lake::raw::ManifestLog;
+use elt_io::lake::table::{Compaction, ORPHAN_GRACE_PERIOD, Table, remove_unwanted_iceberg, replays_extracts};
+use elt_plan::{Node, NodeKind, Stream};
 use serde::Serialize;
 use tracing::Instrument;
 
@@ -30,7 +31,8 @@ pub struct Maintenance {
 }
 
 /// Compacts, checkpoints and vacuums the selected tables, or all of them if there is no selector. A version stays
-/// readable for `retention` after it is replaced. On a branch, it looks after only the branch's own nodes.
+/// readable for `retention` after it is replaced. A stream with `retain` loses the old batches that no rebuild reads.
+/// On a branch, it looks after only the branch's own nodes.
 pub fn maintain(
     plan: &Plan,
     environment: &Environment,
@@ -51,7 +53,7 @@ pub fn maintain(
                 continue;
             }
             let mut report = Maintenance { name: node.name.clone(), ..Maintenance::default() };
-            let maintained = phase("maintain", maintain_node(&workspace, node, retention, &mut report));
+            let maintained = phase("maintain", maintain_node(&workspace, (plan, node), retention, &mut report));
             report.error = maintained
                 .instrument(node_span(&node.name))
                 .await
@@ -65,7 +67,7 @@ pub fn maintain(
 
 async fn maintain_node(
     workspace: &Arc<Workspace>,
-    node: &Node,
+    (plan, node): (&Plan, &Node),
     retention: TimeDelta,
     report: &mut Maintenance,
 ) -> Result<()> {
@@ -90,8 +92,18 @@ async fn maintain_node(
             work.file(&work.path_to(&meta))?.remove().await?;
             sizes.push(meta.size);
         }
-        sizes
+        [sizes, expire_batches(workspace, (plan, node), now()).await?].concat()
     };
     (report.files_removed, report.bytes_removed) = (sizes.len() as u64, sizes.iter().sum());
     Ok(())
+}
+
+/// Returns the size of each removed file.
+async fn expire_batches(workspace: &Workspace, (plan, node): (&Plan, &Node), now: DateTime<Utc>) -> Result<Vec<u64>> {
+    let NodeKind::Stream(stream @ Stream { retain: Some(retain), .. }) = &node.kind else { return Ok(Vec::new()) };
+    let readers = workspace.pipeline.nodes.iter().filter(|reader| reader.inputs().contains(&node.name));
+    // A rule that does not compile may read every extract.
+    let replays = plan.is_partial() || readers.filter_map(Node::rule).any(replays_extracts);
+    let mut log = ManifestLog::read(&workspace.catalog, node, stream).await?;
+    log.expire(replays, (now - TimeDelta::microseconds(*retain), now), &workspace.cancel).await
 }
