@@ -87,7 +87,9 @@ pub(super) fn check_dataset(
 
     let dataset = Dataset { selection: selection?, format: format?, extra_columns, rejects };
     let kind = match zone {
-        Some(zone) => NodeKind::Stream(Stream { zone: zone.value.clone(), load: load?, for_each, freshness, retain, dataset }),
+        Some(zone) => {
+            NodeKind::Stream(Stream { zone: zone.value.clone(), load: load?, for_each, freshness, retain, dataset })
+        }
         None => NodeKind::External(dataset),
     };
     let is_valid = declared.is_some() && complete && body.is_understood && checker.errors == before;

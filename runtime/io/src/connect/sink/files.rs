@@ -22,7 +22,7 @@ use crate::lake::catalog::Catalog;
 use crate::lake::table::ParquetWriter;
 use crate::storage::{File, Folder};
 
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{other}` publishes to the same file; give one of the two another")]
@@ -42,19 +42,28 @@ pub(super) struct FileSink {
     local: Option<PathBuf>,
     /// It is in the table's zone, so that the sink's folder holds only the published files.
     receipt: File,
+    /// `None` if the path has a secret.
+    target: Option<(String, String)>,
 }
 
 /// What this lake last wrote to the file.
 #[derive(Serialize, Deserialize)]
-struct Receipt {
+pub(super) struct Receipt {
     format_version: u32,
-    table: PublishedVersion,
+    pub(super) table: PublishedVersion,
     /// The size and the version reveal when something else has replaced the file.
     size: u64,
     file_version: String,
     escapes_formulas: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     owner: Option<Owner>,
+    /// The sink's name and the file's path in it, so that `elt erase` can name the file after the path has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) target: Option<(String, String)>,
+}
+
+pub(super) fn receipt_name(sink: &str, path: &str) -> String {
+    format!("{}.json", fingerprint(&(sink, path)))
 }
 
 impl FileSink {
@@ -63,8 +72,9 @@ impl FileSink {
             (catalog.stores.open(name, place)?, catalog.settings.parse("the path", &publish.target, export_path)?);
         refuse_shared_file(catalog, publish)?;
         let receipts = catalog.receipts_of(catalog.node(&publish.rule)?)?;
-        let receipt = receipts.file(&format!("{}.json", fingerprint(&(&publish.sink, &path))))?;
+        let receipt = receipts.file(&receipt_name(&publish.sink, &path))?;
         Ok(FileSink {
+            target: (catalog.settings.scrub(&path) == path).then(|| (publish.sink.clone(), path.clone())),
             file: folder.file(&path)?,
             local: folder.store.local_path(&folder.path).map(|folder| folder.join(&path)),
             folder,
@@ -96,6 +106,7 @@ impl FileSink {
             file_version: version(&found),
             escapes_formulas: self.escapes_formulas,
             owner: Some(owner.clone()),
+            target: self.target.clone(),
         };
         self.receipt.write_document(&receipt, PutMode::Overwrite).await.map(|_| true)
     }

@@ -3,6 +3,7 @@
 
 mod change;
 mod database;
+mod earlier_files;
 mod file_tag;
 mod files;
 mod interface;
@@ -15,6 +16,7 @@ mod spans;
 mod version;
 
 pub use change::OutgoingTable;
+pub use earlier_files::earlier_files;
 pub use interface::{SendOptions, SentRows, TargetRecord};
 pub use publisher::{Ownership, Publisher};
 pub use registry::open;

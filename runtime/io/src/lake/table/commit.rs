@@ -16,7 +16,7 @@ use super::errors::TableError;
 use super::files::DataFiles;
 use super::log::NewEntry;
 use super::open::Table;
-use super::properties::{FILES_PROPERTY, HISTORY_PROPERTY, ROWS_PROPERTY, STATE_PROPERTY};
+use super::properties::{FILES_PROPERTY, HISTORY_PROPERTY, PURGE_PROPERTY, ROWS_PROPERTY, STATE_PROPERTY};
 use super::protocol::{features, oldest_protocol};
 use super::provenance::{Provenance, describe_files};
 use super::record::FileChanges;
@@ -79,7 +79,7 @@ impl Table {
     ///
     /// After an error the commit may still have succeeded, so the caller must not remove the change's files.
     pub async fn commit(&mut self, change: &TableChange) -> Result<Option<u64>> {
-        let planned_from = self.state_hash().map(str::to_owned);
+        let (planned_from, last_purge) = (self.state_hash().map(str::to_owned), self.last_purge());
         let record = change.record.as_ref().filter(|record| !record.is_empty()).map(FileChanges::without_statistics);
         let (state, hash, state_file) = change.state.write(&self.folder, record).await?;
         if self.replaces_log {
@@ -112,7 +112,15 @@ impl Table {
             }
         }
         state_file.discard().await;
+        // The caller would try again with the same staged files.
+        if self.last_purge() != last_purge && change.state.slices.is_some() {
+            return Err(TableError::Purged { table: self.name.clone() }.into());
+        }
         Ok(None)
+    }
+
+    fn last_purge(&self) -> String {
+        self.current.as_ref().map_or("", |current| current.property(PURGE_PROPERTY)).to_owned()
     }
 
     fn check_allowed(&self, change: &TableChange) -> Result<()> {
@@ -136,8 +144,10 @@ impl Table {
         added: &[DataFile],
         target_size: u64,
     ) -> Result<bool> {
+        let last_purge = self.last_purge();
         // Any commit of ours records all the table's rows as ours, so do not commit after another writer's change.
         while self.has_all(removed)
+            && self.last_purge() == last_purge
             && let Some(current) = &self.current
             && let Provenance::Ours { .. } = current.provenance
         {
@@ -166,7 +176,7 @@ impl Table {
 
     /// Writes the log's next entry, and returns its version. If another writer has taken that version, it reads the
     /// table again and returns `None`.
-    async fn append(
+    pub(super) async fn append(
         &mut self,
         mut entry: NewEntry<'_>,
         protocol: Protocol,
@@ -218,7 +228,7 @@ impl Table {
         Ok(Some(version))
     }
 
-    fn protocol_and_metadata(
+    pub(super) fn protocol_and_metadata(
         &self,
         change: &TableChange,
         state: &TableState,

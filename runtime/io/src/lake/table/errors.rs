@@ -18,6 +18,8 @@ pub(super) enum TableError {
     /// The next attempt sees the change before it starts, and rebuilds the table.
     #[error("{change}; run again")]
     ChangedDuringAttempt { change: ForeignChange },
+    #[error("`elt erase` has removed the files that this run had prepared for `{table}`; run again")]
+    Purged { table: String },
     #[error("{log} is damaged; {remedy}")]
     LogDamaged { log: String, remedy: Remedy },
 }
@@ -25,7 +27,7 @@ pub(super) enum TableError {
 impl Cause for TableError {
     fn kind(&self) -> ErrorKind {
         match self {
-            TableError::ChangedDuringAttempt { .. } => ErrorKind::Transient,
+            TableError::ChangedDuringAttempt { .. } | TableError::Purged { .. } => ErrorKind::Transient,
             TableError::LogDamaged { .. } => ErrorKind::Damaged,
             TableError::Unsupported { .. } | TableError::AppendOnly { .. } | TableError::Changed { .. } => {
                 ErrorKind::Failure

@@ -15,6 +15,9 @@ pub(super) const FILES_PROPERTY: &str = "elt.files";
 /// A copy of the state, in a table that keeps history. A rebuild could not restore such a table's state.
 pub(super) const HISTORY_PROPERTY: &str = "elt.past";
 
+/// A value that changes whenever `elt erase` removes the files that the table does not list.
+pub(super) const PURGE_PROPERTY: &str = "elt.purged";
+
 /// Returns an empty text if the table does not have the property.
 pub(super) fn property<'a>(metadata: &'a Metadata, name: &str) -> &'a str {
     metadata.configuration().get(name).map_or("", String::as_str)

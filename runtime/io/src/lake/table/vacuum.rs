@@ -122,7 +122,7 @@ impl Table {
     }
 
     /// Adds the state file that `metadata` names, and the files that the state refers to.
-    async fn add_state_paths(&self, metadata: &Metadata, paths: &mut HashSet<String>) -> Result<()> {
+    pub(super) async fn add_state_paths(&self, metadata: &Metadata, paths: &mut HashSet<String>) -> Result<()> {
         if paths.insert(state_path(property(metadata, STATE_PROPERTY)))
             && let Some(state) = self.state_in(metadata).await?
         {
@@ -141,7 +141,7 @@ impl ReferencedPaths {
 }
 
 /// Any other file that somebody has put in the table's folder is never removed.
-fn is_ours(path: &str) -> bool {
+pub(super) fn is_ours(path: &str) -> bool {
     let is_data = path.ends_with(".parquet") && path.rsplit('/').skip(1).all(|folder| folder.contains('='));
     is_data || path.starts_with("_elt/")
 }

@@ -28,7 +28,7 @@ pub(crate) struct MetadataFolder(Folder);
 
 pub(crate) struct MetadataVersion {
     /// 0 before the first version.
-    pub(super) number: i64,
+    pub(crate) number: i64,
     /// `None` if it is missing or damaged, or if another engine has written it.
     pub(super) metadata: Option<TableMetadata>,
 }

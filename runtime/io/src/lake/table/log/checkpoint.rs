@@ -68,12 +68,18 @@ impl DeltaLog {
         // Another engine may have written this version's checkpoint already, in several parts.
         let file = self.folder.file(&format!("{version:020}.checkpoint.parquet"))?;
         let Some(bytes) = file.read().await? else { return Ok(()) };
-        let footer = ParquetMetaDataReader::new().parse_and_finish(&bytes).context(&failed)?;
+        self.write_hint(version, &bytes).await
+    }
+
+    /// `bytes` are those of the checkpoint.
+    pub(super) async fn write_hint(&self, version: u64, bytes: &Bytes) -> Result<()> {
+        let failed = format!("cannot write a checkpoint in {}", self.folder);
+        let footer = ParquetMetaDataReader::new().parse_and_finish(bytes).context(&failed)?;
         let hint = json!({
             "version": version,
             "size": footer.file_metadata().num_rows(),
             "sizeInBytes": bytes.len(),
-            "tags": { CHECKSUM_TAG: checksum_text(&bytes) },
+            "tags": { CHECKSUM_TAG: checksum_text(bytes) },
         });
         let file = self.hint_file()?;
         file.store.put(&file.path, hint.to_string().into()).await.map(drop).context(failed)

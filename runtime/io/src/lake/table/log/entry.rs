@@ -22,6 +22,9 @@ const CHECKSUM: &str = "eltChecksum";
 /// A key in `commitInfo`. It marks an entry that replaces damaged files, or rows that another writer had changed.
 const REPAIRS: &str = "eltRepairs";
 
+/// What `elt erase` leaves of an entry that is older than its checkpoint.
+pub(super) const EMPTIED_ENTRY: &str = r#"{"commitInfo":{"eltErased":true}}"#;
+
 /// The actions of a commit or of a checkpoint.
 #[derive(Default)]
 pub(crate) struct LogEntry {
@@ -88,9 +91,9 @@ impl FileAction {
 }
 
 impl LogEntry {
-    /// Returns `None` if the file does not exist.
+    /// Returns `None` if the file does not exist, or has been emptied.
     pub(crate) async fn read(file: &File) -> Result<Option<LogEntry>> {
-        let Some(bytes) = file.read().await? else { return Ok(None) };
+        let Some(bytes) = file.read().await?.filter(|bytes| bytes != EMPTIED_ENTRY) else { return Ok(None) };
         let text = bytes.trim_ascii();
         if text.is_empty() {
             return Err(file.damaged("it is empty"));

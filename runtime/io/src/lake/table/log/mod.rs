@@ -6,6 +6,7 @@
 mod checkpoint;
 mod entry;
 mod folder;
+mod forget;
 mod replay;
 mod truncated;
 
