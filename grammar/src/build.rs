@@ -265,6 +265,7 @@ impl TreeBuilder<'_> {
             Rule::node_column => ValueKind::Column(own_name(&node)?, name(child(&node, Rule::name)?)),
             Rule::named_block => ValueKind::NamedMap(verbatim(child(&node, Rule::word)?), self.body(&node)),
             Rule::number => ValueKind::Number(text.to_owned()),
+            Rule::range => text.split_once("..").map(|(first, last)| ValueKind::Range(first.into(), last.into()))?,
             Rule::percentage => ValueKind::Percentage(text.trim_end_matches('%').to_owned()),
             Rule::duration => ValueKind::Duration(text.to_owned()),
             Rule::list => ValueKind::List(self.values(&node)),

@@ -155,6 +155,8 @@ pub type Value = Spanned<ValueKind>;
 pub enum ValueKind {
     String(String),
     Number(String),
+    /// The digits of the first and the last number, as in `5..12`.
+    Range(String, String),
     Percentage(String),
     Duration(String),
     Word(String),
@@ -164,7 +166,10 @@ pub enum ValueKind {
     List(Vec<Value>),
     Map(Block),
     NamedMap(Name, Block),
-    Call { function: Name, arguments: Vec<Value> },
+    Call {
+        function: Name,
+        arguments: Vec<Value>,
+    },
 }
 
 #[derive(Debug)]

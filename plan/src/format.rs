@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
+use crate::address::{AddressError, path_segments};
 use crate::template::{Bindings, TemplateError, Text};
 use crate::text::{InvalidTimeFormat, PathError, PathStep, ValueNotation, check_time_format, json_path, xml_records};
 use crate::time_zone::TimeZone;
@@ -20,9 +21,18 @@ pub enum Format {
     Json(FileFormat),
     Jsonl(FileFormat),
     Xml(FileFormat),
+    /// A workbook of any kind, which each file's content decides.
     Xlsx(FileFormat),
     Orc(FileFormat),
     Rcfile(FileFormat),
+    Fixed(FileFormat),
+    Avro(FileFormat),
+    Arrow(FileFormat),
+    /// The entries of a zip archive that match the pattern `member`.
+    Zip {
+        member: Text,
+        entries: Box<Format>,
+    },
     Delta,
     /// A test's typed rows, as an Arrow stream.
     #[serde(skip_deserializing)]
@@ -60,6 +70,7 @@ pub enum FormatOptions {
     Csv(CsvOptions),
     Parquet,
     File(FileOptions),
+    Zip { member: String, entries: Box<FormatOptions> },
     Delta,
     Rows,
 }
@@ -73,6 +84,9 @@ pub enum FileKind {
     Parquet,
     Orc,
     Rcfile,
+    Fixed,
+    Avro,
+    Arrow,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -183,6 +197,10 @@ pub enum OptionError {
     UnknownCalendar,
     #[error("is a name such as 'Europe/Paris', or an offset such as '+05:30'")]
     UnknownTimeZone,
+    #[error("must name entries inside the archive, as in '**/*.csv'")]
+    OutsideArchive,
+    #[error(transparent)]
+    Pattern(#[from] AddressError),
     #[error(transparent)]
     Template(#[from] TemplateError),
     #[error(transparent)]
@@ -191,7 +209,20 @@ pub enum OptionError {
     TimeFormat(#[from] InvalidTimeFormat),
 }
 
+/// Checks the pattern that chooses the entries of an archive.
+pub fn check_member(member: &str) -> Result<(), OptionError> {
+    match path_segments(member) {
+        Err(AddressError::OutsideSource) => Err(OptionError::OutsideArchive),
+        other => Ok(other.map(drop)?),
+    }
+}
+
 impl Format {
+    /// The format of the entries if the files are archives, and otherwise the format itself.
+    pub fn unpacked(&self) -> &Format {
+        if let Format::Zip { entries, .. } = self { entries } else { self }
+    }
+
     pub fn resolve(&self, bindings: Bindings) -> Result<FormatOptions, FormatError> {
         match self {
             Format::Csv(format) => format.resolve(bindings),
@@ -203,6 +234,15 @@ impl Format {
             Format::Xlsx(format) => format.resolve(FileKind::Xlsx, bindings),
             Format::Orc(format) => format.resolve(FileKind::Orc, bindings),
             Format::Rcfile(format) => format.resolve(FileKind::Rcfile, bindings),
+            Format::Fixed(format) => format.resolve(FileKind::Fixed, bindings),
+            Format::Avro(format) => format.resolve(FileKind::Avro, bindings),
+            Format::Arrow(format) => format.resolve(FileKind::Arrow, bindings),
+            Format::Zip { member, entries } => {
+                let invalid = |cause: OptionError| FormatError::Option { name: "member".to_owned(), cause };
+                let member = member.resolve(bindings).map_err(|cause| invalid(cause.into()))?;
+                check_member(&member).map_err(invalid)?;
+                Ok(FormatOptions::Zip { member, entries: Box::new(entries.resolve(bindings)?) })
+            }
             Format::Delta => Ok(FormatOptions::Delta),
             Format::Rows => Ok(FormatOptions::Rows),
         }
@@ -258,7 +298,7 @@ fn resolve_options(
 impl FileOptions {
     pub fn new(kind: FileKind) -> FileOptions {
         let nulls = match kind {
-            FileKind::Xlsx => vec![String::new()],
+            FileKind::Xlsx | FileKind::Fixed => vec![String::new()],
             FileKind::Rcfile => vec![HiveOptions::NULL.to_owned()],
             _ => Vec::new(),
         };

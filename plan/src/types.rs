@@ -298,6 +298,11 @@ pub enum Origin {
     Name(String),
     /// From 1.
     Position(usize),
+    /// In a line of a fixed-width file. They count from 1, and both are included.
+    Characters {
+        first: usize,
+        last: usize,
+    },
 }
 
 impl Column {
@@ -311,7 +316,7 @@ impl Column {
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
         let first = match &self.from {
             Some(Origin::Name(name)) => Some(name),
-            Some(Origin::Position(_)) => None,
+            Some(Origin::Position(_) | Origin::Characters { .. }) => None,
             None => Some(&self.name),
         };
         first.into_iter().chain(&self.other_names).map(String::as_str)

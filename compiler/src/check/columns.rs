@@ -15,7 +15,7 @@ pub(super) fn check_declared_columns(
     written: &[syntax::Column],
     format: Option<&Format>,
 ) -> Vec<Column> {
-    let mut names = HashSet::new();
+    let (format, mut names) = (format.map(Format::unpacked), HashSet::new());
     for declared @ Name { value: name, span } in written.iter().map(|column| &column.name) {
         if STREAM_COLUMNS.iter().any(|(hidden, _)| hidden == name) {
             let problem = Problem::new(Code::InvalidName, *span, format!("every stream has a column `{name}` already"));
@@ -27,6 +27,7 @@ pub(super) fn check_declared_columns(
     let column = |written: &syntax::Column| {
         let data_type = match format {
             Some(Format::Csv(_)) => checker.scalar_type(&written.data_type, "a field of a CSV file"),
+            Some(Format::Fixed(_)) => checker.scalar_type(&written.data_type, "a field of a fixed-width file"),
             Some(Format::Xlsx(_)) => checker.scalar_type(&written.data_type, "a cell of a workbook"),
             _ => checker.bare_type(&written.data_type),
         };
@@ -55,6 +56,10 @@ fn check_read_column(
         let problem = Problem::new(Code::InvalidType, written.data_type.span, "XML has no list of lists");
         checker.report(problem.help("name the inner elements: `list<struct { name: list<T> }>`"));
     }
+    if let (Some(Format::Fixed(_)), None) = (format, &written.from) {
+        let problem = Problem::new(Code::Missing, written.name.span, "a column of a fixed-width file needs `from`");
+        checker.report(problem.help("give its first and last characters, as in `from 5..12`"));
+    }
     let members = if let Type::Struct(members) = data_type.innermost() { members.as_slice() } else { &[] };
     let field =
         |(field, member): (_, &Member)| check_read_column(checker, field, member.data_type.clone(), format, true);
@@ -78,6 +83,14 @@ fn check_origin(
     format: Option<&Format>,
     is_field: bool,
 ) -> Option<Origin> {
+    match (format, &from.value) {
+        (Some(Format::Fixed(_)), _) | (None, ValueKind::Range(..)) => return check_characters(checker, from),
+        (_, ValueKind::Range(..)) => {
+            let problem = Problem::new(Code::Misplaced, from.span, "only `format fixed` reads a range of characters");
+            return checker.refuse(problem.help("name the field, or give its position, as in `from 3`"));
+        }
+        _ => {}
+    }
     let ValueKind::String(name) = &from.value else {
         return match format {
             Some(Format::Xml(_)) => checker.expected(from, "a path such as `from 'item[3]'`"),
@@ -91,6 +104,19 @@ fn check_origin(
         return checker.expected(from, "a position such as `from 3`, since there is no header");
     }
     check_field_name(checker, name, from.span, format, is_field).map(Origin::Name)
+}
+
+/// A single number is one character.
+fn check_characters(checker: &mut Checker, from: &syntax::Value) -> Option<Origin> {
+    let (first, last) = match &from.value {
+        ValueKind::Range(first, last) => (first, last),
+        ValueKind::Number(only) => (only, only),
+        _ => return checker.expected(from, "a range of characters such as `from 5..12`"),
+    };
+    match (first.parse(), last.parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Some(Origin::Characters { first, last }),
+        _ => checker.expected(from, "the first and then the last character, counted from 1, as in `from 5..12`"),
+    }
 }
 
 fn check_other_names(

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use elt_grammar::internal::{self as syntax, Block, Name, NodeName, Spanned, StatementKind, Value, ValueKind};
 use elt_plan::{
     CsvFormat, CsvOptions, FileFormat, FileKind, FileOptions, Format, FormatError, HiveSerde, OptionError, Text,
-    check_separators,
+    check_member, check_separators,
 };
 
 use crate::checker::{BlockRules, CheckedBlock, Checker, struct_fields};
 use crate::diagnostic::{Code, Problem};
 
-const FORMATS: &[&str] = &["csv", "json", "jsonl", "xml", "xlsx", "parquet", "orc", "rcfile", "delta"];
+const FORMATS: &[&str] = &[
+    "csv", "json", "jsonl", "xml", "fixed", "xlsx", "xlsm", "xlsb", "xls", "ods", "excel", "parquet", "orc", "avro",
+    "arrow", "feather", "rcfile", "delta",
+];
 
 /// The options of every format that holds values as text.
 const NOTATION_OPTIONS: &[&str] = &["decimal", "thousands", "date_format", "timestamp_format", "nulls"];
@@ -30,6 +33,16 @@ pub(super) fn check_format(
     owner: &NodeName,
     reader: FormatOwner,
 ) -> Option<Format> {
+    let format = check_statement(checker, body, owner, reader);
+    let Some(member) = body.get("member") else { return format };
+    if let Some(Format::Delta) = format {
+        let problem = Problem::new(Code::Misplaced, member.span, "a Delta table cannot be read from a zip archive");
+        return checker.refuse(problem.help("unpack it, and remove `member`"));
+    }
+    Some(Format::Zip { member: checker.checked_text("member", member, check_member)?, entries: Box::new(format?) })
+}
+
+fn check_statement(checker: &mut Checker, body: CheckedBlock, owner: &NodeName, reader: FormatOwner) -> Option<Format> {
     let example = if reader == FormatOwner::Api { "format json" } else { "format csv" };
     let statement = checker.required(body.statement("format"), body, owner.span, example)?;
     let StatementKind::Format { kind, options } = statement else { return None };
@@ -38,7 +51,12 @@ pub(super) fn check_format(
         "json" => Format::Json(check_file_format(checker, FileKind::Json, kind, options)),
         "jsonl" => Format::Jsonl(check_file_format(checker, FileKind::Jsonl, kind, options)),
         "xml" => Format::Xml(check_file_format(checker, FileKind::Xml, kind, options)),
-        "xlsx" => Format::Xlsx(check_file_format(checker, FileKind::Xlsx, kind, options)),
+        "fixed" => Format::Fixed(check_file_format(checker, FileKind::Fixed, kind, options)),
+        "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" | "excel" => {
+            Format::Xlsx(check_file_format(checker, FileKind::Xlsx, kind, options))
+        }
+        "avro" => Format::Avro(check_file_format(checker, FileKind::Avro, kind, options)),
+        "arrow" | "feather" => Format::Arrow(check_file_format(checker, FileKind::Arrow, kind, options)),
         "orc" => Format::Orc(check_file_format(checker, FileKind::Orc, kind, options)),
         "rcfile" => {
             if let Some(StatementKind::Columns { columns, .. }) = body.statement("columns") {
@@ -69,6 +87,10 @@ pub(super) fn check_format(
             let help = "declare it as an `external` of a `files` source, with the table's folder as its `path`";
             return checker.refuse(problem.help(help));
         }
+        "zip" => {
+            let problem = Problem::new(Code::InvalidValue, kind.span, "`format` is that of the files in the archive");
+            return checker.refuse(problem.help("write `format csv`, and choose them with `member = '**/*.csv'`"));
+        }
         other => return checker.refuse(Problem::unknown(Code::UnknownName, kind.span, "format", other, FORMATS)),
     })
 }
@@ -94,7 +116,8 @@ fn check_file_format(checker: &mut Checker, kind: FileKind, name: &Name, block: 
             [&["records", "compression", "encoding"], NOTATION_OPTIONS].concat()
         }
         FileKind::Xlsx => [&["sheet", "skip", "header", "compression"], NOTATION_OPTIONS].concat(),
-        FileKind::Parquet | FileKind::Orc => vec!["compression"],
+        FileKind::Fixed => [&["skip", "encoding", "compression"], NOTATION_OPTIONS].concat(),
+        FileKind::Parquet | FileKind::Orc | FileKind::Avro | FileKind::Arrow => vec!["compression"],
         FileKind::Rcfile => vec!["serde", "check_serde", "nulls", "timezone", "calendar", "compression"],
     };
     let body = checker.body(block, &BlockRules::settings(&format!("`format {}`", name.value), &names));

@@ -4,7 +4,7 @@ use crate::checker::BlockRules;
 
 const FILES: BlockRules = BlockRules {
     owner: "a stream",
-    settings: &["path", "extra_columns", "enabled", "manual", "tags"],
+    settings: &["path", "member", "extra_columns", "enabled", "manual", "tags"],
     statements: &["format", "load", "columns", "key", "rejects", "retry", "expect"],
     steps: &[],
 };

@@ -9,3 +9,4 @@ pub mod landing;
 pub mod records;
 pub mod sink;
 pub mod source;
+mod wildcards;

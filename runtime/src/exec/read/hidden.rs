@@ -37,6 +37,7 @@ pub(super) struct Projection {
 impl Projection {
     /// Replaces the chunk's columns with the wanted ones.
     pub(super) fn apply(&mut self, origin: &ChunkOrigin, chunk: &mut Chunk) -> Result<()> {
+        let file = chunk.file_name(&self.input.batches[origin.batch].files[origin.file].name);
         let (Chunk { rows, lines, rejects, .. }, node) = (chunk, &self.input.node);
         let (source, schema) = (&self.input.batches[origin.batch], arrow_schema(&node.columns, node.hidden_columns()));
         let (count, records, width) = (rows.num_rows(), rows.num_rows() + rejects.len(), node.columns.len());
@@ -62,7 +63,7 @@ impl Projection {
                 let is_good = |place: &usize| rejects.binary_search_by_key(place, |reject| reject.position).is_err();
                 numbers((0..records).filter(is_good).map(|place| self.earlier + place as i64).collect())
             }
-            (Some(2 | 4), ..) => repeated(source.files[origin.file].name.as_str().into()),
+            (Some(2 | 4), ..) => repeated((&*file).into()),
             (Some(LINE), ..) => numbers(lines.clone()),
             (Some(5), ..) => repeated(ScalarValue::Int64(source.number.map(u64::cast_signed))),
             (Some(6), ..) => repeated(ScalarValue::TimestampMicrosecond(Some(source.loaded_at), Some("UTC".into()))),

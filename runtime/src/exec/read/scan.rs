@@ -257,7 +257,12 @@ impl Scan {
                 let lines = with_lines || origin.removals.is_some();
                 let undeclared = (self.input.dataset.extra_columns == ExtraColumns::Fail).then_some(&mut found);
                 let piece = piece(PieceOptions { lines, undeclared }).map_err(|error| error.in_file(name))?;
-                refuse_undeclared(&self.input.node, &self.input.dataset, name, &Vec::from_iter(found))?;
+                refuse_undeclared(
+                    &self.input.node,
+                    &self.input.dataset,
+                    &piece.file_name(name),
+                    &Vec::from_iter(found),
+                )?;
                 ScanItem::Piece(origin, piece)
             }
             ScanItem::Note(note) => ScanItem::Note(note),

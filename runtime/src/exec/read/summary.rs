@@ -79,7 +79,8 @@ impl ScanCounter {
     }
 
     pub(super) async fn count(&mut self, batch: usize, file: usize, chunk: &Chunk) -> Result<()> {
-        let name = &self.input.batches[batch].files[file].name;
+        let name = chunk.file_name(&self.input.batches[batch].files[file].name).into_owned();
+        self.summary.notes.extend(chunk.note.iter().map(|note| format!("{name}: {note}")));
         let stored = |reject: &Reject| {
             let reason = match self.withholds {
                 true => reject.reason_without_values().unwrap_or_else(|| WITHHELD_REASON.to_owned()),

@@ -30,7 +30,9 @@ impl ByLoadTime {
         let notation = match &options {
             FormatOptions::Csv(options) => &options.notation,
             FormatOptions::File(options) => &options.notation,
-            FormatOptions::Parquet | FormatOptions::Delta | FormatOptions::Rows => return None,
+            FormatOptions::Parquet | FormatOptions::Zip { .. } | FormatOptions::Delta | FormatOptions::Rows => {
+                return None;
+            }
         };
         let is_needed = notation.date_format.is_some() || notation.timestamp_format.is_some() || has_pattern(columns);
         is_needed.then(|| ByLoadTime { options, columns: columns.to_vec(), create })
@@ -48,7 +50,7 @@ impl Format for ByLoadTime {
         match &mut options {
             FormatOptions::Csv(options) => options.notation.century = century,
             FormatOptions::File(options) => options.notation.century = century,
-            FormatOptions::Parquet | FormatOptions::Delta | FormatOptions::Rows => {}
+            FormatOptions::Parquet | FormatOptions::Zip { .. } | FormatOptions::Delta | FormatOptions::Rows => {}
         }
         (self.create)(options, &self.columns).open(name, content)
     }

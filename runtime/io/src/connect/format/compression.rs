@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use elt_plan::Compression;
 
 pub(super) type ByteStream = Box<dyn Read + Send>;
@@ -11,6 +12,23 @@ pub(super) type ByteStream = Box<dyn Read + Send>;
 struct DecompressionError {
     codec: &'static str,
     cause: io::Error,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this is a zip archive; choose its entries with a setting such as `member = '**/*.csv'`")]
+struct NeedsMember;
+
+pub fn is_archive(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("zip"))
+}
+
+/// A format must not try to read an archive as its own file. A `stated` compression overrides the extension.
+pub(super) fn refuse_archive(name: &str, stated: Option<Compression>) -> io::Result<()> {
+    if stated.is_none() && is_archive(name) { Err(io::Error::other(NeedsMember)) } else { Ok(()) }
+}
+
+pub(super) fn xz_decoder(bytes: impl Read + Send + 'static) -> io::Result<ByteStream> {
+    FileCompressionType::XZ.convert_read(bytes).map_err(io::Error::other)
 }
 
 pub(super) fn compression_of(name: &str) -> Compression {
@@ -24,6 +42,7 @@ pub(super) fn compression_of(name: &str) -> Compression {
 
 /// If no compression is `stated`, the extension of `name` decides.
 pub(super) fn decompress(name: &str, bytes: ByteStream, stated: Option<Compression>) -> io::Result<ByteStream> {
+    refuse_archive(name, stated)?;
     Ok(match stated.unwrap_or_else(|| compression_of(name)) {
         Compression::None => bytes,
         Compression::Gzip => Box::new(NamedDecoder(flate2::read::MultiGzDecoder::new(bytes), "gzip")),

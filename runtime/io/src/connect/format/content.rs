@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use elt_plan::Compression;
 use object_store::GetOptions;
 
-use super::compression::{compression_of, decompress};
+use super::compression::{compression_of, decompress, refuse_archive};
 use super::delta_file::DeltaFile;
 use super::error::ReadError;
 use super::seekable::{FetchRange, Seekable};
@@ -56,7 +56,8 @@ impl Read for Download {
 /// The bytes of one file. Reading them blocks.
 pub struct Content {
     stream: Box<dyn Read + Send>,
-    fetch: FetchRange,
+    /// `None` if the bytes can only be read in order.
+    fetch: Option<FetchRange>,
     size: u64,
     block_size: u64,
     watcher: ByteCounter,
@@ -84,7 +85,7 @@ impl Content {
         });
         Ok(Content {
             stream,
-            fetch,
+            fetch: Some(fetch),
             size: meta.size,
             block_size,
             watcher: Arc::new(|_| {}),
@@ -96,10 +97,16 @@ impl Content {
     }
 
     pub fn in_memory(bytes: Bytes) -> Content {
+        let streamed = Content::streamed(Box::new(bytes.clone().reader()), bytes.len() as u64);
+        let fetch: FetchRange = Box::new(move |range| Ok(bytes.slice(range.start as usize..range.end as usize)));
+        Content { fetch: Some(fetch), ..streamed }
+    }
+
+    pub(super) fn streamed(stream: Box<dyn Read + Send>, size: u64) -> Content {
         Content {
-            stream: Box::new(bytes.clone().reader()),
-            size: bytes.len() as u64,
-            fetch: Box::new(move |range| Ok(bytes.slice(range.start as usize..range.end as usize))),
+            stream,
+            size,
+            fetch: None,
             block_size: DISK_BLOCK_BYTES,
             failure: StoreFailure::default(),
             watcher: Arc::new(|_| {}),
@@ -138,16 +145,24 @@ impl Content {
         Box::new(CountingReader(self.stream, self.watcher))
     }
 
-    /// A compressed file has no random access, so it is first decompressed into a temporary file.
     pub fn into_seekable(self, name: &str, stated: Option<Compression>) -> Result<Seekable, ReadError> {
-        if stated.unwrap_or_else(|| compression_of(name)) == Compression::None {
-            let Content { fetch, size, block_size, watcher, .. } = self;
+        refuse_archive(name, stated).map_err(|error| ReadError::from_library(None, error))?;
+        self.into_random_access(name, stated)
+    }
+
+    /// A compressed file has no random access, so it is first decompressed into a temporary file. So is an entry of an
+    /// archive.
+    pub(super) fn into_random_access(mut self, name: &str, stated: Option<Compression>) -> Result<Seekable, ReadError> {
+        let compression = stated.unwrap_or_else(|| compression_of(name));
+        if let Some(fetch) = self.fetch.take().filter(|_| compression == Compression::None) {
+            let Content { size, block_size, watcher, .. } = self;
             let fetch = Box::new(move |range| fetch(range).inspect(|bytes| watcher(bytes.len() as u64)));
             return Ok(Seekable::new(fetch, size, block_size));
         }
         let unpack = || {
             let mut file = tempfile::tempfile()?;
-            io::copy(&mut decompress(name, self.into_stream(), stated)?, &mut file).map(|size| (Mutex::new(file), size))
+            io::copy(&mut decompress(name, self.into_stream(), Some(compression))?, &mut file)
+                .map(|size| (Mutex::new(file), size))
         };
         let start = Instant::now();
         let (file, size) = unpack().map_err(|error| ReadError::from_library(None, error))?;

@@ -5,6 +5,8 @@ use crate::base::{Cause, Error};
 /// Each format describes its failures with its own enum. This adds the line, and what a caller can react to.
 #[derive(Debug)]
 pub struct ReadError {
+    /// The entry of an archive.
+    entry: Option<String>,
     line: Option<u64>,
     kind: ReadErrorKind,
     cause: Error,
@@ -20,12 +22,12 @@ pub(super) enum ReadErrorKind {
 
 impl ReadError {
     pub(super) fn new(line: impl Into<Option<u64>>, cause: impl Cause) -> ReadError {
-        ReadError { line: line.into(), kind: ReadErrorKind::Other, cause: cause.into() }
+        ReadError { entry: None, line: line.into(), kind: ReadErrorKind::Other, cause: cause.into() }
     }
 
     /// For the error of a library or of I/O. Its text must quote no value of a row.
     pub(super) fn from_library(line: impl Into<Option<u64>>, error: impl std::error::Error) -> ReadError {
-        ReadError { line: line.into(), kind: ReadErrorKind::Other, cause: Error::new(error) }
+        ReadError { entry: None, line: line.into(), kind: ReadErrorKind::Other, cause: Error::new(error) }
     }
 
     pub(super) fn of_kind(self, kind: ReadErrorKind) -> ReadError {
@@ -34,6 +36,10 @@ impl ReadError {
 
     pub(super) fn at_line(self, line: u64) -> ReadError {
         ReadError { line: Some(line), ..self }
+    }
+
+    pub(super) fn in_entry(self, entry: &str) -> ReadError {
+        ReadError { entry: Some(entry.to_owned()), ..self }
     }
 
     /// Appends `advice` to the message.
@@ -57,7 +63,8 @@ impl ReadError {
     /// The error to report. Its message starts with the file's name and the line.
     pub fn in_file(self, name: &str) -> Error {
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
-        self.cause.map(|cause| format!("{name}{line}: {cause}"))
+        let entry = self.entry.map(|entry| format!("/{entry}")).unwrap_or_default();
+        self.cause.map(|cause| format!("{name}{entry}{line}: {cause}"))
     }
 }
 

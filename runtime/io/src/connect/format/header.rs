@@ -145,7 +145,7 @@ pub(super) fn named_columns(columns: &[Column], has_header: bool) -> Vec<&Column
 pub(super) fn is_found_by_name(column: &Column, has_header: bool) -> bool {
     match &column.from {
         Some(Origin::Name(_)) => true,
-        Some(Origin::Position(_)) => false,
+        Some(Origin::Position(_) | Origin::Characters { .. }) => false,
         None => has_header,
     }
 }

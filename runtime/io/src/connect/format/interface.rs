@@ -1,6 +1,8 @@
 //! The trait that every format implements, and the types that it returns.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
@@ -109,6 +111,21 @@ pub struct Chunk {
     pub rejects: Vec<Reject>,
     /// How many rows had only delimiters, such as `,,,`. They are skipped, and are not rejects.
     pub empty_rows: u64,
+    /// If the file is an archive, the entry that the rows are from. Lines count from the start of that entry.
+    pub entry: Option<Arc<str>>,
+    /// A note for the user about that entry.
+    pub note: Option<String>,
+}
+
+impl Chunk {
+    pub(super) fn of_rows(rows: RecordBatch, lines: Vec<i64>) -> Chunk {
+        Chunk { rows, lines, rejects: Vec::new(), empty_rows: 0, entry: None, note: None }
+    }
+
+    /// Where its rows are from, given the name of the file that was opened. An entry is named as in `may.zip/a.csv`.
+    pub fn file_name<'a>(&self, file: &'a str) -> Cow<'a, str> {
+        self.entry.as_ref().map_or(file.into(), |entry| format!("{file}/{entry}").into())
+    }
 }
 
 /// How a file's fields differ from the declared ones.

@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, UnionArray};
+use arrow::array::{ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StringArray, StructArray, UnionArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::error::ArrowError;
+
+use crate::base::Value;
 
 /// Replaces the type of each leaf in `field` by what `change` returns for it.
 pub(super) fn map_leaf_types(field: &FieldRef, change: &mut dyn FnMut(&DataType) -> DataType) -> FieldRef {
@@ -69,4 +71,20 @@ fn map_array_leaves<E: From<ArrowError>>(
         }
         _ => convert(array, to)?,
     })
+}
+
+/// Converts arrays of 16 bytes to the text of UUIDs.
+pub(super) fn uuids(array: &ArrayRef) -> ArrayRef {
+    let Some(values) = array.as_fixed_size_binary_opt() else { return Arc::clone(array) };
+    let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
+    Arc::new(values.iter().map(text).collect::<StringArray>())
+}
+
+/// A value of a union, as text that fits the value's own type. A list or a struct becomes JSON.
+pub(super) fn union_text(value: Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::Text(text) | Value::Other(text) => Some(text),
+        other => Some(other.to_json()),
+    }
 }

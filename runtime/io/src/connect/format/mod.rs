@@ -2,6 +2,8 @@
 //!
 //! `interface.rs` has the `Format` trait with an example, and `registry.rs` lists the formats.
 
+mod archive;
+mod avro;
 mod century;
 mod compression;
 mod content;
@@ -11,9 +13,11 @@ pub mod delta;
 mod delta_file;
 mod encoding;
 mod error;
+mod fixed;
 mod guard;
 mod header;
 mod interface;
+mod ipc;
 mod java_time;
 mod json;
 mod json_parser;
@@ -37,6 +41,8 @@ mod untyped;
 mod xlsx;
 mod xml;
 
+pub use archive::{Archive, ArchiveEntry};
+pub use compression::is_archive;
 pub use content::Content;
 pub use csv::first_rows;
 pub use delta_file::DeltaFile;

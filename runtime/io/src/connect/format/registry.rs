@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use elt_plan::{Column, Compression, FileKind, FileOptions, FormatOptions};
 
+use super::archive::Zipped;
 use super::century::ByLoadTime;
 use super::compression::compression_of;
 use super::csv::Csv;
 use super::delta::Delta;
+use super::fixed::Fixed;
 use super::interface::Format;
 use super::table::TableFormat;
 use super::test_rows::TestRows;
 use super::untyped::{RecordReader, UntypedReader};
-use super::{json, orc, parquet, rcfile, xlsx, xml};
+use super::{avro, ipc, json, orc, parquet, rcfile, xlsx, xml};
 
 /// What the runtime knows about a kind of file.
 #[derive(Clone, Copy)]
@@ -72,7 +74,7 @@ formats! {
     },
     FileKind::Xlsx => FormatEntry {
         name: "xlsx",
-        extensions: &["xlsx", "xlsm"],
+        extensions: &["xlsx", "xlsm", "xlsb", "xls", "ods"],
         is_binary: true,
         with_columns: |options, columns| Arc::new(xlsx::Xlsx::new(options, columns)),
         without_columns: UntypedReader::Sheets(xlsx::open_sheet),
@@ -98,10 +100,31 @@ formats! {
         with_columns: |options, columns| Arc::new(rcfile::RcFile::new(options, columns)),
         without_columns: UntypedReader::Hive,
     },
+    FileKind::Fixed => FormatEntry {
+        name: "fixed",
+        extensions: &["fixed", "fwf"],
+        is_binary: false,
+        with_columns: |options, columns| Arc::new(Fixed::new(options, columns)),
+        without_columns: UntypedReader::None,
+    },
+    FileKind::Avro => FormatEntry {
+        name: "avro",
+        extensions: &["avro"],
+        is_binary: true,
+        with_columns: |options, columns| Arc::new(TableFormat::new(avro::open, &options, columns)),
+        without_columns: UntypedReader::Schema(|file| Ok(avro::open(file)?.fields)),
+    },
+    FileKind::Arrow => FormatEntry {
+        name: "arrow",
+        extensions: &["arrow", "arrows", "feather", "ipc"],
+        is_binary: true,
+        with_columns: |options, columns| Arc::new(TableFormat::new(ipc::open, &options, columns)),
+        without_columns: UntypedReader::Schema(|file| Ok(ipc::open(file)?.fields)),
+    },
 }
 
 /// The extensions of common files that no format reads, and that should not be mistaken for CSV.
-pub const UNSUPPORTED_EXTENSIONS: &[&str] = &["xls", "xlsb", "ods", "avro", "zip", "pdf"];
+pub const UNSUPPORTED_EXTENSIONS: &[&str] = &["pdf", "doc", "docx", "jpg", "png", "7z", "rar", "tar", "tgz"];
 
 impl FormatEntry {
     pub fn of_kind(kind: FileKind) -> FormatEntry {
@@ -133,6 +156,7 @@ fn with_fixed_century(options: FormatOptions, columns: &[Column]) -> Arc<dyn For
         FormatOptions::Csv(options) => Arc::new(Csv::new(options, columns)),
         FormatOptions::Parquet => with_fixed_century(FormatOptions::File(FileOptions::new(FileKind::Parquet)), columns),
         FormatOptions::File(options) => (entry(options.kind).with_columns)(options, columns),
+        FormatOptions::Zip { member, entries } => Arc::new(Zipped::new(member, format(*entries, columns), columns)),
         FormatOptions::Delta => Arc::new(Delta::new(columns)),
         FormatOptions::Rows => Arc::new(TestRows),
     }

@@ -14,7 +14,7 @@ impl Format for TestRows {
         let pieces = StreamReader::try_new(content.into_stream(), None)?.map(|rows| {
             let rows = rows?;
             let lines = (1..).take(rows.num_rows()).collect();
-            Ok(Box::new(|_: PieceOptions| Ok(Chunk { rows, lines, rejects: Vec::new(), empty_rows: 0 })) as Piece)
+            Ok(Box::new(|_: PieceOptions| Ok(Chunk::of_rows(rows, lines))) as Piece)
         });
         Ok(Some(OpenedFile { undeclared: Some(Vec::new()), absent: Vec::new(), note: None, pieces: Box::new(pieces) }))
     }

@@ -19,6 +19,8 @@ pub enum UntypedReader {
     Sheets(OpenSheet),
     /// The file has columns with neither names nor types. `rcfile::survey` looks at their bytes.
     Hive,
+    /// The file does not show its columns at all.
+    None,
 }
 
 /// Takes a file's name, its content and the format's options.

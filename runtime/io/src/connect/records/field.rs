@@ -41,7 +41,7 @@ fn missing(column: &Column, names: &[String]) -> MissingFieldError {
     let name = match &column.from {
         Some(Origin::Position(position)) => return MissingFieldError::Position { position: *position },
         Some(Origin::Name(name)) => name,
-        None => &column.name,
+        None | Some(Origin::Characters { .. }) => &column.name,
     };
     let hint = match nearest(name, names.iter().map(String::as_str)) {
         Some(near) => format!("did you mean `{near}`?"),

@@ -30,6 +30,7 @@ impl WatermarkColumn {
         match &self.column.from {
             Some(Origin::Name(name)) => fold_case(name),
             Some(Origin::Position(position)) => position.to_string(),
+            Some(Origin::Characters { first, last }) => format!("{first}..{last}"),
             None => fold_case(&self.column.name),
         }
     }

@@ -6,13 +6,15 @@ use elt_io::base::counted;
 use elt_io::connect::format::fold_case;
 use elt_plan::{Type, excerpt};
 
-use crate::commands::infer::quoting::{identifier, is_word, unused_name};
+use crate::commands::infer::quoting::{identifier, is_word, setting_literal, unused_name};
 
 /// Every stream already has these columns, so a field with such a name needs another.
 const HIDDEN_COLUMNS: [&str; 4] = ["_file", "_batch", "_loaded_at", "_each"];
 
 #[derive(Default)]
 pub(super) struct StreamDraft {
+    /// The pattern for the entries of an archive.
+    pub(super) member: Option<String>,
     pub(super) format: &'static str,
     /// The format's options, each written as `name = value`.
     pub(super) options: Vec<String>,
@@ -65,7 +67,9 @@ impl From<Type> for InferredShape {
 
 impl StreamDraft {
     pub(super) fn body(&self, load: &str) -> String {
-        let mut text: String = self.remarks.iter().map(|remark| format!("-- {remark}\n")).collect();
+        let mut text: String =
+            self.member.iter().map(|member| format!("member = {}\n", setting_literal(member))).collect();
+        text.extend(self.remarks.iter().map(|remark| format!("-- {remark}\n")));
         text += &match self.options.as_slice() {
             [] => format!("format {}\n{load}", self.format),
             options => format!("format {} {{ {} }}\n{load}", self.format, options.join(", ")),

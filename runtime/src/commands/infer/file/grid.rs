@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use arrow::array::AsArray;
 use elt_io::base::Result;
 use elt_io::connect::format::{
-    FormatEntry, MAX_HEADER_LINES, Merged, OpenSheet, ParsedKind, PieceOptions, ReadError, Sheet, first_rows,
-    fold_case, format, has_lost_digits, headings, rounded_as_shown,
+    MAX_HEADER_LINES, Merged, OpenSheet, ParsedKind, PieceOptions, ReadError, Sheet, first_rows, fold_case, format,
+    format_extension, has_lost_digits, headings, rounded_as_shown,
 };
 use elt_plan::{Column, CsvOptions, FileKind, FileOptions, FormatOptions, Origin, Type, excerpt};
 
@@ -74,7 +74,7 @@ fn csv_with(sample: &SampleFile, options: CsvOptions) -> Result<Result<StreamDra
 }
 
 pub(super) fn workbook(sample: &SampleFile, kind: FileKind, open: OpenSheet) -> Result<StreamDraft> {
-    let (mut options, format) = (FileOptions::new(kind), FormatEntry::of_kind(kind).name);
+    let (mut options, format) = (FileOptions::new(kind), workbook_format(sample.name));
     let first = sample.read(|name, content| open(content.into_seekable(name, None)?, &options))?;
     let names: Vec<String> = [first.name].into_iter().chain(first.others).collect();
     // A sheet with one column is usually a cover or a page of notes, so prefer a later sheet with more.
@@ -95,6 +95,11 @@ pub(super) fn workbook(sample: &SampleFile, kind: FileKind, open: OpenSheet) -> 
         }
     }
     Ok(narrow.unwrap_or_default())
+}
+
+/// All these formats read any workbook, but the file's own extension is the least surprising.
+fn workbook_format(name: &str) -> &'static str {
+    ["xls", "xlsb", "ods"].into_iter().find(|format| *format == format_extension(name)).unwrap_or("xlsx")
 }
 
 fn one_sheet(format: &'static str, mut sheet: Sheet) -> Result<StreamDraft, ReadError> {

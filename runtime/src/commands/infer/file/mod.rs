@@ -1,5 +1,6 @@
 //! Infers the declaration of a stream that loads one file. The whole file is read, so that every row fits the types.
 
+mod archive;
 mod command;
 mod declaration;
 mod error;

@@ -3,20 +3,28 @@
 use std::time::Instant;
 
 use elt_io::base::{Result, elapsed_ms};
-use elt_io::connect::format::{Content, ReadError};
+use elt_io::connect::format::{Archive, ArchiveEntry, Content, ReadError};
 use elt_io::storage::File;
 use tokio::runtime::Runtime;
+
+use super::error::InferFileError;
 
 pub(super) struct SampleFile<'a> {
     /// The path as the user wrote it.
     pub(super) name: &'a str,
-    pub(super) file: File,
-    pub(super) runtime: Runtime,
+    pub(super) file: &'a File,
+    /// If the sample is in an archive, the archive's path and the entry. `name` then has both.
+    pub(super) entry: Option<(&'a str, &'a ArchiveEntry)>,
+    pub(super) runtime: &'a Runtime,
 }
 
 impl SampleFile<'_> {
     pub(super) fn content(&self) -> Result<Content> {
-        self.runtime.block_on(Content::stored(&self.file))
+        let content = self.runtime.block_on(Content::stored(self.file))?;
+        let Some((path, entry)) = self.entry else { return Ok(content) };
+        let archive = Archive::open(path, content).map_err(|error| error.in_file(path))?;
+        let mut archive = archive.ok_or_else(|| InferFileError::NoRecords { path: path.to_owned() })?;
+        archive.content(entry).map_err(|error| error.in_file(self.name))
     }
 
     /// Opens the file again, and passes its name and content to `read`.

@@ -165,10 +165,9 @@ impl CsvTyper {
             Reject { position, line, reason, record: text[bytes].to_owned() }
         });
         Ok(Chunk {
-            lines,
             rejects: rejects.collect(),
             empty_rows: records.empty_rows,
-            rows: RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(arrow_error)?,
+            ..Chunk::of_rows(RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(arrow_error)?, lines)
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::io::BufReader;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -18,7 +18,7 @@ use parquet::schema::types::ColumnDescriptor;
 use super::spark::LegacyCalendar;
 use crate::connect::format::error::ReadError;
 use crate::connect::format::guard::guarded;
-use crate::connect::format::leaves::{map_leaf_types, map_leaves};
+use crate::connect::format::leaves::{map_leaf_types, map_leaves, uuids};
 use crate::connect::format::seekable::Seekable;
 use crate::connect::format::table::{RecordBatches, TableFile, rows_per_piece};
 
@@ -91,12 +91,6 @@ fn with_leaves(metadata: &ArrowReaderMetadata, is_chosen: fn(&ColumnDescriptor) 
     let mut leaves = metadata.parquet_schema().columns().iter();
     let mut change = |own: &DataType| if leaves.next().is_some_and(|leaf| is_chosen(leaf)) { to } else { own }.clone();
     metadata.schema().fields().iter().map(|field| map_leaf_types(field, &mut change)).collect()
-}
-
-fn uuids(array: &ArrayRef) -> ArrayRef {
-    let Some(values) = array.as_fixed_size_binary_opt() else { return Arc::clone(array) };
-    let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
-    Arc::new(values.iter().map(text).collect::<StringArray>())
 }
 
 impl Length for Seekable {

@@ -115,7 +115,7 @@ fn locate(target: &ColumnTarget, names: &[String], holder: &str) -> Result<Optio
         }
         (Some(Origin::Name(from)), _) => (find_field(from, names, holder)?, &[][..]),
         (Some(Origin::Position(position)), _) => ((*position <= names.len()).then(|| position - 1), &[][..]),
-        (None, _) => (find_field(&target.column.name, names, holder)?, &[][..]),
+        (None | Some(Origin::Characters { .. }), _) => (find_field(&target.column.name, names, holder)?, &[][..]),
     };
     Ok(field.map(|field| BoundField { field, path: path.to_vec() }))
 }

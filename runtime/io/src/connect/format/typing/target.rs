@@ -9,6 +9,7 @@ use crate::connect::format::renamed::AbsentField;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::connect::format) enum ValueOrigin {
     Table,
+    /// Also the fields of a fixed-width file, which are read as cells with text.
     Sheet,
     Json,
     Xml,
@@ -89,7 +90,7 @@ impl ColumnTarget {
             }
         };
         let path = match &column.from {
-            None => vec![PathStep::Name(column.name.clone())],
+            None | Some(Origin::Characters { .. }) => vec![PathStep::Name(column.name.clone())],
             Some(Origin::Position(position)) => vec![PathStep::Position(*position)],
             Some(Origin::Name(from)) => {
                 let path = if origin == ValueOrigin::Xml { xml_path(from) } else { json_path(from) };
@@ -136,7 +137,7 @@ impl ColumnTarget {
         let names = match self.column.from {
             None => vec![self.origin.path_step(&self.column.name)],
             Some(Origin::Name(_)) => self.column.field_names().map(str::to_owned).collect(),
-            Some(Origin::Position(_)) => return None,
+            Some(Origin::Position(_) | Origin::Characters { .. }) => return None,
         };
         Some(AbsentField {
             place: place.to_owned(),

@@ -104,6 +104,6 @@ impl RowTyper {
         let lines = good_rows.map(|row| line(row).cast_signed()).collect();
         let reject = |(position, reason)| Reject { position, line: line(position), reason, record: text(position) };
         let rows = RecordBatch::try_new(Arc::clone(&self.schema), arrays)?;
-        Ok(Chunk { rows, lines, rejects: rejected.into_iter().map(reject).collect(), empty_rows: 0 })
+        Ok(Chunk { rejects: rejected.into_iter().map(reject).collect(), ..Chunk::of_rows(rows, lines) })
     }
 }

@@ -1,4 +1,4 @@
-//! Why a workbook has no sheet that can be read.
+//! Why a workbook cannot be read, or has no sheet that can be.
 
 use elt_plan::excerpt;
 
@@ -20,3 +20,18 @@ pub(super) enum SheetError {
 }
 
 impl Cause for SheetError {}
+
+/// Each message completes "this cannot be read as a workbook (…)".
+#[derive(Debug, thiserror::Error)]
+pub(super) enum WorkbookError {
+    #[error("it is not an .xlsx, .xlsb, .xls or .ods file; some programs give such names to CSV, HTML or XML")]
+    UnknownKind,
+    #[error("it is protected by a password")]
+    Password,
+    #[error("a row has more than 16,384 cells or 64 MiB")]
+    RowTooLarge,
+    #[error("it has more than 20 million cells, or a sheet has more than 1,048,576 rows or 16,384 columns")]
+    TooManyCells,
+    #[error("{cause}")]
+    Library { cause: String },
+}

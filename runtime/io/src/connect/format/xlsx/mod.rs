@@ -1,10 +1,14 @@
-//! Excel workbooks. One sheet is read a row at a time, and its header is found in the same way as in a CSV file.
+//! Workbooks: `.xlsx`, `.xlsb`, `.xls` and `.ods`. One sheet is read, and its header is found as in a CSV file.
 
 mod cells;
 mod error;
 mod merges;
+mod ods;
 mod parts;
 mod reader;
+mod rows;
+mod values;
+mod workbook;
 
 pub(super) use cells::open_sheet;
 pub use merges::{Merged, headings};

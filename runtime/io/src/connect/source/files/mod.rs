@@ -1,19 +1,18 @@
 //! A source of files: those under a folder that match a glob.
 
 mod links;
-mod names;
 mod source_file;
 
 use std::time::Instant;
 
-use elt_plan::{Text, path_glob, path_segments};
+use elt_plan::{Text, path_segments};
 use links::{links_to_ancestor, real_path, real_zones, without_aliases};
-use names::{alternatives, is_hidden_file, is_hidden_folder};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 pub use source_file::{ListedFile, version};
 
 use crate::base::{Cause, Result, elapsed_ms};
+use crate::connect::wildcards::NamePattern;
 use crate::lake::catalog::Catalog;
 use crate::storage::{File, Folder};
 
@@ -73,18 +72,14 @@ impl FileSource {
                 }
                 continue;
             }
-            let glob = path_glob(segment).map_err(|cause| ListingError::InvalidGlob { cause: cause.to_string() })?;
-            let explicit = alternatives(segment).into_iter().filter(|pattern| pattern.starts_with(['.', '_']));
-            let explicit: Vec<_> = explicit.filter_map(|pattern| path_glob(&pattern).ok()).collect();
-            let matches = |path: &Path, is_hidden: fn(&str) -> bool| {
-                let name = path.filename().unwrap_or_default();
-                // A pattern that itself starts with `.` or `_` asks for hidden names.
-                let is_asked_for = || explicit.iter().any(|glob| glob.is_match(name));
-                name == segment || glob.is_match(name) && (!is_hidden(name) || is_asked_for())
-            };
+            let names =
+                NamePattern::new(segment).map_err(|cause| ListingError::InvalidGlob { cause: cause.to_string() })?;
             let listing = folder.listing().await?;
             if rest.is_empty() {
-                let files = listing.objects.into_iter().filter(|meta| matches(&meta.location, is_hidden_file));
+                let files = listing
+                    .objects
+                    .into_iter()
+                    .filter(|meta| names.matches_file(meta.location.filename().unwrap_or_default()));
                 found.extend(files.map(|meta| self.source_file(meta)));
             }
             let is_excluded = |path: &Path| {
@@ -94,8 +89,11 @@ impl FileSource {
                         || segment == "**" && links_to_ancestor(&self.folder, path, &real)
                 })
             };
-            let may_enter =
-                |path: &Path| matches(path, is_hidden_folder) && !self.zones.contains(path) && !is_excluded(path);
+            let may_enter = |path: &Path| {
+                names.matches_folder(path.filename().unwrap_or_default())
+                    && !self.zones.contains(path)
+                    && !is_excluded(path)
+            };
             let below = if segment == "**" { pattern } else { rest };
             pending.extend(
                 listing
