@@ -17,6 +17,7 @@ mod notation;
 mod openlineage;
 mod optimiser;
 mod plan;
+mod provenance;
 mod refresh;
 mod row_error;
 mod scalar;
@@ -51,8 +52,9 @@ pub mod internal {
     pub use crate::openlineage::{DatasetName, Naming, RunFacts};
     pub use crate::optimiser::{Barrier, guarded};
     pub use crate::plan::{StopCause, StoppedNode};
+    pub use crate::provenance::{Derived, Fate, Keys, Link, ROW_NUMBER, RowSearch, RuleTrace, TraceEngine};
     pub use crate::refresh::{
-        Change, RefreshEngine, Replaces, StoredTotals, TotalsNode, executable_with_totals, refresh,
+        Change, QueryEngine, RefreshEngine, Replaces, StoredTotals, TotalsNode, executable_with_totals, refresh,
     };
     pub use crate::row_error::RowError;
     pub use crate::sql::{

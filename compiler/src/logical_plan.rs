@@ -10,6 +10,16 @@ use crate::steps::{lower_step, preserves};
 
 /// The plan that computes the rows to write to the rule's table. A sliced rule computes only those of `slice`.
 pub fn lower_rule(rule: &Rule, scope: &Scope, slice: Option<i64>) -> Result<LogicalPlan, LowerError> {
+    lower_steps(rule, scope, slice, |_, _| {})
+}
+
+/// As `lower_rule`. After each step, `visit` gets its index and the plan so far.
+pub(crate) fn lower_steps(
+    rule: &Rule,
+    scope: &Scope,
+    slice: Option<i64>,
+    mut visit: impl FnMut(usize, &LogicalPlan),
+) -> Result<LogicalPlan, LowerError> {
     let mut lowering = Lowering::new(scope.clone().sliced(rule.slicing.as_ref(), slice));
     let cut = rule.slicing.as_ref().and_then(|slicing| Some((slicing.calendar(), slicing.keep.as_ref()?, slice?)));
     // The rows of the overlap are dropped as early as possible, so that no step tests a row in two slices.
@@ -19,6 +29,7 @@ pub fn lower_rule(rule: &Rule, scope: &Scope, slice: Option<i64>) -> Result<Logi
         if let Some((calendar, keep, slice)) = cut.filter(|_| last_change == Some(index)) {
             lowering.filter(is_in_slice(calendar, slice, 0, keep, &lowering.type_of(&ident(keep))?))?;
         }
+        visit(index, &lowering.plan);
     }
     let visible: Vec<Expr> = lowering.visible_columns().map(ident).collect();
     let mut result = LogicalPlanBuilder::from(lowering.plan).project(visible)?;

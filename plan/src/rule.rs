@@ -16,6 +16,9 @@ pub struct Rule {
     /// These include the tables that it looks up or references.
     pub inputs: Vec<String>,
     pub steps: Vec<Step>,
+    /// Where each step is written: a file's path, and an offset in it. Layout is no part of a plan, so JSON lacks this.
+    #[serde(skip)]
+    pub step_offsets: Vec<(String, usize)>,
     pub rejects: Rejects,
     pub partition_by: Vec<String>,
     pub slicing: Option<Slicing>,

@@ -8,17 +8,20 @@ mod commands;
 mod exec;
 mod run;
 mod strategy;
+mod why;
 
 pub use commands::{
     Branch, CompareOptions, Comparison, Damage, Discarded, Maintenance, NodeStatus, QueryOutput, Replay, RowDiff,
     RowPair, Sample, Status, TestReport, Verification, compare, compare_branch, discard, drop_branch, infer_file,
     infer_tables, list_branches, maintain, query, query_at, release, replay, status, test, verify,
 };
+pub use elt_compiler::internal::Fate;
 pub use elt_io::base::{Error, Value};
 pub use elt_io::storage::answer_ssh_prompt;
 pub use exec::environment::Environment;
 pub use run::{Event, NodeReport, Report, RunOptions, Site, State, run};
 pub use strategy::{Action, Counts};
+pub use why::{Certainty, Fates, Provenance, RowFate, SourceRow, TreeBranch, TreeRow, WhyOptions, fates, provenance};
 
 /// What the command line needs. Not a stable interface.
 #[doc(hidden)]

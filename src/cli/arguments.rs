@@ -42,7 +42,7 @@ impl Command {
         match self {
             #[cfg(feature = "cluster")]
             Command::Cluster(_) => super::log::CommandKind::Server,
-            Command::Query { .. } => super::log::CommandKind::Query,
+            Command::Query { .. } | Command::Why(_) => super::log::CommandKind::Query,
             _ => super::log::CommandKind::Other,
         }
     }
@@ -250,6 +250,13 @@ pub(super) enum Command {
         "compare gold.orders warehouse.orders --key order_id --format json"
     ))]
     Compare(super::compare::CompareArguments),
+    /// Trace rows to the lines of their files, or say what became of source rows
+    #[cfg(feature = "runtime")]
+    #[command(after_help = examples!(
+        "why gold.spend --where \"email = 'a@example.com'\"",
+        "why shop.orders --where 'person = 1' --to silver.orders --format json"
+    ))]
+    Why(super::why::WhyArguments),
     #[cfg(feature = "runtime")]
     #[command(hide = true)]
     TestSql,

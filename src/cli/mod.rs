@@ -47,6 +47,8 @@ mod test;
 mod test_sql;
 #[cfg(feature = "runtime")]
 mod verify;
+#[cfg(feature = "runtime")]
+mod why;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -137,6 +139,8 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Query { sql, at, format } => query::query(&project, sql.as_deref(), at.as_deref(), format),
         #[cfg(feature = "runtime")]
         Command::Compare(arguments) => compare::compare(&project, &arguments),
+        #[cfg(feature = "runtime")]
+        Command::Why(arguments) => why::why(&project, &arguments),
         #[cfg(feature = "runtime")]
         Command::TestSql => test_sql::run(&project),
         Command::Lineage { node, format } => lineage::lineage(&project, node.as_deref(), format),

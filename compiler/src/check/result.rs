@@ -72,6 +72,7 @@ pub(super) fn build_node(
         only_copies_labelled: false,
         inputs,
         steps: builder.steps.clone(),
+        step_offsets: Vec::new(),
         rejects: declared.rejects,
         partition_by,
         slicing: sliced.map(|sliced| sliced.slicing.clone()),

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use elt_grammar::internal::StatementKind;
-use elt_plan::{Node, Param};
+use elt_grammar::internal::{Statement, StatementKind};
+use elt_plan::{Node, NodeKind, Param};
 
 use super::allow::{Allowances, apply_allowances, check_allowances};
 use super::assertions::add_assertions;
-use super::files::is_in_sql_file;
+use super::files::{file_of, is_in_sql_file};
 use super::result::build_node;
 use super::rule::DeclaredRule;
 use super::slice::check_slicing;
@@ -64,6 +64,7 @@ fn typed_node(
     let mut builder = RuleBuilder::new(scope, checked, declared.is_l1, allowed.empty);
     (syntax_of(&start.keyword.value)?.check)(checker, &mut builder, start)?;
     let mut lowered = vec![LoweredStatement::new(start, &builder.lowering.plan)];
+    let mut offsets = vec![offset_of(checker, start); builder.steps.len()];
     for statement in others {
         let syntax = syntax_of(&statement.keyword.value);
         if matches!(statement.kind, StatementKind::Unknown | StatementKind::Broken) {
@@ -72,7 +73,18 @@ fn typed_node(
         } else if let Some(syntax) = syntax.filter(|syntax| syntax.placement != Placement::First) {
             (syntax.check)(checker, &mut builder, statement)?;
             lowered.push(LoweredStatement::new(statement, &builder.lowering.plan));
+            offsets.resize(builder.steps.len(), offset_of(checker, statement));
         }
     }
-    build_node(checker, declared, &builder, sliced.as_ref(), allowed, &lowered, checker.errors == before)
+    let (mut node, facts) =
+        build_node(checker, declared, &builder, sliced.as_ref(), allowed, &lowered, checker.errors == before)?;
+    if let NodeKind::L1(rule) | NodeKind::L2(rule) = &mut node.kind {
+        rule.step_offsets = offsets;
+    }
+    Some((node, facts))
+}
+
+fn offset_of(checker: &Checker, statement: &Statement) -> (String, usize) {
+    let (span, file) = (statement.keyword.span, file_of(checker, statement.keyword.span));
+    (checker.files[file].path().to_owned(), span.start - checker.bases[file])
 }

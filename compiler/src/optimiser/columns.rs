@@ -71,12 +71,15 @@ pub(crate) fn size(expression: &Expr) -> usize {
 
 /// The type of each id. All count as nullable, since that depends on where in the plan a column is read.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Columns(Vec<FieldRef>);
+pub(crate) struct Columns {
+    fields: Vec<FieldRef>,
+    domain_keys: Ids,
+}
 
 impl Columns {
     pub(crate) fn add(&mut self, data_type: &DataType) -> Id {
-        self.0.push(Arc::new(Field::new("", data_type.clone(), true)));
-        Id(self.0.len() - 1)
+        self.fields.push(Arc::new(Field::new("", data_type.clone(), true)));
+        Id(self.fields.len() - 1)
     }
 
     pub(crate) fn add_for(&mut self, value: &Expr) -> Result<Id> {
@@ -85,18 +88,29 @@ impl Columns {
     }
 
     pub(crate) fn add_like(&mut self, other: Id) -> Id {
-        self.0.push(Arc::clone(&self.0[other.0]));
-        Id(self.0.len() - 1)
+        self.fields.push(Arc::clone(&self.fields[other.0]));
+        Id(self.fields.len() - 1)
+    }
+
+    /// Adds a key of the domain of a subquery. See `decorrelate.rs`.
+    pub(super) fn add_domain_key(&mut self, outer: Id) -> Id {
+        let id = self.add_like(outer);
+        self.domain_keys.insert(id);
+        id
+    }
+
+    pub(crate) fn is_domain(&self, key: Id) -> bool {
+        self.domain_keys.contains(&key)
     }
 
     pub(crate) fn type_of(&self, id: Id) -> &DataType {
-        self.0[id.0].data_type()
+        self.fields[id.0].data_type()
     }
 }
 
 impl ExprSchema for Columns {
     fn field_from_column(&self, column: &Column) -> Result<&FieldRef> {
-        let field = Id::of_column(column).and_then(|id| self.0.get(id.0));
+        let field = Id::of_column(column).and_then(|id| self.fields.get(id.0));
         field.ok_or_else(|| internal_datafusion_err!("the column `{column}` has no id"))
     }
 }

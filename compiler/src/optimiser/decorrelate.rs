@@ -197,7 +197,7 @@ impl<'a> Decorrelator<'a> {
 
     /// The distinct combinations of the outer columns `read`, under new ids.
     fn domain(&mut self, read: &[Id]) -> Result<(Relation, Vec<Id>)> {
-        let copies: Vec<Id> = read.iter().map(|&id| self.columns.add_like(id)).collect();
+        let copies: Vec<Id> = read.iter().map(|&id| self.columns.add_domain_key(id)).collect();
         let keys = copies.iter().copied().zip(read.iter().copied()).collect();
         Ok((self.source.copy()?.aggregate(keys, Vec::new()), copies))
     }

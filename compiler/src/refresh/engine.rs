@@ -42,7 +42,7 @@ pub enum StoredTotals {
     /// They must be computed from the whole input.
     Missing,
     Stored {
-        /// Large files, which usually stay as they are. `RefreshEngine::narrow` knows them under the totals' name.
+        /// Large files, which usually stay as they are. `QueryEngine::narrow` knows them under the totals' name.
         large: Option<Arc<dyn TableSource>>,
         /// Small files, which every `store_totals` replaces.
         small: Option<Arc<dyn TableSource>>,
@@ -55,8 +55,8 @@ pub enum Replaces {
     AllFiles,
 }
 
-/// Any method may fail in order to end the refresh, as when it has become more costly than a rebuild.
-pub trait RefreshEngine {
+/// Runs queries, and finds the rows that have certain keys.
+pub trait QueryEngine {
     /// A query's result, which can be read many times.
     type Rows: Clone;
 
@@ -66,20 +66,7 @@ pub trait RefreshEngine {
 
     fn source(rows: &Self::Rows) -> Arc<dyn TableSource>;
 
-    /// The rows that an input has gained and lost. The same row may be among both.
-    fn changes(&mut self, input: &str) -> Result<Change<Arc<dyn TableSource>>>;
-
     fn collect(&mut self, query: &Executable) -> Result<Self::Rows>;
-
-    /// As `collect`, for a query that reads unchanged rows of the inputs.
-    fn reread(&mut self, query: &Executable) -> Result<Self::Rows>;
-
-    /// As `collect`, for queries that end with a step that checks rows. Failures among added rows are handled as in
-    /// any run. Those among removed rows were handled when they were added, and are only counted.
-    fn check(&mut self, queries: Change<Executable>) -> Result<Change<Self::Rows>>;
-
-    /// Pairs equal rows of the two, and returns those of each that have no partner.
-    fn unmatched(&mut self, rows: [Self::Rows; 2]) -> Result<[Self::Rows; 2]>;
 
     /// A function that is true if its arguments are these columns of a row in `keys`. Null equals null. It may be
     /// true for other arguments too.
@@ -93,6 +80,22 @@ pub trait RefreshEngine {
         keys: &Self::Rows,
         columns: &[(usize, String)],
     ) -> Result<Option<Arc<dyn TableSource>>>;
+}
+
+/// Any method may fail in order to end the refresh, as when it has become more costly than a rebuild.
+pub trait RefreshEngine: QueryEngine {
+    /// The rows that an input has gained and lost. The same row may be among both.
+    fn changes(&mut self, input: &str) -> Result<Change<Arc<dyn TableSource>>>;
+
+    /// As `collect`, for a query that reads unchanged rows of the inputs.
+    fn reread(&mut self, query: &Executable) -> Result<Self::Rows>;
+
+    /// As `collect`, for queries that end with a step that checks rows. Failures among added rows are handled as in
+    /// any run. Those among removed rows were handled when they were added, and are only counted.
+    fn check(&mut self, queries: Change<Executable>) -> Result<Change<Self::Rows>>;
+
+    /// Pairs equal rows of the two, and returns those of each that have no partner.
+    fn unmatched(&mut self, rows: [Self::Rows; 2]) -> Result<[Self::Rows; 2]>;
 
     /// `empty` returns no rows, and has the columns of the totals.
     fn totals(&mut self, name: &str, empty: &Executable) -> Result<StoredTotals>;

@@ -19,7 +19,9 @@ mod restrict;
 mod totals;
 mod totals_update;
 
-pub use engine::{Change, RefreshEngine, Replaces, StoredTotals};
+pub use engine::{Change, QueryEngine, RefreshEngine, Replaces, StoredTotals};
 pub use entry::{executable_with_totals, refresh};
 pub(crate) use obstacles::refreshability;
+pub(crate) use operators::{Detached, JoinKey, KeyedStep, can_be_key, has_no_effect, join_keys, needs, union_of};
+pub(crate) use restrict::{Queries, Restriction};
 pub use totals::TotalsNode;

@@ -10,7 +10,7 @@ use crate::lower::KeyedNode;
 use crate::optimiser::{Aggregate, Columns, Id, Ids, Relation, can_sort, ids_in, join_key};
 
 /// For each input of a relation, the columns that it must provide if the relation must provide `needed`.
-pub(super) fn needs(relation: &Relation, needed: &Ids) -> Vec<Ids> {
+pub(crate) fn needs(relation: &Relation, needed: &Ids) -> Vec<Ids> {
     let with_read = |ids: &Ids, read: &[Expr]| ids.iter().copied().chain(read.iter().flat_map(ids_in)).collect::<Ids>();
     let through = |added: &[(Id, Expr)]| {
         let passed = needed.iter().copied().filter(|id| added.iter().all(|(own, _)| own != id));
@@ -58,7 +58,7 @@ pub(super) fn only_needed<'a>(values: &'a [(Id, Expr)], needed: &'a Ids) -> impl
 }
 
 /// Whether it leaves the needed columns of its input's rows as they are, and at most puts them in another order.
-pub(super) fn has_no_effect(relation: &Relation, needed: &Ids) -> bool {
+pub(crate) fn has_no_effect(relation: &Relation, needed: &Ids) -> bool {
     match relation {
         Relation::Limit { skip: 0, fetch: None, .. } => true,
         Relation::Window { functions, .. } => only_needed(functions, needed).next().is_none(),
@@ -68,10 +68,10 @@ pub(super) fn has_no_effect(relation: &Relation, needed: &Ids) -> bool {
 
 /// A relation without its inputs, which can be put on top of others.
 #[derive(Clone)]
-pub(super) struct Detached(pub(super) Relation);
+pub(crate) struct Detached(pub(crate) Relation);
 
 impl Detached {
-    pub(super) fn from(relation: Relation) -> Result<(Detached, Vec<Relation>)> {
+    pub(crate) fn from(relation: Relation) -> Result<(Detached, Vec<Relation>)> {
         let mut inputs = Vec::new();
         let detached = relation.map_inputs(|input| {
             inputs.push(input);
@@ -80,14 +80,14 @@ impl Detached {
         Ok((Detached(detached), inputs))
     }
 
-    pub(super) fn over(&self, inputs: impl IntoIterator<Item = Relation>) -> Result<Relation> {
+    pub(crate) fn over(&self, inputs: impl IntoIterator<Item = Relation>) -> Result<Relation> {
         let mut inputs = inputs.into_iter();
         self.0.clone().map_inputs(|_| Ok(inputs.next().unwrap_or_default()))
     }
 }
 
 /// The rows of all the parts, each of which has the columns `ids`.
-pub(super) fn union_of(parts: impl IntoIterator<Item = Relation>, ids: &[Id]) -> Option<Relation> {
+pub(crate) fn union_of(parts: impl IntoIterator<Item = Relation>, ids: &[Id]) -> Option<Relation> {
     let mut inputs = Vec::from_iter(parts.into_iter().map(|part| (part, ids.to_vec())));
     if inputs.len() > 1 { Some(Relation::Union { inputs, columns: ids.to_vec() }) } else { Some(inputs.pop()?.0) }
 }
@@ -99,13 +99,13 @@ pub(super) fn scan_of(name: &str, source: Arc<dyn TableSource>, ids: &[Id]) -> R
 
 /// A comparison of one value from each side of a join.
 #[derive(Clone)]
-pub(super) struct JoinKey {
+pub(crate) struct JoinKey {
     /// The left one first.
-    pub(super) values: [Expr; 2],
-    pub(super) null_matches: bool,
+    pub(crate) values: [Expr; 2],
+    pub(crate) null_matches: bool,
 }
 
-pub(super) fn join_keys(conditions: &[Expr], [left, right]: [&Ids; 2], columns: &Columns) -> Vec<JoinKey> {
+pub(crate) fn join_keys(conditions: &[Expr], [left, right]: [&Ids; 2], columns: &Columns) -> Vec<JoinKey> {
     let key = |condition, operator| {
         let (one, other) = join_key(condition, operator, left, right)?;
         let is_usable = one.get_type(columns).ok()? == other.get_type(columns).ok()? && can_be_key(one, columns);
@@ -116,20 +116,20 @@ pub(super) fn join_keys(conditions: &[Expr], [left, right]: [&Ids; 2], columns: 
 }
 
 /// Whether rows can be found by this value.
-pub(super) fn can_be_key(value: &Expr, columns: &Columns) -> bool {
+pub(crate) fn can_be_key(value: &Expr, columns: &Columns) -> bool {
     value.get_type(columns).is_ok_and(|own| can_sort(&own) && !own.is_null())
 }
 
 /// A `dedupe`, `merge` or `history`.
-pub(super) struct KeyedStep {
-    pub(super) keyed: Keyed,
+pub(crate) struct KeyedStep {
+    pub(crate) keyed: Keyed,
     /// Each key's column in the result, and its column in the input.
-    pub(super) keys: Vec<(Id, Id)>,
+    pub(crate) keys: Vec<(Id, Id)>,
 }
 
 impl KeyedStep {
     /// Floats are left out of `keys`, since the step treats `0.0` and `-0.0` as one key.
-    pub(super) fn of(relation: &Relation, columns: &Columns) -> Option<KeyedStep> {
+    pub(crate) fn of(relation: &Relation, columns: &Columns) -> Option<KeyedStep> {
         let Relation::Opaque { node, inputs, columns: results } = relation else { return None };
         let LogicalPlan::Extension(extension) = &**node else { return None };
         let (keyed, (_, own)) = (extension.node.as_any().downcast_ref::<KeyedNode>()?.keyed.clone(), inputs.first()?);

@@ -15,4 +15,5 @@ pub(crate) mod row_checks;
 pub(crate) mod runner;
 pub(crate) mod task;
 pub(crate) mod totals;
+pub(crate) mod trace;
 pub(crate) mod workspace;

@@ -18,7 +18,7 @@ impl Cause for HashKeyError {}
 pub(crate) struct HashKeys {
     rule: String,
     /// By the name of the variable.
-    pub(super) values: BTreeMap<String, String>,
+    pub(crate) values: BTreeMap<String, String>,
 }
 
 impl HashKeys {

@@ -36,7 +36,7 @@ pub(crate) use attempt::Attempt;
 pub(crate) use branching::{BranchNode, branch_nodes, with_upstream};
 pub use counts::{Action, Counts};
 pub(crate) use hash_keys::HashKeys;
-pub(crate) use inputs::{Forecast, Forecasts, Inputs};
+pub(crate) use inputs::{Forecast, Forecasts, Inputs, batch_order};
 pub(crate) use interface::{Decision, Strategy, produce_change};
 pub(crate) use options::UpdateOptions;
 pub(crate) use parts::{PartCommit, Parts, PartsAction, PartsEnd};

@@ -16,9 +16,11 @@ mod sorted_rows;
 mod step;
 mod tags;
 mod timeline;
+mod trace;
 
 pub(crate) use changes::FoldResult;
 pub(crate) use key_filter::KeySummary;
 pub(crate) use step::{FoldPartitioning, FoldStep};
 pub(crate) use tags::FoldSchemas;
 pub(crate) use timeline::Timeline;
+pub(crate) use trace::FoldTrace;

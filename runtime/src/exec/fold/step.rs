@@ -197,7 +197,7 @@ impl FoldStep {
                 step.outcome().new_kept.extend(file);
                 return Ok(None);
             };
-            let FoldSchemas { width, key, kept, result, .. } = &*step.schemas;
+            let FoldSchemas { width, key, kept, .. } = &*step.schemas;
             let changes = BatchFold {
                 keyed: &step.keyed,
                 rows: SortedRows::new(&step.keyed, &rows)?,
@@ -215,20 +215,31 @@ impl FoldStep {
                 let kinds = Arc::new(Int8Array::from_iter_values(changes.kept.iter().map(|timed| timed.kind as i8)));
                 writer.write(&take_rows(&rows, *width, &changes.kept, vec![times, kinds], Arc::clone(kept))?).await?;
             }
-            let timed_rows = changes.table.iter();
-            let versions = match (step.keyed.kind, result.fields().get(*width)) {
-                (KeyedKind::History, Some(time)) => vec![
-                    cast(&Int64Array::from_iter_values(timed_rows.clone().map(|timed| timed.time)), time.data_type())?,
-                    cast(&Int64Array::from_iter(timed_rows.clone().map(|timed| timed.until)), time.data_type())?,
-                    Arc::new(BooleanArray::from_iter(timed_rows.map(|timed| Some(timed.until.is_none())))),
-                ],
-                _ => Vec::new(),
-            };
-            let added = take_rows(&rows, *width, &changes.table, versions, Arc::clone(result))?;
+            let added = result_rows(step.keyed.kind, &step.schemas, &rows, &changes.table)?;
             Ok(Some((added, (step, groups, writer, Some(timeline)))))
         });
         Ok(folding.boxed())
     }
+}
+
+/// The step's output for these of the sorted rows.
+pub(super) fn result_rows(
+    kind: KeyedKind,
+    schemas: &FoldSchemas,
+    rows: &RecordBatch,
+    table: &[TimedRow],
+) -> Result<RecordBatch> {
+    let FoldSchemas { width, result, .. } = schemas;
+    let timed_rows = table.iter();
+    let versions = match (kind, result.fields().get(*width)) {
+        (KeyedKind::History, Some(time)) => vec![
+            cast(&Int64Array::from_iter_values(timed_rows.clone().map(|timed| timed.time)), time.data_type())?,
+            cast(&Int64Array::from_iter(timed_rows.clone().map(|timed| timed.until)), time.data_type())?,
+            Arc::new(BooleanArray::from_iter(timed_rows.map(|timed| Some(timed.until.is_none())))),
+        ],
+        _ => Vec::new(),
+    };
+    take_rows(rows, *width, table, versions, Arc::clone(result))
 }
 
 /// Returns the rule's columns for the given rows, followed by `extra`.

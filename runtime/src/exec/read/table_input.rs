@@ -21,7 +21,10 @@ pub(crate) struct TableInput {
 impl TableInput {
     /// Fails if the table has not been built.
     pub(crate) async fn open(catalog: &Catalog, node: &Node) -> Result<TableInput> {
-        let table = Table::open(catalog, node).await?;
+        TableInput::of(Table::open(catalog, node).await?, node).await
+    }
+
+    pub(super) async fn of(table: Table, node: &Node) -> Result<TableInput> {
         let current = table.current.as_ref().ok_or_else(|| InputError::not_ready(node, MissingData::Table))?;
         let (columns, position, state) = (current.columns.clone(), current.position(), table.state().await?);
         Ok(TableInput { table, columns, position, state, changes: None })

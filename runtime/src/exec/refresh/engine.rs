@@ -11,7 +11,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{ScalarUDF, TableSource};
-use elt_compiler::internal::{Change, Executable, RefreshEngine, Replaces, StoredTotals};
+use elt_compiler::internal::{Change, Executable, QueryEngine, RefreshEngine, Replaces, StoredTotals};
 use elt_io::base::{Error, Rows};
 use elt_io::lake::table::{DataFile, DataFiles, TotalsFiles};
 use elt_plan::{Node, WHOLE};
@@ -151,7 +151,7 @@ impl Refresher {
     }
 }
 
-impl RefreshEngine for Refresher {
+impl QueryEngine for Refresher {
     type Rows = Spool;
 
     fn count(rows: &Spool) -> u64 {
@@ -166,12 +166,45 @@ impl RefreshEngine for Refresher {
         provider_as_source(Arc::new(rows.clone()))
     }
 
-    fn changes(&mut self, input: &str) -> Result<Change<Arc<dyn TableSource>>> {
-        Ok(self.inputs.get(input).map(|input| input.change.clone()).unwrap_or_default())
-    }
-
     fn collect(&mut self, query: &Executable) -> Result<Spool> {
         self.collect_as(query, query.plan().schema().as_arrow())
+    }
+
+    fn among(&mut self, keys: &Spool, columns: &[usize]) -> Result<ScalarUDF> {
+        let schema = keys.schema().project(columns)?;
+        self.wait(among(keys.read_columns(columns), &schema, self.workspace.engine.lookup_memory()))
+    }
+
+    fn narrow(
+        &mut self,
+        table: &str,
+        keys: &Spool,
+        columns: &[(usize, String)],
+    ) -> Result<Option<Arc<dyn TableSource>>> {
+        let (files, schema) = match self.inputs.get(table) {
+            Some(ChangedInput { files: Some(files), .. }) => files,
+            Some(ChangedInput { stream: Some(rows), .. }) => {
+                return self.wait(self.narrow_stream(table, rows, keys, columns));
+            }
+            Some(ChangedInput { is_large: true, .. }) if self.max_reread.is_some() => {
+                return Err(self.abandon(Abandoned::ReadsFilesAgain { input: table.to_owned() }));
+            }
+            _ => return Ok(None),
+        };
+        let fields = columns.iter().map(|(_, name)| schema.field_with_name(name).cloned());
+        let (fields, indices) =
+            (fields.collect::<Result<Vec<_>, _>>()?, Vec::from_iter(columns.iter().map(|own| own.0)));
+        if fields.is_empty() {
+            return Ok(None);
+        }
+        let found = self.wait(files.that_may_have(&Schema::new(fields), &|| keys.read_columns(&indices)))?;
+        Ok(Some(provider_as_source(Arc::new(found.table(schema)?))))
+    }
+}
+
+impl RefreshEngine for Refresher {
+    fn changes(&mut self, input: &str) -> Result<Change<Arc<dyn TableSource>>> {
+        Ok(self.inputs.get(input).map(|input| input.change.clone()).unwrap_or_default())
     }
 
     fn reread(&mut self, query: &Executable) -> Result<Spool> {
@@ -213,37 +246,6 @@ impl RefreshEngine for Refresher {
 
     fn unmatched(&mut self, rows: [Spool; 2]) -> Result<[Spool; 2]> {
         self.wait(Spool::unmatched(rows, &self.workspace.engine))
-    }
-
-    fn among(&mut self, keys: &Spool, columns: &[usize]) -> Result<ScalarUDF> {
-        let schema = keys.schema().project(columns)?;
-        self.wait(among(keys.read_columns(columns), &schema, self.workspace.engine.lookup_memory()))
-    }
-
-    fn narrow(
-        &mut self,
-        table: &str,
-        keys: &Spool,
-        columns: &[(usize, String)],
-    ) -> Result<Option<Arc<dyn TableSource>>> {
-        let (files, schema) = match self.inputs.get(table) {
-            Some(ChangedInput { files: Some(files), .. }) => files,
-            Some(ChangedInput { stream: Some(rows), .. }) => {
-                return self.wait(self.narrow_stream(table, rows, keys, columns));
-            }
-            Some(ChangedInput { is_large: true, .. }) if self.max_reread.is_some() => {
-                return Err(self.abandon(Abandoned::ReadsFilesAgain { input: table.to_owned() }));
-            }
-            _ => return Ok(None),
-        };
-        let fields = columns.iter().map(|(_, name)| schema.field_with_name(name).cloned());
-        let (fields, indices) =
-            (fields.collect::<Result<Vec<_>, _>>()?, Vec::from_iter(columns.iter().map(|own| own.0)));
-        if fields.is_empty() {
-            return Ok(None);
-        }
-        let found = self.wait(files.that_may_have(&Schema::new(fields), &|| keys.read_columns(&indices)))?;
-        Ok(Some(provider_as_source(Arc::new(found.table(schema)?))))
     }
 
     fn totals(&mut self, name: &str, empty: &Executable) -> Result<StoredTotals> {

@@ -70,7 +70,7 @@ impl Spool {
         self.0.count
     }
 
-    pub(super) fn has_null(&self, column: usize) -> bool {
+    pub(crate) fn has_null(&self, column: usize) -> bool {
         self.0.has_null[column]
     }
 

@@ -37,12 +37,12 @@ pub(crate) struct Inputs {
 
 /// A batch of one of the rule's streams.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct OrderedBatch {
-    pub(super) input: String,
+pub(crate) struct OrderedBatch {
+    pub(crate) input: String,
     /// Its index among that input's batches.
     pub(super) batch: usize,
     /// Its load time, adjusted if that is out of order in its stream.
-    pub(super) time: i64,
+    pub(crate) time: i64,
 }
 
 impl Inputs {
@@ -99,13 +99,7 @@ impl Inputs {
             }
             inputs.opened.insert(name.clone(), input);
         }
-        // A slice counts as one batch, so a sliced rule needs no order.
-        for name in rule.sources().iter().filter(|_| rule.slicing.is_none()) {
-            let Some(Input::Files(files)) = inputs.opened.get(name) else { continue };
-            let times = load_times::in_order(&placed_at(&files.batches)).into_iter().enumerate();
-            inputs.order.extend(times.map(|(batch, time)| OrderedBatch { input: name.clone(), batch, time }));
-        }
-        inputs.order.sort_by_key(|batch| batch.time);
+        inputs.order = batch_order(rule, |name| inputs.opened.get(name));
         Ok(inputs)
     }
 
@@ -166,6 +160,19 @@ impl InputStates for Inputs {
         self.order.is_sorted_by_key(|batch| read.get(&batch.input).is_none_or(|&read| batch.batch >= read))
             && read.iter().all(keeps_times)
     }
+}
+
+/// The batches of a rule's streams, in the order in which it reads them.
+pub(crate) fn batch_order<'a>(rule: &Rule, opened: impl Fn(&str) -> Option<&'a Input>) -> Vec<OrderedBatch> {
+    let mut order = Vec::new();
+    // A slice counts as one batch, so a sliced rule needs no order.
+    for name in rule.sources().iter().filter(|_| rule.slicing.is_none()) {
+        let Some(Input::Files(files)) = opened(name) else { continue };
+        let times = load_times::in_order(&placed_at(&files.batches)).into_iter().enumerate();
+        order.extend(times.map(|(batch, time)| OrderedBatch { input: name.clone(), batch, time }));
+    }
+    order.sort_by_key(|batch| batch.time);
+    order
 }
 
 /// Fails if the stream's log lacks batches that the table has read.

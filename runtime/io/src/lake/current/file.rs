@@ -30,14 +30,24 @@ pub struct RawFile {
 impl RawFile {
     /// A file with checksums is checked as it is read. Any other is first checked whole, against its hash.
     pub async fn open(folder: &Folder, landed: &LandedFile) -> Result<RawFile> {
+        let opened = RawFile::open_unchecked(folder, landed).await?;
+        if !is_written_by_us(opened.metadata.metadata().file_metadata()) {
+            landed.verify(&folder.file(&landed.path)?).await?;
+        }
+        Ok(opened)
+    }
+
+    /// Reads only the footer.
+    pub async fn open_unchecked(folder: &Folder, landed: &LandedFile) -> Result<RawFile> {
         let file = folder.file(&landed.path)?;
         let (mut reader, failed) = (ParquetReader::new(file.clone(), landed.size), format!("cannot read {file}"));
         let footer = reader.metadata().await?;
-        if !is_written_by_us(footer.file_metadata()) {
-            landed.verify(&file).await?;
-        }
         let metadata = ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new()).context(&failed)?;
         Ok(RawFile { reader, metadata, failed })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as usize).sum()
     }
 
     pub fn schema(&self) -> &SchemaRef {

@@ -1,11 +1,14 @@
-//! Finds the version that a table had at some time.
+//! Finds a table's earlier versions.
 
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::open::Table;
+use super::position::InputPosition;
+use super::properties::{STATE_PROPERTY, property};
 use super::snapshot::Snapshot;
+use super::state::TableState;
 use crate::base::{Cause, Result, instant};
 
 const PARALLEL_READS: usize = 16;
@@ -40,17 +43,52 @@ impl Table {
     /// The newest version that was committed at or before `time`, in microseconds.
     pub async fn version_at(&self, time: i64) -> Result<Snapshot> {
         let current = self.current.as_ref().ok_or_else(|| VersionError::NotBuilt { table: self.name.clone() })?;
-        let removed = || VersionError::Removed { table: self.name.clone() };
         let version = self.find_version(current.version, time).await?;
-        let replayed = self.log.replay_to(version).await?.ok_or_else(removed)?;
+        Ok(self.stored_version(version).await?.ok_or_else(|| VersionError::Removed { table: self.name.clone() })?)
+    }
+
+    /// Makes this handle show the version that a reader has seen. Returns false if that is no longer stored.
+    pub async fn go_back_to(&mut self, position: &InputPosition) -> Result<bool> {
+        let (InputPosition::Table { version, .. }, Some(current)) = (position, &self.current) else { return Ok(false) };
+        let earlier = if *version < current.version { self.stored_version(*version).await? } else { None };
+        let Some(earlier) = earlier.filter(|earlier| earlier.position() == *position) else { return Ok(false) };
+        self.current = Some(earlier);
+        Ok(true)
+    }
+
+    /// The state of each of the last runs that the log still has, newest first, with the run's time in microseconds.
+    /// If the state lacks that, it is the time of the commit.
+    pub async fn runs(&self, limit: usize) -> Result<Vec<(TableState, i64)>> {
+        let (mut runs, mut hash) = (Vec::<(TableState, i64)>::new(), String::new());
+        for version in (0..self.current.as_ref().map_or(0, |current| current.version + 1)).rev() {
+            let Some(entry) = self.log.entry(version).await? else { break };
+            let Some(metadata) = entry.metadata.as_ref().filter(|_| entry.is_ours()) else { continue };
+            // A compaction repeats the state of the run before it.
+            if hash == property(metadata, STATE_PROPERTY) {
+                runs.pop();
+            } else if runs.len() == limit {
+                break;
+            }
+            let Some(state) = self.state_in(metadata).await? else { continue };
+            let committed = entry.timestamp().map(|milliseconds| milliseconds.cast_signed().saturating_mul(1000));
+            let time = state.history.as_ref().map(|history| history.time).or(state.given_time).or(committed);
+            runs.push((state, time.unwrap_or_default()));
+            hash = property(metadata, STATE_PROPERTY).to_owned();
+        }
+        Ok(runs)
+    }
+
+    /// `None` if the log or the folder has lost a part of it.
+    async fn stored_version(&self, version: u64) -> Result<Option<Snapshot>> {
+        let Some(replayed) = self.log.replay_to(version).await? else { return Ok(None) };
         let snapshot = Snapshot::new(replayed, &self.folder, &self.log, None).await?;
-        let live: HashSet<&String> = current.files.iter().map(|file| &file.path).collect();
+        let live: HashSet<&String> = self.live_files().iter().map(|file| &file.path).collect();
         for file in Vec::from_iter(snapshot.files.iter().filter(|file| !live.contains(&file.path))) {
             if !self.folder.file(&file.path)?.exists().await? {
-                return Err(removed().into());
+                return Ok(None);
             }
         }
-        Ok(snapshot)
+        Ok(Some(snapshot))
     }
 
     async fn find_version(&self, newest: u64, time: i64) -> Result<u64> {
