@@ -1,12 +1,14 @@
-//! Deals with symbolic links on a local disk. In each function, `root` is the source's folder.
+//! Deals with symbolic links on a local disk or an SFTP server. In each function, `root` is the source's folder.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use futures::future::try_join_all;
 use object_store::path::Path;
 
 use super::source_file::ListedFile;
+use crate::base::{Context, Result};
 use crate::storage::Folder;
 
 /// The path on disk with every link resolved. `None` if the store is remote, or the path does not exist.
@@ -33,29 +35,49 @@ pub(super) fn links_to_ancestor(root: &Folder, folder: &Path, real: &std::path::
 
 /// Where links give one file several names, keeps only one: the file's own name, or else that of the oldest link. So a
 /// new link changes nothing.
-pub(super) fn without_aliases(root: &Folder, mut files: Vec<ListedFile>) -> Vec<ListedFile> {
-    // A local file's version includes its inode, so only files with equal versions can be the same file.
+pub(super) async fn without_aliases(root: &Folder, mut files: Vec<ListedFile>) -> Result<Vec<ListedFile>> {
+    // Only files with equal versions can be the same file.
     let mut by_version = HashMap::<&str, usize>::new();
     files.iter().for_each(|file| *by_version.entry(&file.version).or_default() += 1);
-    let mut candidates: Vec<&ListedFile> = files.iter().filter(|file| by_version[&*file.version] > 1).collect();
-    candidates.sort_by_cached_key(|file| linked_at(root, file));
-    let mut names = HashMap::<PathBuf, Vec<String>>::new();
-    for file in candidates {
-        if let Some(real) = real_path(root, &file.file.path) {
-            names.entry(real).or_default().push(file.name.clone());
+    let candidates: Vec<&ListedFile> = files.iter().filter(|file| by_version[&*file.version] > 1).collect();
+    let targets: Vec<_> = candidates.iter().map(|file| target_of(root, file)).collect();
+    let mut by_target = HashMap::<Vec<u8>, Vec<&ListedFile>>::new();
+    for (target, file) in try_join_all(targets).await?.into_iter().zip(candidates) {
+        if let Some(target) = target {
+            by_target.entry(target).or_default().push(file);
         }
     }
-    let mut aliases: HashMap<String, Vec<String>> =
-        names.into_values().map(|mut names| (names.remove(0), names)).collect();
+    let mut aliases = HashMap::<String, Vec<String>>::new();
+    for same in by_target.into_values().filter(|same| same.len() > 1) {
+        let mut names = Vec::new();
+        for file in same {
+            names.push((linked_at(root, file).await?, file.name.clone()));
+        }
+        names.sort();
+        aliases.insert(names.remove(0).1, names.into_iter().map(|(_, name)| name).collect());
+    }
     let dropped: HashSet<String> = aliases.values().flatten().cloned().collect();
     files.retain(|file| !dropped.contains(&file.name));
     files.iter_mut().for_each(|file| file.aliases = aliases.remove(&file.name).unwrap_or_default());
-    files
+    Ok(files)
+}
+
+/// A file's path with every link resolved.
+async fn target_of(root: &Folder, file: &ListedFile) -> Result<Option<Vec<u8>>> {
+    let Some(server) = &root.store.sftp else {
+        return Ok(real_path(root, &file.file.path).map(|path| path.into_os_string().into_encoded_bytes()));
+    };
+    Ok(server.real_path(&file.file.path).await.context(format_args!("cannot list {root}"))?.map(Vec::from))
 }
 
 /// When the newest link in a file's path was created. `None` if the path has no link.
-fn linked_at(root: &Folder, file: &ListedFile) -> Option<SystemTime> {
-    let local = root.store.local_path(&file.file.path)?;
-    let parts = local.ancestors().take(file.name.split('/').count());
-    parts.filter_map(|part| part.symlink_metadata().ok().filter(|found| found.is_symlink())?.modified().ok()).max()
+async fn linked_at(root: &Folder, file: &ListedFile) -> Result<Option<SystemTime>> {
+    let (path, depth) = (&file.file.path, file.name.split('/').count());
+    if let Some(server) = &root.store.sftp {
+        let seconds = server.linked_at(path, depth).await.context(format_args!("cannot list {root}"))?;
+        return Ok(seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into())));
+    }
+    let local = root.store.local_path(path).unwrap_or_default();
+    let links = local.ancestors().take(depth).filter_map(|part| part.symlink_metadata().ok());
+    Ok(links.filter(|found| found.is_symlink()).filter_map(|link| link.modified().ok()).max())
 }

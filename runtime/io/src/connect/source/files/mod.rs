@@ -108,7 +108,7 @@ impl FileSource {
         }
         found.sort_unstable_by(|left, right| left.name.cmp(&right.name));
         found.dedup_by(|left, right| left.name == right.name);
-        let found = without_aliases(&self.folder, found);
+        let found = without_aliases(&self.folder, found).await?;
         tracing::debug!(files = found.len(), elapsed_ms = elapsed_ms(start), "source listed");
         Ok(found)
     }
