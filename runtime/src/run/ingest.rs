@@ -17,7 +17,7 @@ pub(super) async fn run(job: &mut Job, stream: &Stream) -> Result<()> {
     let (workspace, hashes) = (&run.workspace, run.ledger.as_ref().map(|ledger| KnownHashes::new(ledger, &node.name)));
     let hashes = hashes.as_ref().map(|hashes| hashes as &dyn HashCache);
     let landing = FileLanding::open(&workspace.catalog, &node, stream, hashes, workspace.now, &workspace.cancel);
-    let (mut landing, groups) = phase("list the files", landing).await?;
+    let (mut landing, groups) = workspace.cancel.run(phase("list the files", landing)).await?;
     landing.reloads = run.options.reload;
     landing.reloads_discarded = run.options.reload && run.options.reload_discarded;
     let skip_reason = match groups.is_empty() {
@@ -28,7 +28,7 @@ pub(super) async fn run(job: &mut Job, stream: &Stream) -> Result<()> {
     job.report.notes.extend((groups.is_empty() && landing.log.next_batch() == 1).then(|| skip_reason.clone()));
     let mut pending = Vec::new();
     for files in groups {
-        if landing.is_new(&files).await? {
+        if workspace.cancel.run(landing.is_new(&files)).await? {
             pending.push(files);
         }
     }

@@ -20,8 +20,8 @@ use super::packet::{Reply, Request, VERSION, decode};
 /// Far above any server's own limit. Text that is taken for a length is larger still.
 const MAX_PACKET_BYTES: usize = 16 << 20;
 
-/// How long `ssh` has to send the last requests and exit.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// How long the server has to answer the last requests, and `ssh` then has to exit.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -111,9 +111,18 @@ impl Session {
 impl Drop for Session {
     /// Waits for `ssh`, so that it does not outlive this process.
     fn drop(&mut self) {
+        // At the end of its input, a server drops the requests that it has not reached, such as a draft's removal.
+        wait_briefly(|| self.requests.lock().waiting.is_empty());
         self.outgoing = None;
         let _ = self.ending.send(None);
         let _ = self.supervisor.take().map(JoinHandle::join);
+    }
+}
+
+fn wait_briefly(mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() && start.elapsed() < EXIT_GRACE {
+        thread::sleep(Duration::from_millis(2));
     }
 }
 
@@ -161,10 +170,7 @@ fn supervise(
             ending => break ending.ok().flatten(),
         }
     };
-    let start = Instant::now();
-    while known.is_none() && start.elapsed() < EXIT_GRACE && matches!(child.try_wait(), Ok(None)) {
-        thread::sleep(Duration::from_millis(2));
-    }
+    wait_briefly(|| known.is_some() || !matches!(child.try_wait(), Ok(None)));
     let _ = (child.kill(), child.wait());
     let failure = known.unwrap_or_else(|| {
         let mut output = Vec::new();
