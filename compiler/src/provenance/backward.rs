@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use datafusion_common::{Result, internal_err};
-use datafusion_expr::Expr;
+use datafusion_expr::{Expr, TableScanBuilder};
 
 use super::engine::{Link, TraceEngine};
 use super::links::{Numbered, Tracer};
@@ -62,6 +62,7 @@ impl<Engine: TraceEngine> Tracer<'_, Engine> {
         relation: Relation,
         restriction: &Restriction<Engine::Rows>,
     ) -> Result<Numbered<Engine::Rows>> {
+        let relation = self.with_all_columns(relation)?;
         let Relation::Scan { scan, columns } = &relation else { return internal_err!("this is no scan") };
         let (input, ids) = (table_name(scan), columns.clone());
         let in_slice = self.steps.rule.slicing.as_ref().zip(self.slice).and_then(|(slicing, slice)| {
@@ -73,6 +74,19 @@ impl<Engine: TraceEngine> Tracer<'_, Engine> {
         let query = self.queries.query(relation, &ids)?;
         let rows = self.queries.engine.read(&input, &query)?;
         self.held(rows, ids)
+    }
+
+    /// SQL scans a stream without the hidden columns, which say where a row is from.
+    fn with_all_columns(&mut self, relation: Relation) -> Result<Relation> {
+        let Relation::Scan { scan, columns } = relation else { return Ok(relation) };
+        let Some(projection) = scan.projection.clone() else { return Ok(Relation::Scan { scan, columns }) };
+        let mut all = Vec::new();
+        for (index, field) in scan.source.schema().fields().iter().enumerate() {
+            let known = projection.iter().position(|own| *own == index).map(|position| columns[position]);
+            all.push(known.unwrap_or_else(|| self.queries.columns.add(field.data_type())));
+        }
+        let scan = TableScanBuilder::from(*scan).with_projection(None).build()?;
+        Ok(Relation::Scan { scan: Box::new(scan), columns: all })
     }
 
     /// Whether it is a constant or a recursive query.

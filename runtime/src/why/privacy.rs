@@ -74,8 +74,10 @@ impl<'a> Privacy<'a> {
         columns.map(|column| Ok(values(column)?.into_iter().map(text).collect())).collect()
     }
 
-    /// Hides folders such as `email=…`, and any hidden value of one of a file's rows that its name repeats.
-    pub(super) fn hide_file_names(&self, rows: &mut [LocatedRow]) {
+    /// Hides folders such as `email=…`, and any hidden value of one of a file's rows that its name repeats. Returns
+    /// each name that has changed, with its new form.
+    pub(super) fn hide_file_names(&self, rows: &mut [LocatedRow]) -> HashMap<String, String> {
+        let mut renamed = HashMap::new();
         let mut in_names = HashMap::<String, BTreeSet<String>>::new();
         for row in rows.iter().filter(|row| !row.hidden_in_name.is_empty()) {
             in_names.entry(row.source.file.clone()).or_default().extend(row.hidden_in_name.iter().cloned());
@@ -87,8 +89,12 @@ impl<'a> Privacy<'a> {
             // In reverse order, a value comes before those that it starts with.
             let texts = in_names.get(&source.file).into_iter().flatten().rev();
             let name = self.pipeline.without_labelled_folders(node, &source.file);
-            source.file = texts.fold(name, |name, text| name.replace(text.as_str(), "***"));
+            let name = texts.fold(name, |name, text| name.replace(text.as_str(), "***"));
+            if name != source.file {
+                renamed.insert(std::mem::replace(&mut source.file, name.clone()), name);
+            }
         }
+        renamed
     }
 
     /// In a line that is malformed, any value may be in any field. So no reason quotes one if any column is hidden.

@@ -1,6 +1,6 @@
 //! Lays out what a backward trace has found, as a list of source rows and as a tree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -45,16 +45,17 @@ impl Found {
         for NodeRows { node, rows, .. } in self.0.iter().filter(|own| own.node.rule().is_none()) {
             sources.extend(located_rows(&context.tracer, node, rows, context.privacy)?);
         }
-        context.privacy.hide_file_names(&mut sources);
+        let renamed = context.privacy.hide_file_names(&mut sources);
         sources.sort_by(|left, right| left.source.cmp(&right.source));
         let (mut shown, mut room) = (BTreeSet::new(), limit.unwrap_or(DEFAULT_TREE_ROWS));
         let (node, rows) =
             self.0.first().map(|own| (own.node.name.clone(), own.numbers.clone().collect())).unwrap_or_default();
         let outline = self.outline(context, (node, rows), &mut room, &mut shown);
-        let mut values = BTreeMap::new();
+        let mut values = BTreeMap::<u32, Value>::new();
         for NodeRows { node, rows, .. } in &self.0 {
             values.extend(shown_values(&context.tracer, node, rows, &|row| shown.contains(&row), context.privacy)?);
         }
+        values.values_mut().for_each(|row| rename_files(row, &renamed));
         let places = sources.iter().filter(|row| shown.contains(&row.number));
         let tree = filled(outline, &values, &places.map(|row| (row.number, &row.source)).collect());
         let total = sources.len();
@@ -98,6 +99,18 @@ impl Found {
             rows.push((row, inputs.into_iter().map(|input| self.outline(context, input, room, shown)).collect()));
         }
         Outline { node, omitted: numbers.len() - rows.len(), rows }
+    }
+}
+
+/// A step may have copied `_file` into a column.
+fn rename_files(row: &mut Value, renamed: &HashMap<String, String>) {
+    let Value::Struct(columns) = row else { return };
+    for (_, value) in columns {
+        if let Value::Text(text) = value
+            && let Some(name) = renamed.get(text.as_str())
+        {
+            text.clone_from(name);
+        }
     }
 }
 

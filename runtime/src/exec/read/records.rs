@@ -67,13 +67,17 @@ impl Records {
     /// The batches that have rejects, read so that only the `typed` columns can reject a record. The `wanted` ones are
     /// read as text.
     pub(crate) fn leniently(&self, findings: &Findings, typed: &[String], wanted: &[String]) -> Records {
-        use Format::{Delta, Json, Jsonl, Orc, Parquet, WrappedParquet, Xml};
+        use Format::{Arrow, Avro, Delta, Json, Jsonl, Orc, Parquet, WrappedParquet, Xml};
         let mut node = self.node.clone();
-        let format = node.dataset().map(|dataset| &dataset.format);
+        let format = node.dataset().map(|dataset| match &dataset.format {
+            Format::Zip { entries, .. } => &**entries,
+            other => other,
+        });
         // In the other formats, a column's place may decide which field it reads.
-        let may_drop =
-            matches!(format, Some(Parquet | WrappedParquet(_) | Json(_) | Jsonl(_) | Xml(_) | Orc(_) | Delta))
-                && node.columns.iter().any(|column| typed.contains(&column.name));
+        let may_drop = matches!(
+            format,
+            Some(Parquet | WrappedParquet(_) | Json(_) | Jsonl(_) | Xml(_) | Orc(_) | Avro(_) | Arrow(_) | Delta)
+        ) && node.columns.iter().any(|column| typed.contains(&column.name));
         let is_wanted = |column: &Column| wanted.contains(&column.name) && !column.data_type.is_nested();
         node.columns.retain(|column| !may_drop || typed.contains(&column.name) || is_wanted(column));
         for column in node.columns.iter_mut().filter(|column| !typed.contains(&column.name)) {
@@ -100,10 +104,9 @@ impl Records {
             if let Some(FileInput { format, .. }) = Arc::get_mut(&mut input) {
                 let (number, findings) = (batch.number, findings.clone());
                 *format = Arc::clone(format).watched(move |file: &str, chunk: &Chunk| {
-                    findings
-                        .lock()
-                        .rejects
-                        .extend(chunk.rejects.iter().map(|own| (number, file.to_owned(), own.clone())));
+                    findings.lock().rejects.extend(
+                        chunk.rejects.iter().map(|own| (number, chunk.file_name(file).into_owned(), own.clone())),
+                    );
                 });
             }
             scans.push((batch.number, Scan::whole(input)));

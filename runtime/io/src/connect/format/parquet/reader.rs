@@ -4,6 +4,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -62,7 +63,8 @@ pub(in crate::connect::format) fn open(file: Seekable) -> Result<TableFile, Read
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         if let Some(selection) = selection {
             stated = selection.count_set_bits() as i128;
-            builder = builder.with_row_selection(RowSelection::from_filters(&[BooleanArray::from(selection)]));
+            let (groups, rows) = selected_groups(builder.metadata().row_groups(), &selection);
+            builder = builder.with_row_groups(groups).with_row_selection(rows);
         }
         let mut reader = guarded(NAME, || builder.with_projection(mask).with_batch_size(rows).build())?;
         let mut found = 0;
@@ -84,6 +86,20 @@ pub(in crate::connect::format) fn open(file: Seekable) -> Result<TableFile, Read
         Ok(Box::new(std::iter::from_fn(next)) as RecordBatches)
     };
     Ok(TableFile { fields, read: Box::new(read) })
+}
+
+/// The row groups that have selected rows, and those rows. To skip any other, the reader would decode its dictionaries.
+fn selected_groups(groups: &[RowGroupMetaData], selection: &BooleanBuffer) -> (Vec<usize>, RowSelection) {
+    let (mut indices, mut filters, mut start) = (Vec::new(), Vec::new(), 0);
+    for (index, group) in groups.iter().enumerate() {
+        let rows = selection.slice(start, (group.num_rows().max(0) as usize).min(selection.len() - start));
+        start += rows.len();
+        if rows.count_set_bits() > 0 {
+            indices.push(index);
+            filters.push(BooleanArray::from(rows));
+        }
+    }
+    (indices, RowSelection::from_filters(&filters))
 }
 
 /// The file's fields, in which the leaves that `is_chosen` accepts have the type `to`.
