@@ -21,7 +21,7 @@ def main(elt: str, scratch: Path) -> None:
     shutil.copy(PROJECT, project)
     call([elt, "run"], project)
     middle = """select l_orderkey, count(*) as lines from silver.lineitem
-        where l_orderkey > (select max(o_orderkey) / 2 from silver.orders) group by 1 order by 1 limit 1"""
+        where l_orderkey > (select div(max(o_orderkey), 2) from silver.orders) group by 1 order by 1 limit 1"""
     order, lines = json.loads(call([elt, "query", middle, "--format", "json"], project))[0].values()
 
     def why(name: str, node: str, *options: str) -> Contender:
