@@ -91,6 +91,23 @@ pub enum Auth {
     Oauth2 { token_url: Text, client_id: Text, client_secret: Text, scope: Option<Text> },
 }
 
+/// The program of a `command`, `singer` or `airbyte` source.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Executable {
+    /// The program and its first arguments. None of them is a secret.
+    pub run: Vec<Text>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, Text>,
+    /// A connector's settings, which it gets as a file of JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<Payload>,
+    /// How long it may run, unless a stream says otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+static NO_TEXT: Text = Text::Template(String::new());
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Source {
     #[serde(flatten)]
@@ -109,6 +126,9 @@ pub enum SourceKind {
         api: Api,
         database: Text,
     },
+    Command(Executable),
+    Singer(Executable),
+    Airbyte(Executable),
     #[serde(untagged)]
     Database(Database),
 }
@@ -119,15 +139,26 @@ impl SourceKind {
             SourceKind::Files(_) => "files",
             SourceKind::Rest(_) => "rest",
             SourceKind::Kusto { .. } => "kusto",
+            SourceKind::Command(_) => "command",
+            SourceKind::Singer(_) => "singer",
+            SourceKind::Airbyte(_) => "airbyte",
             SourceKind::Database(database) => database.kind.name(),
         }
     }
 
-    /// Its `location` or `url`.
+    pub fn executable(&self) -> Option<&Executable> {
+        match self {
+            SourceKind::Command(own) | SourceKind::Singer(own) | SourceKind::Airbyte(own) => Some(own),
+            SourceKind::Files(_) | SourceKind::Rest(_) | SourceKind::Kusto { .. } | SourceKind::Database(_) => None,
+        }
+    }
+
+    /// Its `location` or `url`. A program has none, so that is empty.
     pub fn address(&self) -> &Text {
         match self {
             SourceKind::Files(place) => &place.location,
             SourceKind::Rest(api) | SourceKind::Kusto { api, .. } => &api.url,
+            SourceKind::Command(_) | SourceKind::Singer(_) | SourceKind::Airbyte(_) => &NO_TEXT,
             SourceKind::Database(database) => &database.url,
         }
     }
@@ -137,10 +168,32 @@ impl SourceKind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Selection {
-    Files { path: Text },
-    Table { table: Text },
-    Query { query: Text },
-    Request { request: Box<Request> },
+    Files {
+        path: Text,
+    },
+    Table {
+        table: Text,
+    },
+    Query {
+        query: Text,
+    },
+    Request {
+        request: Box<Request>,
+    },
+    /// The arguments after those of `run`. In addition to params, they may contain `${from}` and `${to}`.
+    Command {
+        args: Vec<Text>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timeout_ms: Option<u64>,
+    },
+    /// A stream of a Singer or an Airbyte connector, and the field by which it should resume.
+    Connector {
+        stream: Text,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cursor: Option<Text>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timeout_ms: Option<u64>,
+    },
 }
 
 impl Selection {
@@ -151,7 +204,14 @@ impl Selection {
             Selection::Table { table } => ("table", table),
             Selection::Query { query } => ("query", query),
             Selection::Request { request } => ("path", &request.path),
+            Selection::Command { .. } => ("args", &NO_TEXT),
+            Selection::Connector { stream, .. } => ("table", stream),
         }
+    }
+
+    /// Whether reading it starts a user's program.
+    pub fn runs_program(&self) -> bool {
+        matches!(self, Selection::Command { .. } | Selection::Connector { .. })
     }
 }
 

@@ -138,6 +138,7 @@ pub enum Load {
     Files { changed: Changed },
     Watermark(Watermark),
     Changes,
+    State,
 }
 
 /// Lengths are in microseconds, or for an integer column in its own unit.
@@ -160,6 +161,7 @@ impl Load {
             Load::Files { .. } => "files".to_owned(),
             Load::Watermark(watermark) => format!("watermark {}", watermark.column),
             Load::Changes => "changes".to_owned(),
+            Load::State => "state".to_owned(),
         }
     }
 

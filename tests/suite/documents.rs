@@ -20,6 +20,7 @@ fn the_manuals_examples_compile() {
         "kusto",
         "language",
         "migrating",
+        "own-code",
         "publishing",
         "refresh",
         "review",

@@ -9,13 +9,27 @@ use elt_plan::{
 };
 
 use super::names::{check_plain_name, declare, declare_parent};
+use super::program::check_executable;
 use super::stream_rules::stream_rules;
 use crate::checker::{BlockRules, CheckedBlock, Checker};
 use crate::diagnostic::{Code, Problem};
 
 pub(super) const PLACE: &[&str] = &["location", "options", "auth"];
 
-const SOURCES: &[&str] = &["files", "postgres", "mysql", "sqlite", "sqlserver", "odbc", "adbc", "kusto", "rest"];
+const SOURCES: &[&str] = &[
+    "files",
+    "postgres",
+    "mysql",
+    "sqlite",
+    "sqlserver",
+    "odbc",
+    "adbc",
+    "kusto",
+    "rest",
+    "command",
+    "singer",
+    "airbyte",
+];
 const SINKS: &[&str] = SOURCES.split_at(8).0;
 
 fn own_settings(kind: &str) -> &'static [&'static str] {
@@ -25,6 +39,8 @@ fn own_settings(kind: &str) -> &'static [&'static str] {
         "kusto" => &["url", "database", "auth", "timeout"],
         "sqlserver" => &["url", "auth"],
         "adbc" => &["driver", "options"],
+        "command" => &["run", "variables"],
+        "singer" | "airbyte" => &["run", "variables", "config"],
         _ => &["url"],
     }
 }
@@ -64,6 +80,9 @@ fn check_source_kind(checker: &mut Checker, name: &Name, kind: &Name, block: &Bl
             let database = checker.required_text(body, name.span, "database = 'NAME'");
             SourceKind::Kusto { api: check_api(checker, body, name.span)?, database: database? }
         }
+        "command" => SourceKind::Command(check_executable(checker, body, name.span)?),
+        "singer" => SourceKind::Singer(check_executable(checker, body, name.span)?),
+        "airbyte" => SourceKind::Airbyte(check_executable(checker, body, name.span)?),
         _ => SourceKind::Database(check_database(checker, word, body, name.span)?),
     };
     body.is_understood.then_some(kind)

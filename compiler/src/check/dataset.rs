@@ -2,8 +2,8 @@
 
 use elt_grammar::internal::{Block, Name, NodeName, StatementKind};
 use elt_plan::{
-    Dataset, ExtraColumns, Format, Node, NodeKind, Selection, SourceKind, StorageLocation, Stream, Tier, path_segments,
-    table_parts,
+    Dataset, ExtraColumns, FileFormat, Format, Node, NodeKind, Selection, SourceKind, StorageLocation, Stream, Tier,
+    path_segments, table_parts,
 };
 
 use super::columns::check_declared_columns;
@@ -13,6 +13,7 @@ use super::freshness::check_freshness;
 use super::labels::check_landed_labels;
 use super::load::check_load;
 use super::names::declare_node;
+use super::program::{check_command, check_connector_stream};
 use super::project::check_zone_tier;
 use super::request::check_request;
 use super::run_settings::{check_rejects, check_schedule};
@@ -48,7 +49,8 @@ pub(super) fn check_dataset(
         SourceKind::Files(_) => {
             check_format(checker, body, name, zone.map_or(FormatOwner::External, |_| FormatOwner::Stream))
         }
-        SourceKind::Rest(_) => check_format(checker, body, name, FormatOwner::Api),
+        SourceKind::Rest(_) | SourceKind::Command(_) => check_format(checker, body, name, FormatOwner::Api),
+        SourceKind::Singer(_) | SourceKind::Airbyte(_) => Some(Format::Jsonl(FileFormat::default())),
         SourceKind::Database(_) | SourceKind::Kusto { .. } => Some(Format::Parquet),
     };
     let choices = [("ignore", ExtraColumns::Ignore), ("fail", ExtraColumns::Fail)];
@@ -79,6 +81,8 @@ pub(super) fn check_dataset(
     let selection = match source {
         SourceKind::Files(_) => check_path(checker, body, name),
         SourceKind::Rest(_) => check_request(checker, body, name, load.as_ref(), &columns),
+        SourceKind::Command(_) => Some(check_command(checker, body, name, load.as_ref(), &columns)),
+        SourceKind::Singer(_) | SourceKind::Airbyte(_) => check_connector_stream(checker, body, name),
         SourceKind::Database(_) | SourceKind::Kusto { .. } => check_table_or_query(checker, body, name),
     };
 
@@ -102,6 +106,10 @@ fn source_of(checker: &mut Checker, node: &NodeName, block: &Block, is_external:
     let problem = match checker.pipeline.sources.get(name).map(|source| &source.kind) {
         Some(SourceKind::Rest(_)) if is_external => {
             Problem::new(Code::Misplaced, node.span, "an API cannot be read in place")
+                .help(format!("land it: `stream {} -> RAW_ZONE {{ load full … }}`", node.full()))
+        }
+        Some(kind) if is_external && kind.executable().is_some() => {
+            Problem::new(Code::Misplaced, node.span, "a program's output cannot be read in place")
                 .help(format!("land it: `stream {} -> RAW_ZONE {{ load full … }}`", node.full()))
         }
         Some(kind) => return Some(kind.clone()),

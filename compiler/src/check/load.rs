@@ -20,6 +20,7 @@ pub(super) fn check_load(
         SourceKind::Database(database) if matches!(database.kind, DatabaseKind::Postgres | DatabaseKind::Mysql) => {
             (&["full", "watermark", "changes"], "load full`, `load watermark COLUMN` or `load changes")
         }
+        SourceKind::Singer(_) | SourceKind::Airbyte(_) => (&["full", "state"], "load full` or `load state"),
         _ => (&["full", "watermark"], "load full` or `load watermark COLUMN"),
     };
     let statement = checker.required(body.statement("load"), body, owner.span, example)?;
@@ -29,9 +30,15 @@ pub(super) fn check_load(
             Problem::new(Code::Misplaced, kind.span, "`load changes` reads the log of a `postgres` or `mysql` source")
                 .help("write `load watermark COLUMN { deletes = true }`, with a `key`")
         }
-        (word @ ("files" | "watermark" | "changes"), _) if !kinds.contains(&word) => {
+        (word @ ("files" | "watermark" | "changes" | "state"), _) if !kinds.contains(&word) => {
             Problem::new(Code::Misplaced, kind.span, format!("a `{}` source has no `load {word}`", source.name()))
                 .help(format!("write `{example}`"))
+        }
+        ("state", Some(column)) => Problem::new(Code::Syntax, column.span, "`load state` takes no column")
+            .help(format!("to choose the connector's cursor, write `load state {{ cursor = '{}' }}`", column.value)),
+        ("state", None) => {
+            checker.body(options, &BlockRules::settings("`load state`", &["cursor"]));
+            return Some(Load::State);
         }
         ("full" | "files" | "changes", Some(column)) => {
             Problem::new(Code::Syntax, column.span, format!("`load {}` takes no column", kind.value))

@@ -20,6 +20,7 @@ mod names;
 mod order;
 mod parallel;
 mod partial;
+mod program;
 mod project;
 mod publish;
 mod request;

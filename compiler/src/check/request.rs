@@ -73,7 +73,7 @@ fn check_range(checker: &mut Checker, request: &Request, watermark: &Watermark, 
     checker.report(Problem::new(Code::InvalidValue, span, message).help(help));
 }
 
-fn check_payload(checker: &mut Checker, value: &Value, own: &[&str]) -> Option<Payload> {
+pub(super) fn check_payload(checker: &mut Checker, value: &Value, own: &[&str]) -> Option<Payload> {
     Some(match &value.value {
         ValueKind::Number(digits) if serde_json::from_str::<serde_json::Number>(digits).is_ok() => {
             Payload::Literal(digits.clone())

@@ -23,11 +23,27 @@ const REQUESTS: BlockRules = BlockRules {
     steps: &[],
 };
 
+const COMMANDS: BlockRules = BlockRules {
+    owner: "a command's stream",
+    settings: &["args", "timeout", "extra_columns", "enabled", "manual", "tags"],
+    statements: &["format", "load", "columns", "key", "rejects", "retry", "expect"],
+    steps: &[],
+};
+
+const CONNECTORS: BlockRules = BlockRules {
+    owner: "a connector's stream",
+    settings: &["table", "timeout", "extra_columns", "enabled", "manual", "tags"],
+    statements: &["load", "columns", "key", "rejects", "retry", "expect"],
+    steps: &[],
+};
+
 /// What the streams of a kind of source may hold.
 pub(super) fn stream_rules(source_kind: &str) -> BlockRules<'static> {
     match source_kind {
         "files" => FILES,
         "rest" => REQUESTS,
+        "command" => COMMANDS,
+        "singer" | "airbyte" => CONNECTORS,
         _ => ROWS,
     }
 }

@@ -53,7 +53,9 @@ impl Checker<'_> {
                         let known: Vec<_> = self.pipeline.params.keys().collect();
                         let problem = Problem::unknown(Code::UnknownName, value.span, "param", &name, &known);
                         self.refuse(match name.as_str() {
-                            "from" | "to" => problem.help("only a request has it, and only with `load watermark`"),
+                            "from" | "to" => {
+                                problem.help("only a request or `args` has it, and only with `load watermark`")
+                            }
                             "each" => problem.help("only a request has it, and only with `for_each`"),
                             _ => problem,
                         })

@@ -202,6 +202,13 @@ fn dataset((old, before): (NodeVersion, &Dataset), (new, now): (NodeVersion, &Da
             .filter(|&(index, _)| before[index] != now[index])
             .for_each(|(_, name)| changes.note(format!("its `{name}` changed")));
     }
+    if before.selection.runs_program() && now.selection.runs_program() {
+        let [before, now] = [before, now].map(|dataset| serde_json::json!(dataset.selection));
+        [("args", "args"), ("cursor", "cursor"), ("timeout_ms", "timeout")]
+            .into_iter()
+            .filter(|(field, _)| before[field] != now[field])
+            .for_each(|(_, name)| changes.note(format!("its `{name}` changed")));
+    }
     // A stream is read from the raw zone, wherever its batches came from.
     if let NodeKind::External(_) = new.1.kind {
         let location = |(pipeline, node): NodeVersion| {

@@ -71,6 +71,9 @@ fn access<T: serde::Serialize>(name: &str, before: &T, now: &T, changes: &mut Ch
         ("database", "database"),
         ("auth", "auth"),
         ("ambient", "auth"),
+        ("run", "run"),
+        ("variables", "variables"),
+        ("config", "config"),
     ] {
         if fingerprint(&before[field]) != fingerprint(&now[field]) {
             changes.note(format!("the `{setting}` of {name} changed"));

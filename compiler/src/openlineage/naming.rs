@@ -72,6 +72,8 @@ impl Naming<'_> {
                 Some((server.namespace(), format!("/{}", server.path)))
             }),
             SourceKind::Kusto { api, database } => self.kusto_table(api, database, &chosen),
+            // Only the program knows what it reads.
+            SourceKind::Command(_) | SourceKind::Singer(_) | SourceKind::Airbyte(_) => None,
         }
     }
 

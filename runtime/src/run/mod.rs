@@ -7,6 +7,7 @@ mod assertions;
 mod branch;
 mod capture;
 mod captures;
+mod connector;
 mod extract;
 mod freshness;
 mod ingest;

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use super::job::Job;
 use super::report::{NodeReport, State};
 use super::shared::Run;
-use super::{branch, capture, extract, freshness, ingest, publish, rule};
+use super::{branch, capture, connector, extract, freshness, ingest, publish, rule};
 use crate::strategy::{Action, Forecast};
 
 /// Beyond this many, a node's notes are only counted.
@@ -62,6 +62,13 @@ async fn update(job: &mut Job, node: &Node) -> Result<()> {
         NodeKind::Stream(stream) if matches!(stream.dataset.selection, Selection::Files { .. }) => {
             ingest::run(job, stream).await
         }
+        NodeKind::Stream(stream) if job.is_dry() && stream.dataset.selection.runs_program() => {
+            job.conclude(State::Fresh, Action::Skip, "only a run starts its program, so nothing new is known");
+            assume_nothing_new(job, stream).await
+        }
+        NodeKind::Stream(stream) if matches!(stream.dataset.selection, Selection::Connector { .. }) => {
+            connector::run(job, stream).await
+        }
         NodeKind::Stream(stream) if stream.load == Load::Changes => capture::run(job, stream).await,
         NodeKind::Stream(stream) => extract::run(job, stream).await,
         NodeKind::L1(rule) | NodeKind::L2(rule) => rule::run(job, rule).await,
@@ -74,7 +81,8 @@ async fn update(job: &mut Job, node: &Node) -> Result<()> {
 /// For a stream whose source may not be contacted.
 async fn assume_nothing_new(job: &mut Job, stream: &Stream) -> Result<()> {
     let mut log = ManifestLog::read(&job.run.workspace.catalog, &job.node, stream).await?;
-    if log.next_batch() == 1 && matches!(stream.load, Load::Full | Load::Changes) {
+    let needs_batch = matches!(stream.load, Load::Full | Load::Changes) || stream.dataset.selection.runs_program();
+    if log.next_batch() == 1 && needs_batch {
         log.simulate_batch(Vec::new(), job.run.workspace.now);
         job.plan(Action::Land, "it has landed nothing yet");
     }

@@ -155,6 +155,7 @@ fn facts(naming: Naming, node: &Node) -> Vec<(&'static str, String)> {
         Load::Full => "full: each batch is a whole extract".to_owned(),
         Load::Files { .. } => "files: each new or changed file is a batch".to_owned(),
         Load::Watermark(watermark) => format!("watermark: each range of {} is a batch", watermark.column),
+        Load::State => "state: what the connector sends after its last state is a batch".to_owned(),
         Load::Changes => "changes: a copy of the table, and then each change in the server's log".to_owned(),
     });
     let is_files = matches!(
@@ -162,12 +163,15 @@ fn facts(naming: Naming, node: &Node) -> Vec<(&'static str, String)> {
         Some(SourceKind::Files(_))
     );
     // A name in the catalogue has no credentials in it.
-    let read = node.dataset().filter(|dataset| !matches!(dataset.selection, Selection::Query { .. })).map(|dataset| {
-        naming
-            .origin(node)
-            .filter(|_| !is_files)
-            .map_or_else(|| safe_to_show(naming, dataset.selection.setting().1), full_name)
-    });
+    let read = node
+        .dataset()
+        .filter(|dataset| !matches!(dataset.selection, Selection::Query { .. } | Selection::Command { .. }))
+        .map(|dataset| {
+            naming
+                .origin(node)
+                .filter(|_| !is_files)
+                .map_or_else(|| safe_to_show(naming, dataset.selection.setting().1), full_name)
+        });
     let rejects = rule.map(|rule| rule.rejects).or(node.dataset().map(|dataset| dataset.rejects));
     let runs = [(!schedule.enabled, "never: it is disabled"), (schedule.manual, "only when it is selected")];
     present_facts([

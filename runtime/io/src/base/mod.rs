@@ -28,6 +28,7 @@ pub use library_errors::Context;
 pub use log::{elapsed_ms, node_span, phase};
 pub use machine::{clock, cores, machine_memory, unique_name};
 pub use process::{Process, Program};
+pub(crate) use process_error::last_lines;
 pub use progress::Progress;
 pub(crate) use rows::own_bytes;
 pub use rows::{Rows, from_thread};

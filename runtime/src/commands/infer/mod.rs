@@ -1,5 +1,7 @@
-//! `elt infer`: writes a first version of the declarations for a file, or for the tables of a database.
+//! `elt infer`: writes a first version of the declarations for a file, the tables of a database or the
+//! streams of a connector.
 
+mod connector;
 mod file;
 mod quoting;
 mod tables;

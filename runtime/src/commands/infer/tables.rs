@@ -1,13 +1,15 @@
-//! Infers a stream for each table of a database.
+//! Infers a stream for each table of a database, or each stream of a connector.
 
 use std::collections::HashSet;
 
 use elt_compiler::{Plan, SourceFile};
 use elt_io::base::{Cause, ErrorKind, Result};
 use elt_io::connect::database::{Connection, ConnectionMode, Connector, Dialect};
+use elt_io::connect::source;
 use elt_plan::{Database, Pipeline, SourceKind, Tier, is_plain_name, nearest};
 
-use super::quoting::{setting_literal, unused_name};
+use super::connector;
+use super::quoting::{identifier, setting_literal, unused_name};
 use crate::exec::environment::Environment;
 use crate::exec::workspace::Workspace;
 
@@ -41,13 +43,16 @@ impl Cause for InferTablesError {
 /// is matched against `schema.table`. This function blocks, so an async caller must run it on another thread.
 pub fn infer_tables(plan: &Plan, environment: &Environment, source: &str, pattern: &str) -> Result<String> {
     let pipeline = plan.pipeline();
-    let database = database_of(pipeline, source)?;
     let glob = globset::GlobBuilder::new(pattern).case_insensitive(true).backslash_escape(false).build();
     let glob = glob
         .map_err(|error| InferTablesError::InvalidPattern { pattern: pattern.to_owned(), cause: error.kind().clone() })?
         .compile_matcher();
     let zone = pipeline.zones.iter().find(|(_, zone)| zone.tier == Tier::Raw).map_or("bronze", |(name, _)| name);
     let workspace = Workspace::new(plan, environment)?;
+    if let Some(SourceKind::Singer(_) | SourceKind::Airbyte(_)) = pipeline.sources.get(source).map(|own| &own.kind) {
+        return workspace.block_on(async { connector_streams(&workspace, source, zone, &glob) });
+    }
+    let database = database_of(pipeline, source)?;
     workspace.block_on(async {
         let mut connection = Connector::new(&workspace.settings, &format!("`{source}`"), database, &workspace.cancel)?
             .connect(ConnectionMode::Reading)?;
@@ -76,15 +81,35 @@ pub fn infer_tables(plan: &Plan, environment: &Environment, source: &str, patter
             let parts = if *is_in_default_schema { vec![table.clone()] } else { vec![schema.clone(), table.clone()] };
             let body = stream_body(&mut *connection, schema, &parts)
                 .map_err(|error| error.map(|cause| format!("cannot describe `{schema}.{table}`: {cause}")))?;
-            text += &format!(
-                "stream {}.{} -> {} {{\n{body}}}\n\n",
-                quoted_if_needed(source),
-                quoted_if_needed(&name),
-                quoted_if_needed(zone)
-            );
+            text += &declaration(source, &name, zone, &body);
         }
         Ok(elt_compiler::format(&SourceFile::new("", &text)).unwrap_or(text))
     })
+}
+
+fn connector_streams(workspace: &Workspace, name: &str, zone: &str, glob: &globset::GlobMatcher) -> Result<String> {
+    let all = source::Connector::new(&workspace.catalog, name, &workspace.cancel)?.discover()?;
+    let (mut taken, mut text) = (HashSet::new(), String::new());
+    for stream in all.iter().filter(|stream| glob.is_match(&stream.id) || glob.is_match(&stream.name)) {
+        let is_name_repeated = all.iter().filter(|other| other.name == stream.name).count() > 1;
+        let base = identifier(if is_name_repeated { &stream.id } else { &stream.name }, "stream");
+        let own = unused_name(&stream_name(&base), |own| taken.contains(own));
+        text += &declaration(name, &own, zone, &connector::stream_body(stream, &own));
+        taken.insert(own);
+    }
+    let (name, pattern) = (name.to_owned(), glob.glob().to_string());
+    if all.is_empty() {
+        return Err(InferTablesError::NoTables { name, pattern }.into());
+    } else if text.is_empty() {
+        let examples = all.iter().take(MAX_EXAMPLES).map(|stream| stream.id.clone()).collect();
+        return Err(InferTablesError::NoMatch { name, pattern, examples }.into());
+    }
+    Ok(elt_compiler::format(&SourceFile::new("", &text)).unwrap_or(text))
+}
+
+fn declaration(source: &str, name: &str, zone: &str, body: &str) -> String {
+    let [source, name, zone] = [source, name, zone].map(quoted_if_needed);
+    format!("stream {source}.{name} -> {zone} {{\n{body}}}\n\n")
 }
 
 fn database_of<'a>(pipeline: &'a Pipeline, source: &str) -> Result<&'a Database> {

@@ -189,7 +189,7 @@ fn redirect_to_memory(pipeline: &mut Pipeline, test: &Test) {
                 // Each `given` of a stream of current rows is the whole table at that time.
                 if stream.load.has_current_rows() {
                     stream.load = Load::Full;
-                } else if let Load::Watermark(_) = stream.load {
+                } else if let Load::Watermark(_) | Load::State = stream.load {
                     stream.load = Load::Files { changed: Changed::Add };
                 }
             }

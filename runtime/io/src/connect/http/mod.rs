@@ -17,6 +17,6 @@ pub(crate) use client::{ApiClient, ApiRequest};
 pub(crate) use encoding::decode_file;
 pub(crate) use masker::SecretMasker;
 pub(crate) use plain_body::PlainBody;
-pub(crate) use secret_role::names_a_credential;
+pub(crate) use secret_role::{is_distinctive, names_a_credential};
 pub(crate) use setting::{header_value, parse_url};
 pub(crate) use transport::RequestLabel;

@@ -95,7 +95,7 @@ pub(crate) fn names_a_credential(name: &str) -> bool {
 }
 
 /// Whether this text is unlikely to appear in data by chance. A short word or a short number is not distinctive.
-pub(super) fn is_distinctive(text: &str) -> bool {
+pub(crate) fn is_distinctive(text: &str) -> bool {
     let is_uniform = text.chars().all(char::is_alphabetic) || text.chars().all(char::is_numeric);
     text.len() >= if is_uniform { 16 } else { 8 }
 }

@@ -18,7 +18,7 @@ use super::reader::{RecordReader, is_intact, read_reply};
 use super::writer::{DeliveryWriter, WrittenFiles};
 use crate::base::{Cancellation, Cause, Context, Error, Result};
 use crate::connect::format::{format, format_options};
-use crate::connect::records::WatermarkColumn;
+use crate::connect::records::{MAX_BYTES_IN_MEMORY, WatermarkColumn};
 use crate::connect::source::{Delivery, Feed, selection_hash};
 use crate::lake::catalog::Catalog;
 use crate::lake::current::StreamRows;
@@ -88,7 +88,9 @@ impl FeedLanding {
         now: i64,
         cancel: &Cancellation,
     ) -> Result<FeedLanding> {
-        let is_api = matches!(stream.dataset.selection, Selection::Request { .. });
+        // A program's output lands as an API's reply does.
+        let is_api =
+            matches!(stream.dataset.selection, Selection::Request { .. }) || stream.dataset.selection.runs_program();
         let options = is_api.then(|| format_options(&catalog.settings, node, &stream.dataset)).transpose()?;
         // The records of an API already have their declared names and types.
         let as_in_records = |column: &Column| {
@@ -397,6 +399,15 @@ impl FeedLanding {
             let own = missing.slice(done, file.rows.unwrap_or(0) as usize);
             done += own.len();
             if own.count_set_bits() == 0 {
+                continue;
+            } else if let Some(format) = self.reader.0.clone().filter(|_| file.size > MAX_BYTES_IN_MEMORY) {
+                let (source, name, each) = (from.folder.file(&file.path)?, file.name.clone(), file.each.clone());
+                let extension = source.path.extension().unwrap_or_default().to_owned();
+                to.add(Delivery::File { file: source, name, extension, each, format }, WatermarkRange::default())
+                    .await?;
+                if let Some(file) = to.written.files.last_mut() {
+                    file.repeats = (!&own).set_slices().map(|(start, end)| (start as u64, end as u64)).collect();
+                }
                 continue;
             }
             let (mut batches, mut index, mut records) =

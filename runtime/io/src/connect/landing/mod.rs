@@ -4,11 +4,12 @@
 //! ranges to read, `windows` cuts them into batches, and `compare` drops the rows that have landed before.
 //!
 //! `capture` reads a database's log instead, and `deletes` compares a watermark stream's keys with the source's. Both
-//! use `keyed` to end the rows that are replaced or deleted.
+//! use `keyed` to end the rows that are replaced or deleted. `connector` lands what a Singer or an Airbyte connector sends.
 
 mod capture;
 mod checkpoint;
 mod compare;
+mod connector;
 mod deletes;
 mod feed;
 mod field_watch;
@@ -23,6 +24,7 @@ mod windows;
 mod writer;
 
 pub use capture::{CaptureOptions, CapturedBatch, SourceCapture, StreamOutcome, capture, release, retired_slots};
+pub use connector::{ConnectorLanding, ConnectorRead, LandedRecords, read_connector};
 pub use deletes::DeleteCheck;
 pub use feed::FeedLanding;
 pub use field_watch::FieldWatch;

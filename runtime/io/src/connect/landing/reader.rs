@@ -16,7 +16,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use crate::base::{Context, Result, Rows};
 use crate::connect::format::Format;
-use crate::connect::records::reply_records;
+use crate::connect::records::{MAX_BYTES_IN_MEMORY, file_records, reply_records};
 use crate::lake::raw::LandedFile;
 use crate::storage::{File, Folder, OnDamage};
 
@@ -40,6 +40,9 @@ impl RecordReader {
             let rows = parquet(folder, landed).await?.with_batch_size(8 << 10).build().context(&failed)?;
             return Ok(rows.map(move |rows| rows.context(&failed)).boxed());
         };
+        if landed.size > MAX_BYTES_IN_MEMORY {
+            return file_records(format, &landed.name, &file, landed.each.as_deref()).await;
+        }
         let bytes = read_reply(&file).await?;
         Ok(stream::iter(reply_records(&**format, &landed.name, bytes, landed.each.as_deref())?).map(Ok).boxed())
     }

@@ -1,17 +1,36 @@
 //! Writes what a feed delivers to files. They are not part of a batch until a manifest lists them.
 
+use std::io::Read;
+
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{cast, filter_record_batch, max, min};
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
+use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
+use tokio::io::AsyncWriteExt;
 
 use crate::base::{Context, Result, unique_name};
-use crate::connect::records::WatermarkColumn;
+use crate::connect::records::{WatermarkColumn, file_records};
 use crate::connect::source::Delivery;
 use crate::lake::raw::{LandedFile, WatermarkRange, WatermarkSummary, WatermarkValue};
 use crate::lake::table::{FILE_BYTES, ParquetWriter};
-use crate::storage::Folder;
+use crate::storage::{File, Folder, PART_SIZE};
+
+/// Returns the size and the hash of the file.
+async fn copy(from: &File, to: &File) -> Result<(u64, blake3::Hash)> {
+    let ((_, mut reader), mut writer, mut hasher) = (from.open().await?, to.writer(), blake3::Hasher::new());
+    loop {
+        let mut part = Vec::with_capacity(PART_SIZE);
+        let read = tokio::task::block_in_place(|| (&mut reader).take(PART_SIZE as u64).read_to_end(&mut part));
+        if read.context(format_args!("cannot read {from}"))? == 0 {
+            writer.shutdown().await.context(format_args!("cannot write {to}"))?;
+            return Ok((hasher.count(), hasher.finalize()));
+        }
+        hasher.update(&part);
+        writer.put(part.into()).await.context(format_args!("cannot write {to}"))?;
+    }
+}
 
 pub struct WrittenFiles {
     pub folder: Folder,
@@ -96,6 +115,18 @@ impl DeliveryWriter {
                 self.written.files.push(LandedFile { each, ..landed });
                 tracing::debug!(rows, bytes = bytes.len(), "writing a reply");
                 file.store.put(&file.path, bytes.into()).await.map(drop).context(format_args!("cannot write {file}"))
+            }
+            Delivery::File { file, name, extension, each, format } => {
+                let (mut records, mut rows) = (file_records(&format, &name, &file, each.as_deref()).await?, 0);
+                while let Some(part) = records.try_next().await? {
+                    rows += part.num_rows() as u64;
+                    if let Some(watermark) = &self.watermark {
+                        watermark.marks(&part)?.into_iter().for_each(|mark| marks.add(mark));
+                    }
+                }
+                let content = copy(&file, &self.written.folder.file(&self.next_path(&extension))?).await?;
+                self.written.files.push(LandedFile { each, ..self.describe(&extension, content, rows, marks) });
+                Ok(())
             }
         }
     }

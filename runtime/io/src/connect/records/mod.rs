@@ -7,5 +7,5 @@ mod watermark;
 
 pub(super) use buckets::{Buckets, CHECKSUM_MODULUS, ends_in_units};
 pub(super) use field::{field_index, find_field, names_of};
-pub(super) use reply::{EACH_COLUMN, REJECT_COLUMN, reply_records};
+pub(super) use reply::{EACH_COLUMN, MAX_BYTES_IN_MEMORY, REJECT_COLUMN, file_records, reply_records};
 pub use watermark::WatermarkColumn;

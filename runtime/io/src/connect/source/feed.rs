@@ -10,8 +10,10 @@ use elt_plan::{Column, Dataset, Node};
 use futures::stream::BoxStream;
 
 use crate::base::{Cancellation, Cause, Error, Result, Settings, from_thread};
+use crate::connect::format::Format;
 use crate::connect::records::{Buckets, WatermarkColumn};
 use crate::lake::raw::{WatermarkRange, WatermarkValue};
+use crate::storage::File;
 
 /// An open connection to the rows of one stream or external.
 ///
@@ -120,6 +122,8 @@ pub enum Delivery {
     Rows(RecordBatch),
     /// A reply of an API. Its `bytes` land as a file, and its parsed `records` are used to find what is new.
     Reply { bytes: Bytes, extension: String, each: Option<String>, records: Vec<RecordBatch> },
+    /// As `Reply`, for one that is too large for memory. `format` parses it, and messages call it `name`.
+    File { file: File, name: String, extension: String, each: Option<String>, format: Arc<dyn Format> },
 }
 
 /// Only a plan that was edited by hand can have these errors.

@@ -6,6 +6,7 @@ use super::database::DatabaseSource;
 use super::feed::{Feed, FeedContext, FeedSource, WrongSourceError};
 use super::files::FileSource;
 use super::kusto::KustoSource;
+use super::program::CommandSource;
 use super::rest::RestSource;
 use crate::base::Result;
 use crate::lake::catalog::Catalog;
@@ -15,7 +16,10 @@ fn feed_source<'a>(catalog: &'a Catalog, node: &Node) -> Result<Box<dyn FeedSour
         SourceKind::Database(database) => Box::new(DatabaseSource { database }),
         SourceKind::Kusto { api, database } => Box::new(KustoSource { api, database }),
         SourceKind::Rest(api) => Box::new(RestSource { api }),
-        SourceKind::Files(_) => return Err(WrongSourceError::Mismatch { node: node.name.clone() }.into()),
+        SourceKind::Command(_) => Box::new(CommandSource { catalog }),
+        SourceKind::Files(_) | SourceKind::Singer(_) | SourceKind::Airbyte(_) => {
+            return Err(WrongSourceError::Mismatch { node: node.name.clone() }.into());
+        }
     })
 }
 

@@ -145,7 +145,9 @@ impl ManifestLog {
         let live = self.live_batches().map(|manifest| (manifest, manifest));
         match self.load {
             Load::Full if !replays => live.rev().take(1).collect(),
-            Load::Full | Load::Watermark(_) | Load::Changes | Load::Files { changed: Changed::Add } => live.collect(),
+            Load::Full | Load::Watermark(_) | Load::Changes | Load::State | Load::Files { changed: Changed::Add } => {
+                live.collect()
+            }
             // A file keeps the position of its first version, and has the content of its last.
             Load::Files { changed: Changed::Replace } => {
                 let firsts = self.batches.iter().enumerate().filter_map(|(index, first)| {
@@ -198,7 +200,9 @@ impl ManifestLog {
     pub(crate) fn predecessor(&self, name: &str, even_discarded: bool) -> Option<&Manifest> {
         let is_eligible = |manifest: &&Manifest| even_discarded || !self.is_discarded(manifest.batch);
         match self.load {
-            Load::Full | Load::Watermark(_) | Load::Changes => self.batches.iter().map(Arc::as_ref).rfind(is_eligible),
+            Load::Full | Load::Watermark(_) | Load::Changes | Load::State => {
+                self.batches.iter().map(Arc::as_ref).rfind(is_eligible)
+            }
             Load::Files { .. } => {
                 self.versions.get(name)?.iter().map(|&index| &*self.batches[index]).rfind(is_eligible)
             }
@@ -225,6 +229,7 @@ impl ManifestLog {
             discards: false,
             reach: None,
             changes: None,
+            state: None,
             erasure: None,
         }
     }

@@ -9,6 +9,7 @@ use super::changes::BatchChanges;
 use super::erasure::Erasure;
 use super::file::LandedFile;
 use super::mark::{WatermarkRange, WatermarkValue};
+use super::resume::ResumeState;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -26,6 +27,9 @@ pub struct Manifest {
     /// For a stream of current rows. With `deletes = true`, a batch of its own has this for all batches since the last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<BatchChanges>,
+    /// For `load state`: where the connector resumes after this batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<ResumeState>,
     /// A manifest with this has no batch of its own. So it has the number 0, no files, and `discards` set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erasure: Option<Erasure>,

@@ -9,6 +9,7 @@ mod manifest;
 mod mark;
 mod removal;
 mod replaced;
+mod resume;
 mod row_set;
 mod verify;
 
@@ -22,4 +23,6 @@ pub use manifest::Manifest;
 pub(crate) use manifest::{ReplacedRecords, WatermarkCoverage};
 pub(crate) use mark::WatermarkSummary;
 pub use mark::{DAY, SECOND, WatermarkRange, WatermarkValue};
+pub(crate) use resume::NewestBatch;
+pub use resume::ResumeState;
 pub use row_set::RowSet;

@@ -68,7 +68,7 @@ impl ManifestLog {
             Load::Full => needed.extend(self.batches().last().filter(|last| is_of_feed(last)).map(|last| last.batch)),
             Load::Files { .. } => {}
             // Without the files of a discarded batch, its rows would land again.
-            Load::Watermark(_) | Load::Changes => return Vec::new(),
+            Load::Watermark(_) | Load::Changes | Load::State => return Vec::new(),
         }
         let old = self.batches().filter(|batch| batch.loaded_at < cutoff).map(|batch| batch.batch);
         old.filter(|batch| !needed.contains(batch) && !self.is_expired(*batch)).collect()

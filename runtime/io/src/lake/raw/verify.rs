@@ -7,6 +7,7 @@ use elt_plan::{Node, Stream};
 
 use super::changes::POSITION_FILE;
 use super::log::{MANIFEST_REMEDY, SUMMARY, file_name};
+use super::resume::STATE_FILE;
 use super::{LandedFile, ManifestLog};
 use crate::base::{Cancellation, Context, Result};
 use crate::lake::catalog::Catalog;
@@ -64,7 +65,7 @@ impl ManifestLog {
             folder.file(&file_name(number))?.verify_document(found, MANIFEST_REMEDY).await?;
         }
         let manifests_are_intact = found.0.len() == known;
-        for name in names.iter().filter(|name| [SUMMARY, "checkpoint.json"].contains(&name.as_str())) {
+        for name in names.iter().filter(|name| [SUMMARY, "checkpoint.json", STATE_FILE].contains(&name.as_str())) {
             folder.file(name)?.verify_document(found, "remove it, since it only saves work").await?;
         }
         if names.iter().any(|name| name == POSITION_FILE) {

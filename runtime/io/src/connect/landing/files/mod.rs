@@ -53,7 +53,9 @@ impl<'a> FileLanding<'a> {
         let mut moved = HashMap::new();
         let (log, groups) = match stream.load {
             // The log is read first. Otherwise the listing could be older than the log's newest batch.
-            Load::Full | Load::Watermark(_) | Load::Changes => (log.await?, vec![source.list_at_least_one().await?]),
+            Load::Full | Load::Watermark(_) | Load::Changes | Load::State => {
+                (log.await?, vec![source.list_at_least_one().await?])
+            }
             Load::Files { .. } => {
                 let (mut files, log) = futures::try_join!(source.list(), log)?;
                 keep_landed_names(&mut files, &log);
@@ -82,7 +84,7 @@ impl<'a> FileLanding<'a> {
     /// extract by now, or the files may be gone.
     pub async fn list_again(&self, files: Vec<ListedFile>) -> Result<Vec<ListedFile>> {
         match self.load {
-            Load::Full | Load::Watermark(_) | Load::Changes => self.source.list_at_least_one().await,
+            Load::Full | Load::Watermark(_) | Load::Changes | Load::State => self.source.list_at_least_one().await,
             Load::Files { .. } => Ok(if files[0].file.exists().await? { files } else { Vec::new() }),
         }
     }
