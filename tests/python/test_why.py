@@ -152,7 +152,8 @@ def test_extracts_that_replace_and_delete(project: Project) -> None:
         "l1 silver.codes { from drop.codes }\n"
     )
     project.write("in/codes.csv", "id\n5\n5\n6\n")
-    for number, items in enumerate([[(1, 1), (2, 1), (3, 1)], [(1, 2), (2, 2)], [(1, 3), (4, {})]], 1):
+    extracts: list[list[tuple[int, object]]] = [[(1, 1), (2, 1), (3, 1)], [(1, 2), (2, 2)], [(1, 3), (4, {})]]
+    for number, items in enumerate(extracts, 1):
         project.write("in/items.jsonl", "".join(json.dumps({"id": key, "n": n}) + "\n" for key, n in items))
         project.run(*day(number))
     assert fates(project, "drop.items", "id > 1", "silver.newest") == ["replaced"] * 3 + ["rejected"]
