@@ -167,7 +167,7 @@ impl TreeBuilder<'_> {
                 at: names.next(),
             },
             Rule::partition => StatementKind::Partition(selectors(node)),
-            Rule::allow => StatementKind::Allow { what: names.next()?, table: own_name(node) },
+            Rule::allow => StatementKind::Allow { what: name(node.inner().next()?), table: own_name(node) },
             Rule::slice => {
                 let column = |path: Node| Some((own_name(&path)?, name(child(&path, Rule::name)?)));
                 let on = children(node, Rule::node_column).filter_map(column).collect();

@@ -43,7 +43,7 @@ pub const STATEMENTS: &[Form] = &[
     form("from", Rule::from, "`from SOURCE.STREAM` or `from ZONE.TABLE`, on a line of its own"),
     form("sql", Rule::sql, "`sql { select … }` or `sql 'models/orders.sql'`"),
     form("partition", Rule::partition, "`partition by COLUMN, …`"),
-    form("allow", Rule::allow, "`allow empty` or `allow fanout ZONE.TABLE`"),
+    form("allow", Rule::allow, "`allow empty`, `allow fanout ZONE.TABLE`, or `allow` and a warning's code"),
     form("use", Rule::use_steps, "`use STEPS`"),
     form("slice", Rule::slice, "`slice by day on ZONE.TABLE.COLUMN [{ OPTION = VALUE }]`"),
     form("retry", Rule::retry, "`retry 3 every 30s`"),

@@ -17,6 +17,7 @@ mod model;
 mod project;
 mod refresh;
 mod values;
+mod warnings;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -7,8 +7,8 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use elt_grammar::internal::Span;
 
 use super::context::{Context, Site};
-use super::expressions::{bare, bare_column, filter_condition, is_comparison};
-use super::outcomes::Subject;
+use super::expressions::{bare, bare_column, columns, filter_condition, is_comparison, is_written_or};
+use super::outcomes::{Subject, is_literally_true};
 use crate::analysis::operands;
 use crate::diagnostic::{Code, Problem};
 
@@ -34,7 +34,7 @@ fn search(context: &Context, site: Site, expression: &Expr) -> bool {
     let reported = match expression {
         Expr::BinaryExpr(binary) if is_comparison(binary.op) => check_same_sides(context, site, binary),
         Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }) | Expr::Between(_) => {
-            check_ranges(context, site, expression)
+            check_ranges(context, site, expression).or_else(|| check_or_true(context, site, expression))
         }
         _ => None,
     };
@@ -85,7 +85,7 @@ fn check_ranges(context: &Context, site: Site, condition: &Expr) -> Option<()> {
         _ => false,
     };
     let written = source.sql.expression_around(tests, is_wanted)?;
-    let name = source.name(super::expressions::columns(subject.mentions[0]).first()?);
+    let name = source.name(columns(subject.mentions[0]).first()?);
     let message = match is_true {
         true => format!("every value of `{name}` meets this condition"),
         false => format!("no value of `{name}` meets this condition, so it is true for no row"),
@@ -115,6 +115,16 @@ fn check_ranges(context: &Context, site: Site, condition: &Expr) -> Option<()> {
         _ => problem,
     };
     context.report(Some(source), problem)
+}
+
+/// As in `status = 'paid' or 1 = 1`, which is often left over from a test.
+fn check_or_true(context: &Context, site: Site, condition: &Expr) -> Option<()> {
+    split_binary(condition, Operator::Or).into_iter().find(|part| is_literally_true(part))?;
+    let (source, column) = (context.source(site)?, *columns(condition).first()?);
+    let span = source.sql.span(&source.sql.expression_around(Some(source.anchor(condition)?), is_written_or)?)?;
+    let message =
+        format!("one side of an `or` is always true, so every value of `{}` meets this condition", source.name(column));
+    context.report(Some(source), Problem::new(Code::ConstantCondition, span, message).help("remove that side"))
 }
 
 /// As in an anti join that lacks its `left`.

@@ -7,7 +7,7 @@ use datafusion_common::{Column, DFSchema};
 use datafusion_expr::{Distinct, Expr, LogicalPlan};
 use elt_grammar::internal::{Expectation, Span, Sql, Statement, StatementKind};
 
-use super::expressions::{bare_column, filter_condition};
+use super::expressions::{bare_column, columns, filter_condition};
 use super::tracker::Tracker;
 use crate::alias::unaliased;
 use crate::analysis::{InputFacts, RowFacts, ValueFacts, Variable, extension};
@@ -183,7 +183,7 @@ impl Source {
 
     /// Where each column of an expression is written, from left to right.
     pub(super) fn anchors(&self, expression: &Expr) -> Vec<Span> {
-        let columns = super::expressions::columns(expression);
+        let columns = columns(expression);
         let mut spans: Vec<Span> =
             columns.iter().filter_map(|column| self.sql.planned(column.spans().first()?)).collect();
         spans.sort();

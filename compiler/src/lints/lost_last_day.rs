@@ -89,7 +89,8 @@ fn sides(test: &ast::Expr) -> Option<(&ast::Expr, Option<&ast::Expr>, &ast::Expr
     }
 }
 
-/// As in `'2025-01-31 00:00'`, which means midnight on purpose.
+/// As in `'2025-01-31 00:00'` and `timestamp '2025-01-31'`, which mean midnight on purpose.
 fn has_written_time(bound: &ast::Expr) -> bool {
-    bound.to_string().replace("::", "").contains(':')
+    let text = bound.to_string().to_lowercase();
+    text.replace("::", "").contains(':') || text.contains("timestamp") && !text.contains("date")
 }

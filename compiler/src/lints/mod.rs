@@ -12,6 +12,7 @@ mod lost_last_day;
 mod missing_brackets;
 mod not_in_null;
 mod null_comparison;
+mod nulls;
 mod one_sided_join;
 mod outcomes;
 mod outer_column;

@@ -2,11 +2,15 @@
 
 use datafusion_expr::expr::SetQuantifier;
 use datafusion_expr::sqlparser::ast::{self, GroupByExpr, SelectItem, SetExpr, Spanned};
-use datafusion_expr::{Expr, Operator};
+use datafusion_expr::utils::split_conjunction;
+use datafusion_expr::{Distinct, Expr, LogicalPlan, Operator};
 use elt_grammar::internal::Span;
 
 use super::context::{Context, Site, Source};
-use super::expressions::{append, bare_column, is_null_literal, is_written_null, is_written_or, prepend, unbracketed};
+use super::expressions::{
+    append, bare, bare_column, is_null_literal, is_written_null, is_written_or, prepend, unbracketed,
+};
+use super::nulls::is_never_true;
 use crate::analysis::RowFacts;
 use crate::diagnostic::{Code, Problem};
 
@@ -18,7 +22,7 @@ pub(super) fn check_subquery(context: &Context, expression: &Expr, rows: &RowFac
         }
         _ => return None,
     };
-    rows.columns.first().filter(|value| !value.is_present)?;
+    rows.columns.first().filter(|value| !value.is_present && !drops_nulls(&subquery.subquery))?;
     let source = context.query()?;
     let start = source.sql.planned(subquery.spans.first()?)?.start;
     let is_this = |own: &ast::Expr| source.sql.parsed(own.span()).is_some_and(|span| span.start == start);
@@ -29,16 +33,6 @@ pub(super) fn check_subquery(context: &Context, expression: &Expr, rows: &RowFac
         [SelectItem::UnnamedExpr(result) | SelectItem::ExprWithAlias { expr: result, .. }] => source.sql.exact(result),
         _ => None,
     });
-    // The analysis does not follow a test of a computed value.
-    let is_tested = |condition: &ast::Expr| {
-        let text = source.sql.exact(condition).map(|span| source.sql.slice(span).to_lowercase());
-        text.zip(result).is_some_and(|(text, result)| {
-            text.contains(&format!("{} is not null", source.sql.slice(result).to_lowercase()))
-        })
-    };
-    if select.and_then(|select| select.selection.as_ref()).is_some_and(is_tested) {
-        return None;
-    }
     let name = result.map_or_else(|| subquery.subquery.schema().field(0).name().clone(), |span| source.excerpt(span));
     let message = format!("`{name}` may be null, and one null makes `not in` true for no row at all");
     let edits = select.zip(result).and_then(|(select, result)| skip_nulls(source, &written, query, select, result));
@@ -69,6 +63,22 @@ pub(super) fn check_list(context: &Context, site: Site, expression: &Expr) -> Op
         .help("take the null out of the list"),
     };
     context.report(Some(source), problem)
+}
+
+/// Whether a query's `where` keeps nulls out of its result, in a way that the analysis of keys does not follow.
+fn drops_nulls(plan: &LogicalPlan) -> bool {
+    let projection = match plan {
+        LogicalPlan::Distinct(Distinct::All(input)) => return drops_nulls(input),
+        LogicalPlan::Projection(projection) => projection,
+        _ => return false,
+    };
+    let (LogicalPlan::Filter(filter), Some(result)) = (&*projection.input, projection.expr.first().map(bare)) else {
+        return drops_nulls(&projection.input) && projection.input.schema().fields().len() == 1;
+    };
+    split_conjunction(&filter.predicate).into_iter().any(|part| {
+        matches!(part, Expr::IsNotNull(tested) if bare(tested) == result)
+            || is_never_true(part, &|column| result.try_as_col() == Some(column))
+    })
 }
 
 /// The subquery of `x not in (…)`, `not x in (…)` or `x <> all (…)`.

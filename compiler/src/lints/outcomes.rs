@@ -149,6 +149,14 @@ impl Trial<'_> {
     }
 }
 
+/// As `true` and `1 = 1` are.
+pub(super) fn is_literally_true(condition: &Expr) -> bool {
+    match bare(condition) {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => constant(left).is_some() && left == right,
+        other => other.as_literal() == Some(&ScalarValue::Boolean(Some(true))),
+    }
+}
+
 /// Each tested value, with the literal that it is compared with.
 fn collect_tests<'a>(condition: &'a Expr, tests: &mut Vec<(&'a Expr, Option<Constant<'a>>)>) {
     let mut compare =

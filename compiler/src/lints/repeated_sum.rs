@@ -4,6 +4,7 @@ use super::context::{Context, Site};
 use super::expressions::mentions;
 use super::repeats::{PER_WHOLE, Total, totals};
 use super::tracker::divides_by_column;
+use crate::analysis::Variable;
 use crate::diagnostic::{Code, Problem};
 
 pub(super) fn check(context: &Context, site: Site) -> Option<()> {
@@ -21,6 +22,17 @@ fn check_total(context: &Context, site: Site, total: &Total) -> Option<()> {
     // The mean age of the customers of some orders is weighted by orders on purpose.
     if function == "avg" && cause.is_join && !mentions(&column.name, PER_WHOLE) {
         return None;
+    }
+    // The mean of equal values is that value.
+    if function == "avg" {
+        let known = site.rows.closure(false).of(total.groups.iter().copied());
+        let is_known = |variable: &Variable| known.contains(variable);
+        if !total.groups.is_empty()
+            && (total.values.iter().all(|value| is_known(&value.variable))
+                || context.tracker.repeats.iter().flat_map(|repeat| &repeat.ids).any(is_known))
+        {
+            return None;
+        }
     }
     let source = context.source(site);
     let (span, name) = match source {

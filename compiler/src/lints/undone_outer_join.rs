@@ -1,17 +1,15 @@
 //! `undone-outer-join`: a `where` that drops all the rows which an outer join of the same `select` keeps without a match.
 
 use datafusion_common::{Column, DFSchema};
-use datafusion_expr::expr::InList;
 use datafusion_expr::sqlparser::ast::{self, JoinConstraint, JoinOperator, Spanned, TableFactor};
 use datafusion_expr::utils::split_conjunction;
-use datafusion_expr::{Between, BinaryExpr, Expr, JoinType, Like, LogicalPlan, Operator};
+use datafusion_expr::{Expr, JoinType, LogicalPlan};
 use elt_grammar::internal::Span;
 
 use super::context::{Context, Site, Source};
-use super::expressions::{append, bare, columns, is_written_or};
+use super::expressions::{append, columns, is_written_or};
+use super::nulls::is_never_true;
 use crate::diagnostic::{Code, Problem};
-use crate::kernels::Kernel;
-use crate::sql::NULL_ONLY_FOR_NULL;
 
 pub(super) fn check(context: &Context, site: Site) -> Option<()> {
     let LogicalPlan::Filter(filter) = site.plan else { return None };
@@ -34,10 +32,14 @@ pub(super) fn check(context: &Context, site: Site) -> Option<()> {
 
 fn check_side(context: &Context, site: Site, conditions: &[&Expr], word: &str, padded: &DFSchema) -> Option<()> {
     // `is not null` says that the author wants only the matches.
-    if conditions.iter().any(|part| matches!(part, Expr::IsNotNull(tested) if is_null(tested, padded))) {
+    let drops_padded = |part: &&&Expr| is_never_true(part, &|column| padded.has_column(column));
+    let is_null_test = |part: &&Expr| {
+        matches!(part, Expr::IsNotNull(_)) || matches!(part, Expr::Not(inner) if matches!(**inner, Expr::IsNull(_)))
+    };
+    if conditions.iter().filter(drops_padded).any(is_null_test) {
         return None;
     }
-    let condition = conditions.iter().find(|part| is_never_true(part, padded))?;
+    let condition = conditions.iter().find(drops_padded)?;
     let column = columns(condition).into_iter().find(|column| padded.has_column(column))?;
     let source = context.source(site)?;
     let anchor = source.sql.planned(column.spans().first()?)?;
@@ -60,50 +62,6 @@ fn check_side(context: &Context, site: Site, conditions: &[&Expr], word: &str, p
             .fix("Make it an inner join", make_inner(source, &join.relation));
     }
     context.report(Some(source), problem)
-}
-
-/// Whether an expression is null when all the `padded` columns are.
-fn is_null(expression: &Expr, padded: &DFSchema) -> bool {
-    use Operator::{And, IsDistinctFrom, IsNotDistinctFrom, Or};
-    match bare(expression) {
-        Expr::Column(column) => padded.has_column(column),
-        Expr::BinaryExpr(BinaryExpr { left, op: And | Or, right }) => is_null(left, padded) && is_null(right, padded),
-        Expr::BinaryExpr(BinaryExpr { op: IsDistinctFrom | IsNotDistinctFrom, .. }) => false,
-        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => is_null(left, padded) || is_null(right, padded),
-        Expr::Not(expr)
-        | Expr::Negative(expr)
-        | Expr::InList(InList { expr, .. })
-        | Expr::Between(Between { expr, .. })
-        | Expr::Like(Like { expr, .. }) => is_null(expr, padded),
-        Expr::ScalarFunction(call) => {
-            let passes_nulls = match Kernel::of(&call.func) {
-                Some(Kernel::Arithmetic(_) | Kernel::Quotient(_) | Kernel::Product(_) | Kernel::Round(_)) => true,
-                Some(Kernel::CheckDigits | Kernel::Convert(_) | Kernel::Trim(_) | Kernel::Truncate(_)) => true,
-                Some(kernel) => matches!(kernel, Kernel::DateDiff(_) | Kernel::ToLocal(_) | Kernel::FromLocal(_)),
-                None if call.name() == "concat_ws" => false,
-                None => NULL_ONLY_FOR_NULL.contains(&call.name()) || matches!(call.name(), "date_part" | "starts_with"),
-            };
-            passes_nulls && call.args.iter().any(|argument| is_null(argument, padded))
-        }
-        _ => false,
-    }
-}
-
-fn is_never_true(condition: &Expr, padded: &DFSchema) -> bool {
-    match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
-            is_never_true(left, padded) || is_never_true(right, padded)
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            is_never_true(left, padded) && is_never_true(right, padded)
-        }
-        Expr::Between(Between { expr, negated: false, low, high }) => {
-            [expr, low, high].iter().any(|own| is_null(own, padded))
-        }
-        Expr::InSubquery(test) if !test.negated => is_null(&test.expr, padded),
-        Expr::IsTrue(tested) | Expr::IsFalse(tested) => is_null(tested, padded),
-        other => is_null(other, padded),
-    }
 }
 
 fn conjuncts(condition: &ast::Expr) -> Vec<&ast::Expr> {

@@ -5,7 +5,7 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Case, Expr};
 
 use super::context::{Context, Site};
-use super::outcomes::Subject;
+use super::outcomes::{Subject, is_literally_true};
 use crate::diagnostic::{Code, Problem};
 
 /// Each branch is compared with all earlier ones, so their number is limited.
@@ -19,7 +19,8 @@ pub(super) fn check(context: &Context, site: Site, expression: &Expr) -> Option<
     for index in 1..count {
         let (earlier, condition) = (&conditions[..index], conditions[index]);
         let parts = split_conjunction(condition);
-        let is_implied = |other: &&Expr| split_conjunction(other).iter().all(|part| parts.contains(part));
+        let is_implied =
+            |other: &&Expr| split_conjunction(other).iter().all(|part| parts.contains(part) || is_literally_true(part));
         let is_taken = |subject: &Subject| {
             let possible = subject.trials().chain([subject.null()]).filter(|trial| trial.of(condition).may_be_true);
             let mut possible = possible.peekable();
