@@ -40,6 +40,8 @@ pub enum AddressError {
     InvalidPattern(globset::ErrorKind),
     #[error("must name files inside the source's `location`")]
     OutsideSource,
+    #[error("must name entries inside the archive, as in '**/*.csv'")]
+    OutsideArchive,
     #[error("is longer than 1,024 bytes or has more than 16 `{{`")]
     PatternTooLarge,
 }
@@ -228,6 +230,14 @@ pub fn is_plain_name(name: &str) -> bool {
 pub fn path_glob(pattern: &str) -> Result<globset::GlobMatcher, AddressError> {
     let glob = globset::GlobBuilder::new(pattern).literal_separator(true).backslash_escape(false).build();
     glob.map(|glob| glob.compile_matcher()).map_err(|error| AddressError::InvalidPattern(error.kind().clone()))
+}
+
+/// The folder names and the file name of a `member` setting.
+pub fn member_segments(member: &str) -> Result<Vec<&str>, AddressError> {
+    match path_segments(member) {
+        Err(AddressError::OutsideSource) => Err(AddressError::OutsideArchive),
+        other => other,
+    }
 }
 
 /// The folder names and the file name of a `path` setting.

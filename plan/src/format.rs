@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{AddressError, path_segments};
 use crate::template::{Bindings, TemplateError, Text};
 use crate::text::{InvalidTimeFormat, PathError, PathStep, ValueNotation, check_time_format, json_path, xml_records};
 use crate::time_zone::TimeZone;
@@ -197,24 +196,12 @@ pub enum OptionError {
     UnknownCalendar,
     #[error("is a name such as 'Europe/Paris', or an offset such as '+05:30'")]
     UnknownTimeZone,
-    #[error("must name entries inside the archive, as in '**/*.csv'")]
-    OutsideArchive,
-    #[error(transparent)]
-    Pattern(#[from] AddressError),
     #[error(transparent)]
     Template(#[from] TemplateError),
     #[error(transparent)]
     Path(#[from] PathError),
     #[error(transparent)]
     TimeFormat(#[from] InvalidTimeFormat),
-}
-
-/// Checks the pattern that chooses the entries of an archive.
-pub fn check_member(member: &str) -> Result<(), OptionError> {
-    match path_segments(member) {
-        Err(AddressError::OutsideSource) => Err(OptionError::OutsideArchive),
-        other => Ok(other.map(drop)?),
-    }
 }
 
 impl Format {
@@ -238,9 +225,9 @@ impl Format {
             Format::Avro(format) => format.resolve(FileKind::Avro, bindings),
             Format::Arrow(format) => format.resolve(FileKind::Arrow, bindings),
             Format::Zip { member, entries } => {
-                let invalid = |cause: OptionError| FormatError::Option { name: "member".to_owned(), cause };
-                let member = member.resolve(bindings).map_err(|cause| invalid(cause.into()))?;
-                check_member(&member).map_err(invalid)?;
+                let member = member
+                    .resolve(bindings)
+                    .map_err(|cause| FormatError::Option { name: "member".to_owned(), cause: cause.into() })?;
                 Ok(FormatOptions::Zip { member, entries: Box::new(entries.resolve(bindings)?) })
             }
             Format::Delta => Ok(FormatOptions::Delta),

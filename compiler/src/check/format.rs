@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use elt_grammar::internal::{self as syntax, Block, Name, NodeName, Spanned, StatementKind, Value, ValueKind};
 use elt_plan::{
     CsvFormat, CsvOptions, FileFormat, FileKind, FileOptions, Format, FormatError, HiveSerde, OptionError, Text,
-    check_member, check_separators,
+    check_separators, member_segments,
 };
 
 use crate::checker::{BlockRules, CheckedBlock, Checker, struct_fields};
@@ -39,7 +39,8 @@ pub(super) fn check_format(
         let problem = Problem::new(Code::Misplaced, member.span, "a Delta table cannot be read from a zip archive");
         return checker.refuse(problem.help("unpack it, and remove `member`"));
     }
-    Some(Format::Zip { member: checker.checked_text("member", member, check_member)?, entries: Box::new(format?) })
+    let member = checker.checked_text("member", member, |member| member_segments(member).map(drop));
+    Some(Format::Zip { member: member?, entries: Box::new(format?) })
 }
 
 fn check_statement(checker: &mut Checker, body: CheckedBlock, owner: &NodeName, reader: FormatOwner) -> Option<Format> {

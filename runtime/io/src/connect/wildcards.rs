@@ -1,6 +1,6 @@
 //! Matches names with the wildcards of `path` and `member`. A wildcard skips hidden names, unless its pattern asks for them.
 
-use elt_plan::{AddressError, path_glob, path_segments};
+use elt_plan::{AddressError, member_segments, path_glob};
 
 /// The prefixes of the marker files that Hadoop, Hive and Spark write beside their data.
 const MARKERS: [&str; 6] = ["_SUCCESS", "_started_", "_committed_", "_metadata", "_common_metadata", "_tmp."];
@@ -72,17 +72,21 @@ impl NamePattern {
     }
 }
 
-/// A whole pattern, for paths that have been listed already.
+#[derive(Debug, thiserror::Error)]
+#[error("`member` {0}")]
+pub(super) struct InvalidMember(#[from] AddressError);
+
+/// The whole pattern of `member`, for paths that have been listed already.
 pub(super) struct PathPattern {
     /// Each with whether it is `**`.
     segments: Vec<(NamePattern, bool)>,
 }
 
 impl PathPattern {
-    pub(super) fn new(pattern: &str) -> Result<PathPattern, AddressError> {
+    pub(super) fn new(member: &str) -> Result<PathPattern, InvalidMember> {
         let segment = |segment| Ok((NamePattern::new(segment)?, segment == "**"));
         Ok(PathPattern {
-            segments: path_segments(pattern)?.into_iter().map(segment).collect::<Result<_, AddressError>>()?,
+            segments: member_segments(member)?.into_iter().map(segment).collect::<Result<_, AddressError>>()?,
         })
     }
 

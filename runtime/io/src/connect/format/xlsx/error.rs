@@ -4,6 +4,9 @@ use elt_plan::excerpt;
 
 use crate::base::Cause;
 
+/// `calamine` holds all the sheets of an `.xls` or `.ods` file in memory, with the empty cells between their values.
+pub(super) const MAX_CELLS_IN_MEMORY: usize = 20_000_000;
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SheetError {
     /// `wanted` is the option `sheet`, if that is set.
@@ -34,4 +37,8 @@ pub(super) enum WorkbookError {
     TooManyCells,
     #[error("{cause}")]
     Library { cause: String },
+}
+
+pub(super) fn library(error: impl ToString) -> WorkbookError {
+    WorkbookError::Library { cause: error.to_string() }
 }

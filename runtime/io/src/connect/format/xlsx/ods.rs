@@ -9,10 +9,9 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 use zip::ZipArchive;
 
-use super::error::WorkbookError;
+use super::error::{MAX_CELLS_IN_MEMORY, WorkbookError, library};
 use super::rows::MAX_SHEET_COLUMNS;
 use super::values::clock;
-use super::workbook::{MAX_CELLS_IN_MEMORY, library};
 use crate::connect::format::seekable::Seekable;
 
 /// `calamine` would drop the rows after this one.

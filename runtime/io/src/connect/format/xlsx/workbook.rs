@@ -1,19 +1,15 @@
 //! Opens a workbook of any kind. Its content decides the kind, since senders often use the wrong extension.
 
-use std::fmt::Display;
 use std::io::BufReader;
 
 use calamine::{Data, DataRef, Ods, Range, Reader, Sheet, Xls, XlsOptions, Xlsb, Xlsx, XlsxError};
 use zip::ZipArchive;
 
-use super::error::WorkbookError;
+use super::error::{MAX_CELLS_IN_MEMORY, WorkbookError, library};
 use super::ods::{self, TableFacts};
 use super::parts::{SheetFacts, sheet_facts};
 use super::rows::RowSender;
 use crate::connect::format::seekable::Seekable;
-
-/// `calamine` holds all the sheets of an `.xls` or `.ods` file in memory, with the empty cells between their values.
-pub(super) const MAX_CELLS_IN_MEMORY: usize = 20_000_000;
 
 const ZIP_START: &[u8] = b"PK";
 const COMPOUND_FILE_START: &[u8] = b"\xd0\xcf";
@@ -25,10 +21,6 @@ pub(super) enum Workbook {
     Xlsb(Xlsb<Input>),
     Xls(Xls<Input>),
     Ods(Ods<Input>, Vec<TableFacts>),
-}
-
-pub(super) fn library(error: impl Display) -> WorkbookError {
-    WorkbookError::Library { cause: error.to_string() }
 }
 
 impl Workbook {
