@@ -66,7 +66,7 @@ def test_a_watermark_lands_only_the_missing_rows(project: Project) -> None:
 
 
 def test_an_output_too_large_for_memory_is_compared_too(project: Project) -> None:
-    script = "print('id,text')\nfor id in range(int(open('count').read())): print(id, 'x' * 9000, sep=',')"
+    script = "print('id,text')\nfor id in range(int(open('count').read())): print(id, 'x' * 8500, sep=',')"
     declare(project, script, "format csv, load watermark id")
     for count in (2000, 2003):
         project.write("count", str(count))
@@ -92,6 +92,7 @@ def test_a_failure_shows_the_end_of_standard_error_without_secrets(project: Proj
     assert "early" not in shown
     assert not project.holds(TOKEN)
     assert not (project.folder / "lake/raw/p/s").exists()
+    assert project.rows("select * from p.s") == []
     project.edit(sys.executable, "./absent")
     assert "cannot start `./absent`" in project.fail("run")
 

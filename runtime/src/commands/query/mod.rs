@@ -127,7 +127,7 @@ impl Query<'_> {
                 REJECTS => inputs.add_rows(name, all_rejects(workspace).await?, 0),
                 _ => {
                     let node = workspace.node(name)?;
-                    match Input::open(workspace, node, false).await {
+                    match Input::open_to_query(workspace, node).await {
                         Ok(input) => inputs.add(node, &input)?,
                         Err(error) => {
                             let rows = changed_rows(&workspace.catalog, node).await.ok_or_else(|| error.clone())?;

@@ -40,6 +40,17 @@ impl Input {
         }
     }
 
+    /// For a query. A program's stream that has landed nothing has no rows, although a rule must wait for its extract.
+    pub(crate) async fn open_to_query(workspace: &Workspace, node: &Node) -> Result<Input> {
+        if let NodeKind::Stream(stream) = &node.kind
+            && stream.dataset.selection.runs_program()
+            && ManifestLog::read(&workspace.catalog, node, stream).await?.next_batch() == 1
+        {
+            return FileInput::of_batches(&workspace.catalog, &workspace.copies, node, Vec::new()).map(Input::Files);
+        }
+        Input::open(workspace, node, false).await
+    }
+
     pub(crate) fn position(&self) -> InputPosition {
         match self {
             Input::Files(input) => input.position(),
