@@ -18,6 +18,8 @@ mod openlineage;
 mod optimiser;
 mod plan;
 mod provenance;
+mod python_imports;
+mod python_node;
 mod refresh;
 mod row_error;
 mod scalar;
@@ -53,6 +55,7 @@ pub mod internal {
     pub use crate::optimiser::{Barrier, guarded};
     pub use crate::plan::{StopCause, StoppedNode};
     pub use crate::provenance::{Derived, Fate, Keys, Link, ROW_NUMBER, RowSearch, RuleTrace, TraceEngine};
+    pub use crate::python_node::PythonNode;
     pub use crate::refresh::{
         Change, QueryEngine, RefreshEngine, Replaces, StoredTotals, TotalsNode, executable_with_totals, refresh,
     };

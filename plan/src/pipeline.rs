@@ -25,6 +25,9 @@ pub struct Pipeline {
     pub ledger: Text,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage_url: Option<Text>,
+    /// The interpreter of the Python steps, if it is not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Text>,
     /// Where branches are stored. By default each zone holds its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branches: Option<StorageLocation>,

@@ -9,7 +9,7 @@ use crate::fingerprint::fingerprint;
 use crate::refresh::{Obstacle, RefreshMode, RefreshPlan, Refreshability};
 use crate::rejects::Rejects;
 use crate::slice::Slicing;
-use crate::step::{Keyed, LookupStep, Otherwise, RedactStep, Redaction, SnapshotPeriod, Step};
+use crate::step::{Keyed, LookupStep, Otherwise, PythonStep, RedactStep, Redaction, SnapshotPeriod, Step};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rule {
@@ -99,9 +99,17 @@ impl Rule {
         if let Some(Step::From(from)) = self.steps.first() { &from.inputs } else { &[] }
     }
 
-    /// Whether its steps see the rows of its inputs, and not those of a query or a `pivot`.
+    /// Whether its steps see the rows of its inputs, and not those of a query, a `pivot` or a script.
     pub fn is_row_wise(&self) -> bool {
-        !self.sources().is_empty() && !self.steps.iter().any(|step| matches!(step, Step::Pivot(_)))
+        !self.sources().is_empty() && !self.steps.iter().any(Step::regroups)
+    }
+
+    pub fn python_steps(&self) -> impl Iterator<Item = &PythonStep> {
+        self.steps.iter().filter_map(|step| if let Step::Python(python) = step { Some(python) } else { None })
+    }
+
+    pub fn has_python(&self) -> bool {
+        self.python_steps().next().is_some()
     }
 
     /// Whether it looks up or references this table.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::Type;
+use crate::types::{Column, Type};
 
 /// The columns that `history` adds.
 pub const VALID_FROM: &str = "valid_from";
@@ -53,12 +53,18 @@ steps! {
     Explode(ExplodeStep),
     Lookup(LookupStep),
     Snapshot(SnapshotStep),
+    Python(PythonStep),
 }
 
 impl Step {
     /// The step `from INPUT`.
     pub fn from_input(input: String) -> Step {
         Step::From(FromStep { inputs: vec![input] })
+    }
+
+    /// Whether its rows are new ones, each of which may come from many of the rows that it gets.
+    pub fn regroups(&self) -> bool {
+        matches!(self, Step::Pivot(_) | Step::Python(_))
     }
 
     /// The name of an `expect` step.
@@ -263,6 +269,19 @@ pub struct LookupStep {
     /// Our column, and the table's.
     pub on: Vec<(String, String)>,
     pub at: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PythonStep {
+    /// The path of the file that has the function.
+    pub script: String,
+    /// By path, the text of the script and of the project's modules that it imports.
+    pub files: BTreeMap<String, String>,
+    /// Without docs and labels, so that those change no fingerprint.
+    pub returns: Vec<Column>,
+    /// The labels that `returns` declares for each column. Only the checker needs them.
+    #[serde(skip)]
+    pub labels: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use elt::SourceFile;
 
-use super::project::{is_source, sql_files};
+use super::project::is_source;
 use super::{Failure, Outcome};
 
 enum GitError {
@@ -66,15 +66,15 @@ fn failed(cause: GitError) -> Failure {
     Failure::Pipeline(format!("cannot read the base from git: {cause}"))
 }
 
-/// The `.elt` files under a folder at a commit, and the `.sql` files that they name.
+/// The `.elt` files under a folder at a commit, and the `.sql` and `.py` files that they need.
 pub(super) fn files(directory: &Path, commit: &str) -> Outcome<Vec<SourceFile>> {
     let listing = git(directory, &["ls-tree", "-r", "-z", "--name-only", commit], "").map_err(failed)?;
     let listing = String::from_utf8_lossy(&listing);
     let paths = || listing.split('\0');
-    let mut files = read_files(directory, commit, paths().filter(|path| is_source(Path::new(path))).collect())?;
-    let named = sql_files(&files);
-    files.extend(read_files(directory, commit, paths().filter(|path| named.contains(*path)).collect())?);
-    Ok(files)
+    let files = read_files(directory, commit, paths().filter(|path| is_source(Path::new(path))).collect())?;
+    SourceFile::with_named_files(files, |named| {
+        read_files(directory, commit, paths().filter(|path| named.contains(*path)).collect())
+    })
 }
 
 fn read_files(directory: &Path, commit: &str, paths: Vec<&str>) -> Outcome<Vec<SourceFile>> {

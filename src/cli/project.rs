@@ -1,6 +1,6 @@
 //! A project on disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ impl Project {
         }
     }
 
-    /// The `.elt` files, and the `.sql` files that they name.
+    /// The `.elt` files, and the `.sql` and `.py` files that they need.
     pub(super) fn files(&self) -> Outcome<Vec<SourceFile>> {
         let directory = self.existing_directory()?;
         let read = |path: PathBuf| {
@@ -48,8 +48,9 @@ impl Project {
             )));
         }
         // The compiler reports a missing one, at the rule that names it.
-        let queries = sql_files(&files).into_iter().map(|path| directory.join(path)).filter(|path| path.is_file());
-        files.into_iter().map(Ok).chain(queries.map(read)).collect()
+        SourceFile::with_named_files(files, |named| {
+            named.iter().map(|path| directory.join(path)).filter(|path| path.is_file()).map(read).collect()
+        })
     }
 
     /// Compiles the project, and shows its errors and warnings.
@@ -89,13 +90,16 @@ impl Project {
     #[cfg(feature = "runtime")]
     pub(super) fn place_of_rule(&self, rule: &str) -> Option<String> {
         use elt_compiler::internal::syntax::{DeclarationKind, parse};
-        self.files().ok()?.iter().filter(|file| !file.is_sql() && file.text().contains(rule)).find_map(|file| {
-            let start = parse(file.text(), 0).declarations.iter().find_map(|declaration| match &declaration.kind {
-                DeclarationKind::Rule { name, .. } if name.full() == rule => Some(name.parent.span.start),
-                _ => None,
-            })?;
-            Some(format!("{}:{}", file.path(), file.text()[..start].matches('\n').count() + 1))
-        })
+        self.files().ok()?.iter().filter(|file| file.has_declarations() && file.text().contains(rule)).find_map(
+            |file| {
+                let start =
+                    parse(file.text(), 0).declarations.iter().find_map(|declaration| match &declaration.kind {
+                        DeclarationKind::Rule { name, .. } if name.full() == rule => Some(name.parent.span.start),
+                        _ => None,
+                    })?;
+                Some(format!("{}:{}", file.path(), file.text()[..start].matches('\n').count() + 1))
+            },
+        )
     }
 
     pub(super) fn bind(&self, plan: Plan) -> Outcome<Plan> {
@@ -116,11 +120,6 @@ impl Project {
         environment.variables = self.parameters.variables.clone();
         environment
     }
-}
-
-/// The paths that the rules of these files name with `sql 'PATH'`.
-pub(super) fn sql_files(files: &[SourceFile]) -> BTreeSet<String> {
-    files.iter().flat_map(SourceFile::sql_files).collect()
 }
 
 /// A relative path with `/` between its parts, on every operating system.

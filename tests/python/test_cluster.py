@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 from project import ELT, REPOSITORY, Project
+from python_steps import IDENTITY, with_script
 from servers import DIRECT, HOST, NUMBERS, Cloud, Database, free_port
 
 PIPELINE = """
@@ -207,6 +208,15 @@ l2 gold.n {
     assert sqlite.column("select n from n order by n") == ["2", "3"]
     assert "1 rule ran on the cluster" in project.succeed("run", "--rebuild", "--cluster", cluster.url)
     assert not list(project.folder.glob("lake/*/*/_elt/work/*"))
+
+
+def test_a_python_step_stays_with_the_run(project: Project, cluster: Cluster) -> None:
+    with_script(project, "from silver.s\nselect id\npython 's.py' returns { id: int64 }", IDENTITY)
+    cluster.add_executor({})
+    project.variables["ELT_TASK_BYTES"] = "1"
+    reports = project.run("--cluster", cluster.url)
+    assert [reports[name]["runs_on"] for name in ("silver.s", "gold.t")] == ["cluster", "driver"]
+    assert project.column("select id from gold.t order by id") == [1, 2, 3]
 
 
 def test_wrong_addresses_and_taken_ports_are_named(project: Project, cluster: Cluster) -> None:

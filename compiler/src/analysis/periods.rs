@@ -8,9 +8,10 @@ use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 use elt_plan::{Calendar, HOUR, MICROSECONDS_PER_DAY, SLICE_BOUNDS, SlicePeriod, Slicing, TimeZone};
 
 use super::facts::InputFacts;
-use super::inspect::{group_keys, table_name};
+use super::inspect::{extension, group_keys, table_name};
 use super::lookback::Lookback;
 use crate::kernels::{Kernel, Period};
+use crate::python_node::PythonNode;
 
 const DISTINCT: &str = "a `distinct` or `union`";
 
@@ -127,6 +128,7 @@ impl PeriodWalker<'_> {
             LogicalPlan::Join(join) if matches!(join.join_type, JoinType::RightSemi | JoinType::RightAnti) => {
                 (inputs[1].clone(), None)
             }
+            _ if extension::<PythonNode>(plan).is_some() => (Vec::new(), None),
             _ => (input, None),
         };
         if let Some((what, _)) =

@@ -28,9 +28,9 @@ fn check_text(checker: &mut Checker, file: usize) -> bool {
     true
 }
 
-/// A `.sql` file has no declarations. Its text goes into the rules that name it.
+/// A `.sql` or `.py` file has no declarations. Its text goes into the rules that name it.
 pub(super) fn parse_file(checker: &mut Checker, file: usize) -> syntax::File {
-    if checker.files[file].is_sql() || !check_text(checker, file) {
+    if !checker.files[file].has_declarations() || !check_text(checker, file) {
         return syntax::File::default();
     }
     let mut tree = syntax::parse(checker.files[file].text(), checker.bases[file]);

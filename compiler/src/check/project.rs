@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use elt_grammar::internal::{self as syntax, Block, Name, Value, ValueKind};
-use elt_plan::{Location, Param, Pipeline, StorageLocation, Tier, Type, Zone, check_ledger};
+use elt_plan::{Location, Param, Pipeline, StorageLocation, Text, Tier, Type, Zone, check_ledger};
 
 use super::connection::{PLACE, check_storage, denied_labels};
 use super::names::{declare, declare_parent};
@@ -16,12 +16,17 @@ const TIERS: [(&str, Tier); 3] = [("raw", Tier::Raw), ("trusted", Tier::Trusted)
 pub(super) fn check_project(checker: &mut Checker, name: &Name, block: &Block) {
     declare(checker, "project", "project", name.span);
     checker.pipeline.project = Some(name.value.clone());
-    let body = checker.body(block, &BlockRules::settings("a project", &["ledger", "lineage_url", "branches"]));
+    let body =
+        checker.body(block, &BlockRules::settings("a project", &["ledger", "lineage_url", "branches", "python"]));
     if let Some(ledger) = body.get("ledger").and_then(|ledger| checker.checked_text("ledger", ledger, check_ledger)) {
         checker.pipeline.ledger = ledger;
     }
     checker.pipeline.lineage_url =
         body.get("lineage_url").and_then(|url| checker.checked_text("lineage_url", url, Pipeline::check_lineage_url));
+    checker.pipeline.python = body.get("python").and_then(|python| match checker.text(python)? {
+        Text::Template(path) if !path.is_empty() => Some(Text::Template(path)),
+        _ => checker.expected(python, "the name or the path of an interpreter, such as '.venv/bin/python'"),
+    });
     checker.pipeline.branches = body.get("branches").and_then(|value| check_branches(checker, value));
 }
 

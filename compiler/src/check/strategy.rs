@@ -28,9 +28,7 @@ pub(super) fn strategy(builder: &RuleBuilder, is_sliced: bool) -> StrategyKind {
         StrategyKind::Rebuild
     } else if has(|step| matches!(step, Step::Keyed(_))) {
         StrategyKind::Merge
-    } else if builder.sources.iter().any(|source| source.has_known_changes())
-        && !has(|step| matches!(step, Step::Pivot(_)))
-    {
+    } else if builder.sources.iter().any(|source| source.has_known_changes()) && !has(Step::regroups) {
         StrategyKind::Append
     } else {
         StrategyKind::Rebuild
@@ -100,6 +98,11 @@ fn derive(rule: &Rule, builder: &RuleBuilder, result: RuleResult) -> Option<Refr
     let reads_table = inputs.iter().any(is_table);
     if rule.slicing.is_some() || rule.snapshot().is_some() {
         return None;
+    } else if rule.has_python() {
+        return prevented(
+            "the Python step, whose result may depend on all of its rows,",
+            "add `slice by` if the function can work on one period at a time",
+        );
     } else if rule.uses_now {
         return prevented(
             "`now()` or `current_date`",

@@ -9,6 +9,7 @@ use elt_plan::{Node, NodeKind, Param};
 use super::allow::{Allowances, apply_allowances, check_allowances};
 use super::assertions::add_assertions;
 use super::files::{file_of, is_in_sql_file};
+use super::labels::check_labels;
 use super::result::build_node;
 use super::rule::DeclaredRule;
 use super::slice::check_slicing;
@@ -67,6 +68,9 @@ fn typed_node(
     let mut offsets = vec![offset_of(checker, start); builder.steps.len()];
     for statement in others {
         let syntax = syntax_of(&statement.keyword.value);
+        for column in statement.arguments().iter().flat_map(|arguments| &arguments.returns) {
+            check_labels(checker, column);
+        }
         if matches!(statement.kind, StatementKind::Unknown | StatementKind::Broken) {
             syntax.filter(|syntax| syntax.keeps_columns)?;
         // A second `from` or `sql` has been reported as a duplicate.

@@ -39,6 +39,7 @@ impl<'a> Checker<'a> {
             project: None,
             ledger: Text::Template(".elt/ledger.db".to_owned()),
             lineage_url: None,
+            python: None,
             branches: None,
             params: BTreeMap::new(),
             envs: BTreeMap::new(),

@@ -49,6 +49,8 @@ pub(super) fn changes(old: &Pipeline, new: &Pipeline) -> Vec<Change> {
     address("`lineage_url`", (old, before), (new, now), &mut changes);
     let [before, now] = [old, new].map(|side| side.branches.as_ref().map_or(&none, |place| &place.location));
     address("`branches`", (old, before), (new, now), &mut changes);
+    let [before, now] = [old, new].map(|side| code(resolved(side, side.python.as_ref().unwrap_or(&none))));
+    changes.setting("`python`", before, now);
     changes.list
 }
 

@@ -1,8 +1,8 @@
 //! Changes to a rule's steps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use elt_plan::{Rule, Step};
+use elt_plan::{PythonStep, Rule, Step};
 
 use super::changes::{ChangeList, NodeVersion, code};
 use crate::steps::{describe_step, with_lowercase_keywords};
@@ -15,6 +15,7 @@ pub(super) fn changes(old: (NodeVersion, &Rule), new: (NodeVersion, &Rule), chan
     {
         changes.note("its query changed");
     }
+    edited_scripts(old.1, new.1).into_iter().for_each(|message| changes.note(message));
     let differ = removed.iter().map(|(meaning, _)| meaning).ne(added.iter().map(|(meaning, _)| meaning));
     added.retain(|(meaning, _)| {
         removed.iter().position(|(earlier, _)| earlier == meaning).map(|index| removed.remove(index)).is_none()
@@ -28,6 +29,22 @@ pub(super) fn changes(old: (NodeVersion, &Rule), new: (NodeVersion, &Rule), chan
             changes.note(format!("the step {} is {fate}", code(describe_step(step))));
         }
     }
+}
+
+/// A message for each Python file that differs between two steps with the same script.
+fn edited_scripts(old: &Rule, new: &Rule) -> BTreeSet<String> {
+    let mut messages = BTreeSet::new();
+    for PythonStep { script, files, .. } in new.python_steps() {
+        let Some(before) = old.python_steps().find(|before| before.script == *script) else { continue };
+        let edited = files.keys().chain(before.files.keys()).filter(|path| files.get(*path) != before.files.get(*path));
+        messages.extend(edited.map(|path| match (files.contains_key(path), before.files.contains_key(path)) {
+            _ if path == script => format!("its script {} changed", code(path)),
+            (true, true) => format!("the module {}, which its script imports, changed", code(path)),
+            (true, false) => format!("its script now imports {}", code(path)),
+            (false, _) => format!("its script no longer imports {}", code(path)),
+        }));
+    }
+    messages
 }
 
 /// The names of columns. Their case matters, even if a column is named like a keyword.

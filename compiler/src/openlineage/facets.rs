@@ -149,7 +149,7 @@ fn masking<'a>(rule: &'a Rule, mut name: &'a str) -> Option<bool> {
             Step::Pivot(PivotStep { cells, .. }) if cells.iter().any(|(_, cell)| cell == name) => return None,
             Step::Unpivot(UnpivotStep { name: label, value, .. }) if label == name || value == name => return None,
             Step::Keyed(_) if [VALID_FROM, VALID_TO].contains(&name) => return None,
-            Step::Sql(_) => return None,
+            Step::Sql(_) | Step::Python(_) => return None,
             _ => {}
         }
     }

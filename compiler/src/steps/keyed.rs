@@ -92,7 +92,7 @@ fn check(checker: &mut Checker, builder: &mut RuleBuilder, statement: &Statement
             "remove its `?`, or put `fill {column} = …` or `filter {column} is not null` before this step"
         )));
     }
-    let is_regrouped = builder.steps.iter().any(|step| matches!(step, Step::Pivot { .. }));
+    let is_regrouped = builder.steps.iter().any(Step::regroups);
     let load = |node: &&Node| if let NodeKind::Stream(stream) = &node.kind { Some(stream.load.clone()) } else { None };
     let all_are = |wanted: &dyn Fn(&&Node) -> bool| {
         !builder.sources.is_empty() && !is_regrouped && builder.sources.iter().all(wanted)

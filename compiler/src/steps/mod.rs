@@ -25,6 +25,7 @@ mod keyed;
 mod lookup;
 mod pivot;
 mod planned;
+mod python;
 mod query;
 mod redact;
 mod rename;
@@ -84,6 +85,7 @@ register! {
     explode: Explode;
     lookup: Lookup;
     snapshot: Snapshot;
+    python: Python;
 }
 
 fn all_syntax() -> impl Iterator<Item = &'static StepSyntax> {

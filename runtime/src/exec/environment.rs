@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use elt_io::lake::catalog::Scratch;
+use elt_plan::Pipeline;
 use object_store::ObjectStore;
 
 /// What a plan needs from outside.
@@ -27,12 +28,14 @@ pub struct Environment {
     /// Replaces the local disk, for sources and zones alike.
     pub(crate) store: Option<Arc<dyn ObjectStore>>,
     pub(crate) scratch: Option<Scratch>,
+    /// The whole project, if the plan is a test's copy of it, which lacks its secrets.
+    pub(crate) project: Option<Arc<Pipeline>>,
 }
 
 impl Environment {
     pub fn new(directory: impl Into<PathBuf>) -> Environment {
-        let (variables, now, memory, stop, branch, store, scratch) = Default::default();
-        Environment { directory: directory.into(), variables, now, memory, stop, branch, store, scratch }
+        let (variables, now, memory, stop, branch, store, scratch, project) = Default::default();
+        Environment { directory: directory.into(), variables, now, memory, stop, branch, store, scratch, project }
     }
 
     pub(crate) fn in_production(&self) -> Environment {

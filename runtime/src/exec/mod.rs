@@ -8,6 +8,7 @@ pub(crate) mod fold;
 pub(crate) mod for_each;
 mod live;
 pub(crate) mod operators;
+pub(crate) mod python;
 pub(crate) mod read;
 pub(crate) mod refresh;
 pub(crate) mod rewrite;

@@ -62,9 +62,12 @@ impl elt_io::base::Cause for NoClusterSupport {
     }
 }
 
-/// The copy of a database's table is on this machine, so a rule that reads one must run here.
+/// The copy of a database's table is on this machine, so a rule that reads one must run here. So must a Python step,
+/// since its interpreter and the files that it opens are here too.
 pub(crate) fn can_run_on_cluster(catalog: &Catalog, node: &Node) -> bool {
-    node.rule().is_some_and(|rule| !rule.inputs.iter().any(|name| catalog.node(name).is_ok_and(Node::is_live)))
+    node.rule().is_some_and(|rule| {
+        !rule.has_python() && !rule.inputs.iter().any(|name| catalog.node(name).is_ok_and(Node::is_live))
+    })
 }
 
 /// Runs the tasks of one rule.

@@ -16,6 +16,7 @@ use futures::FutureExt;
 use super::engine::{Engine, QueryMemory, QueryTables};
 use super::environment::Environment;
 use super::live::LiveCopies;
+use super::python::PythonRunner;
 
 pub(crate) struct Workspace {
     pub(crate) pipeline: Arc<Pipeline>,
@@ -26,6 +27,8 @@ pub(crate) struct Workspace {
     /// The run's time, in microseconds from 1970.
     pub(crate) now: i64,
     pub(super) copies: LiveCopies,
+    /// The same as `pipeline`, except in a test.
+    project: Arc<Pipeline>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +73,17 @@ impl Workspace {
         let catalog = Catalog::new(Arc::clone(&pipeline), Arc::clone(&settings), disk, environment.scratch.clone());
         let catalog = Arc::new(catalog.on_branch(branch.map(BranchName::parse).transpose()?));
         let engine = Engine::new(memory, &catalog.stores)?;
-        Ok(Arc::new(Workspace { pipeline, settings, catalog, engine, cancel, now, copies: LiveCopies::default() }))
+        let project = environment.project.clone().unwrap_or_else(|| Arc::clone(&pipeline));
+        Ok(Arc::new(Workspace {
+            project,
+            pipeline,
+            settings,
+            catalog,
+            engine,
+            cancel,
+            now,
+            copies: LiveCopies::default(),
+        }))
     }
 
     pub(crate) fn node(&self, name: &str) -> Result<&Node> {
@@ -89,6 +102,11 @@ impl Workspace {
     pub(crate) fn scope<'a>(&self, tables: &'a QueryTables) -> Scope<'a> {
         let params = Arc::clone(&self.settings.params);
         Scope { catalog: tables, params, now: Some(self.now), secrets: BTreeMap::new() }
+    }
+
+    pub(crate) fn python_runner(&self) -> PythonRunner {
+        let (project, settings) = (Arc::clone(&self.project), Arc::clone(&self.settings));
+        PythonRunner { project, settings, cancel: self.cancel.clone() }
     }
 
     /// Runs a command to its end.

@@ -44,14 +44,15 @@ impl TextDocument {
         SourceFile::new(path, self.content())
     }
 
-    /// Whether it holds the query of a rule, and so has no declarations.
-    pub(super) fn is_sql(&self) -> bool {
-        self.uri.0.ends_with(".sql")
+    /// Whether it holds the SQL or the Python of a rule, and so has no declarations.
+    pub(super) fn is_named_file(&self) -> bool {
+        self.uri.0.ends_with(".sql") || self.uri.0.ends_with(".py")
     }
 
     /// The tokens of each declaration.
     pub(super) fn outline(&self) -> &[Vec<TokenTree>] {
-        self.outline.get_or_init(|| if self.is_sql() { Vec::new() } else { outline(&self.text, sql_token_spans) })
+        self.outline
+            .get_or_init(|| if self.is_named_file() { Vec::new() } else { outline(&self.text, sql_token_spans) })
     }
 
     pub(super) fn changed(&self, version: i32, change: &ChangeEvent) -> TextDocument {

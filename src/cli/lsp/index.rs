@@ -22,7 +22,7 @@ pub(super) struct ProjectIndex<'a> {
     tables: HashMap<String, TokenRange<'a>>,
     nodes: HashMap<&'a str, &'a Node>,
     /// The files that rules name with `sql 'PATH'`.
-    pub(super) sql_files: Vec<SourceFile>,
+    pub(super) named_files: Vec<SourceFile>,
     pub(super) visits: WorkLimit,
     pub(super) probes: WorkLimit,
 }
@@ -45,9 +45,9 @@ impl<'a> ProjectIndex<'a> {
         let tables = declarations.iter().rev().filter(|declaration| declaration.is_table());
         let tables = tables.filter_map(|&table| Some((table.name()?.0, table))).collect();
         let nodes = project.compilation.iter().filter_map(Compilation::pipeline).flat_map(|pipeline| &pipeline.nodes);
-        let sql_files = project.documents.iter().filter(|(_, document)| document.is_sql());
+        let named_files = project.documents.iter().filter(|(_, document)| document.is_named_file());
         ProjectIndex {
-            sql_files: sql_files.map(|(path, document)| document.source_file(path)).collect(),
+            named_files: named_files.map(|(path, document)| document.source_file(path)).collect(),
             declarations,
             tables,
             nodes: nodes.map(|node| (node.name.as_str(), node)).collect(),
@@ -91,7 +91,7 @@ impl<'a> ProjectIndex<'a> {
             for [_, path] in
                 part.array_windows().filter(|[word, path]| word.is("sql") && path.kind == TokenKind::String)
             {
-                let file = self.sql_files.iter().find(|file| file.path() == path.text.trim_start_matches("./"));
+                let file = self.named_files.iter().find(|file| file.path() == path.text.trim_start_matches("./"));
                 let as_block =
                     file.map(|file| format!("steps file {{ sql {{ {}\n}} }}", file.text())).unwrap_or_default();
                 names.extend(outline(&as_block, sql_token_spans).iter().flat_map(|tokens| table_names(tokens)));

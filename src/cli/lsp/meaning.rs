@@ -160,6 +160,7 @@ impl<'a> MeaningFinder<'_, 'a> {
             _ if new_names(item).iter().any(|name| std::ptr::eq(*name, self.cursor.token)) => {
                 new(Meaning::Column(ColumnSource::Steps(self.index.steps_through(self.declaration, statement)?)))
             }
+            "python" if inner.is_some() => self.column_entry(inner?, false),
             "rename" if inner.is_some() => one(self.rows_before(statement)?),
             _ => match expected_in_statement(item.text_before(self.cursor.offset())) {
                 // The braces of `derive point = { … }` are part of the SQL, not a block.

@@ -138,5 +138,5 @@ fn files(index: &ProjectIndex, text: String, replaced: Option<TokenRange>) -> Ve
     kept.extend(index.with_upstream(wanted).into_iter().filter(is_kept));
     let others =
         kept.iter().enumerate().map(|(number, declaration)| SourceFile::new(number.to_string(), declaration.text()));
-    others.chain(index.sql_files.iter().cloned()).chain([SourceFile::new(PATH, text)]).collect()
+    others.chain(index.named_files.iter().cloned()).chain([SourceFile::new(PATH, text)]).collect()
 }

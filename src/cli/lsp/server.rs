@@ -255,8 +255,9 @@ fn initialize_result() -> lsp::InitializeResult {
 fn watch_files() -> io::Result<()> {
     let watcher =
         |glob: &str| lsp::FileSystemWatcher { glob_pattern: lsp::GlobPattern::Pattern(glob.into()), kind: None };
-    let options =
-        lsp::DidChangeWatchedFilesRegistrationOptions { watchers: vec![watcher("**/*.elt"), watcher("**/*.sql")] };
+    let options = lsp::DidChangeWatchedFilesRegistrationOptions {
+        watchers: ["**/*.elt", "**/*.sql", "**/*.py"].map(watcher).into(),
+    };
     let registrations = vec![lsp::Registration {
         id: "files".to_owned(),
         method: NotificationMethod::WorkspaceDidChangeWatchedFiles.into(),

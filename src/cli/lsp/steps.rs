@@ -38,6 +38,7 @@ pub(super) fn new_names(step: TokenRange<'_>) -> Vec<&TokenTree> {
     let mut names: Vec<&TokenTree> = match step.keyword() {
         "explode" | "lookup" => after(step.tokens, "as"),
         "rename" => step.tokens.iter().flat_map(|group| after(&group.inner, "->")).collect(),
+        "python" => step.items().into_iter().filter_map(|column| column.tokens.first()).collect(),
         "pivot" => after(step.tokens, "in").into_iter().flat_map(|cells| after(&cells.inner, "as")).collect(),
         keyword if find_step(keyword).is_some_and(|help| help.names == NameRole::NewColumn) => {
             let names = step.tokens.iter().skip(1).filter(|token| token.is_name());

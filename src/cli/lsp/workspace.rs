@@ -11,7 +11,7 @@ use url::Url;
 
 use super::document::TextDocument;
 use super::token_range::TokenRange;
-use crate::cli::project::{is_source, slashed, sql_files, walk};
+use crate::cli::project::{is_source, slashed, walk};
 
 /// Two URIs with the same id are one document.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,7 +85,7 @@ impl EditorWorkspace {
 
     pub(super) fn find(&mut self, uri: &Uri) -> Option<(&CompiledProject, &TextDocument)> {
         self.compile();
-        let document = self.documents.get(&document_id(uri)).filter(|document| !document.is_sql())?;
+        let document = self.documents.get(&document_id(uri)).filter(|document| !document.is_named_file())?;
         let holds = |project: &&CompiledProject| project.documents.values().any(|own| Rc::ptr_eq(own, document));
         Some((self.projects.values().find(holds)?, document))
     }
@@ -98,16 +98,16 @@ impl EditorWorkspace {
         let paths = self.paths.take().unwrap_or_else(|| self.search());
         let closed = paths.iter().filter(|&path| !self.buffers.contains_key(&DocumentId::File(path.clone())));
         let on_disk = closed.filter_map(|path| Some((DocumentId::File(path.clone()), self.read(path)?)));
-        let declaring = on_disk.chain(self.buffers.clone()).filter(|(_, document)| !document.is_sql()).collect();
-        let mut known_queries = std::mem::replace(&mut self.documents, declaring);
-        known_queries.retain(|_, document| document.is_sql());
+        let declaring = on_disk.chain(self.buffers.clone()).filter(|(_, document)| !document.is_named_file()).collect();
+        let mut known_named = std::mem::replace(&mut self.documents, declaring);
+        known_named.retain(|_, document| document.is_named_file());
         self.paths = Some(paths);
 
         let mut earlier = std::mem::take(&mut self.projects);
         let mut groups = self.group_by_project();
-        self.documents.append(&mut known_queries);
+        self.documents.append(&mut known_named);
         for (folder, documents) in &mut groups {
-            self.add_sql_files(folder, documents);
+            self.add_named_files(folder, documents);
         }
         for (folder, documents) in groups {
             let is_same = |project: &CompiledProject| {
@@ -122,19 +122,22 @@ impl EditorWorkspace {
         }
     }
 
-    /// Adds the `.sql` files that a project's rules name.
-    fn add_sql_files(&mut self, folder: &DocumentId, documents: &mut BTreeMap<String, Rc<TextDocument>>) {
+    /// Adds the `.sql` and `.py` files that a project's rules need.
+    fn add_named_files(&mut self, folder: &DocumentId, documents: &mut BTreeMap<String, Rc<TextDocument>>) {
         let Some(folder) = folder.path() else { return };
         let files: Vec<SourceFile> = documents.iter().map(|(path, document)| document.source_file(path)).collect();
-        for name in sql_files(&files) {
-            let path = folder.join(&name);
+        let mut add = |name: &String| {
+            let path = folder.join(name);
             let id = DocumentId::File(path.clone());
             let on_disk = || path.is_file().then(|| self.read(&path)).flatten();
-            if let Some(document) = self.buffers.get(&id).cloned().or_else(on_disk) {
-                self.documents.insert(id, Rc::clone(&document));
-                documents.insert(name, document);
-            }
-        }
+            let document = self.buffers.get(&id).cloned().or_else(on_disk)?;
+            self.documents.insert(id, Rc::clone(&document));
+            documents.insert(name.clone(), Rc::clone(&document));
+            Some(document.source_file(name))
+        };
+        let Ok(_) = SourceFile::with_named_files::<std::convert::Infallible>(files, |named| {
+            Ok(named.iter().filter_map(&mut add).collect())
+        });
     }
 
     fn search(&mut self) -> BTreeSet<PathBuf> {

@@ -19,6 +19,7 @@ use super::walker::{GrainWalker, Visit};
 use crate::alias::unaliased;
 use crate::analysis::inspect::extension;
 use crate::lower::{KeyedNode, OnFailure, RowCheckNode};
+use crate::python_node::PythonNode;
 
 pub(super) fn walk(walker: &mut GrainWalker, plan: &LogicalPlan) -> RowFacts {
     match (plan, plan.inputs().as_slice()) {
@@ -67,6 +68,10 @@ fn walk_operator(walker: &mut GrainWalker, plan: &LogicalPlan, schema: &DFSchema
         }
         LogicalPlan::Limit(limit) if matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(..=1)))) => {
             pick(&mut relation, Vec::new());
+        }
+        // A script may repeat or change any row, so no key survives it.
+        _ if extension::<PythonNode>(plan).is_some() => {
+            return walker.new_relation(plan.schema(), tables(&relation.parts), false);
         }
         _ => {}
     }

@@ -13,6 +13,7 @@ use crate::analysis::flow::{Flow, Flows, computed_from, united};
 use crate::analysis::inspect::{extension, group_keys, operands, table_name};
 use crate::kernels::Kernel;
 use crate::lower::{KeyedNode, OnFailure, RowCheckNode};
+use crate::python_node::PythonNode;
 
 /// A nested recursive query is traced again for each round of the one around it, so deeper ones are approximated.
 const MAX_EXACT_RECURSION_DEPTH: usize = 3;
@@ -93,6 +94,9 @@ fn trace_operator(tracer: &mut Tracer, plan: &LogicalPlan, input: Flows, is_cut:
         LogicalPlan::Sort(sort) => sorted_by(&sort.expr).for_each(|key| note_computed(tracer, key)),
         LogicalPlan::Distinct(Distinct::All(_)) => tracer.picks_rows(&input),
         _ => {}
+    }
+    if let Some(python) = extension(plan) {
+        return trace_python(tracer, python, &input);
     }
     extension(plan).inspect(|keep| trace_row_check(tracer, keep));
     match extension(plan) {
@@ -178,6 +182,20 @@ fn trace_row_check(tracer: &mut Tracer, keep: &RowCheckNode) {
     for (field, flow) in schema.fields().iter().zip(flows) {
         tracer.trace.tested.entry(field.name().clone()).or_default().extend(flow.whole().labels.into_keys());
     }
+}
+
+/// A script may compute any column from any other, choose its rows by them, and quote them in an exception.
+fn trace_python(tracer: &mut Tracer, python: &PythonNode, input: &Flows) -> Flows {
+    tracer.picks_rows(input);
+    let (all, mut flows) = (computed_from(input), Flows::new());
+    for (index, column) in python.step.returns.iter().enumerate() {
+        let mut flow = all.clone();
+        flow.declare(python.step.labels.get(index).map_or(&[], Vec::as_slice));
+        tracer.trace.computes_on_labels |= flow.has_labels();
+        tracer.trace.tested.entry(column.name.clone()).or_default().extend(flow.labels.keys().cloned());
+        flows.push(Arc::new(flow));
+    }
+    flows
 }
 
 fn trace_keyed(tracer: &mut Tracer, fold: &KeyedNode, plan: &LogicalPlan, mut flows: Flows) -> Flows {

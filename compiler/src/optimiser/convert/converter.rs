@@ -20,6 +20,8 @@ pub(super) struct Converter<'a> {
     pub(super) folder: ConstantFolder,
     /// The columns of the queries around the current one, the innermost last.
     pub(super) outer: Vec<PlanColumns>,
+    /// Whether the current plan feeds a Python step, which can see the order of its rows.
+    pub(super) feeds_python: bool,
     /// Converts a plan of any kind. It is passed in, because it calls the modules that convert each kind, and those
     /// need it for their inputs.
     pub(super) convert_plan: fn(&mut Converter, &LogicalPlan, Option<&HashSet<Column>>) -> Result<Converted>,

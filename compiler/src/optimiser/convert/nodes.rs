@@ -18,6 +18,7 @@ use crate::optimiser::columns::{Columns, Id};
 use crate::optimiser::constants::ConstantFolder;
 use crate::optimiser::relation::Relation;
 use crate::optimiser::settings::OptimiserSettings;
+use crate::python_node::PythonNode;
 
 /// The relation, and the id of each of the plan's columns.
 pub(crate) fn convert(
@@ -26,7 +27,7 @@ pub(crate) fn convert(
     settings: &OptimiserSettings,
 ) -> Result<(Relation, Vec<Id>)> {
     let folder = ConstantFolder::new(Arc::clone(settings.options));
-    let converter = &mut Converter { columns, settings, folder, outer: Vec::new(), convert_plan };
+    let converter = &mut Converter { columns, settings, folder, outer: Vec::new(), feeds_python: false, convert_plan };
     let Converted { relation, scope, order, .. } = match plan {
         LogicalPlan::Limit(limit) => convert_limit(converter, limit, !settings.is_shown)?,
         _ => converter.convert(plan)?,
@@ -92,6 +93,9 @@ fn convert_plan(
             Ok(Converted::new(Relation::Unit, schema, Vec::new()))
         }
         LogicalPlan::Extension(node) if !plan.expressions().is_empty() => convert_step(converter, plan, node),
+        LogicalPlan::Extension(extension) if extension.node.as_any().is::<PythonNode>() => {
+            convert_python(converter, plan)
+        }
         LogicalPlan::RecursiveQuery(query) => {
             let rows = converter.opaque(plan.clone())?;
             let mut readings = 0;
@@ -116,5 +120,21 @@ fn convert_step(converter: &mut Converter, plan: &LogicalPlan, node: &logical::E
     let expressions =
         plan.expressions().iter().map(|own| convert_expression(converter, own, &mut rows)).collect::<Result<_>>()?;
     let relation = Relation::Step { input: Box::new(rows.relation), node: node.clone(), expressions };
-    Ok(Converted::new(relation, plan.schema(), rows.scope.ids))
+    let order = if converter.feeds_python { rows.order } else { Vec::new() };
+    Ok(Converted { order, ..Converted::new(relation, plan.schema(), rows.scope.ids) })
+}
+
+/// The script gets its rows in the order of the query's `order by`, if there is one.
+fn convert_python(converter: &mut Converter, plan: &LogicalPlan) -> Result<Converted> {
+    let [input] = plan.inputs()[..] else { return not_impl_err!("a step with several inputs") };
+    let fed_before = std::mem::replace(&mut converter.feeds_python, true);
+    let mut rows = converter.convert(input)?;
+    converter.feeds_python = fed_before;
+    if !rows.order.is_empty() {
+        // The physical planner removes a sort that no operator asks for, but keeps one under a limit.
+        rows = take_rows(converter, input, rows, 0, Some(isize::MAX.unsigned_abs()), true);
+    }
+    let (inputs, columns) = (vec![(rows.relation, rows.scope.ids)], converter.new_ids(plan.schema()));
+    let relation = Relation::Opaque { node: Box::new(plan.clone()), inputs, columns: columns.clone() };
+    Ok(Converted::new(relation, plan.schema(), columns))
 }

@@ -39,13 +39,15 @@ pub(super) struct Sandbox {
 impl Sandbox {
     pub(super) fn new(plan: &Plan, environment: &Environment, test: &Test) -> Result<Sandbox> {
         let mut plan = plan.clone();
+        let project = Some(Arc::new(plan.pipeline().clone()));
         redirect_to_memory(plan.pipeline_mut(), test);
         let needed: BTreeSet<String> =
             plan.select(&format!("+{}", test.subject)).map_err(Error::usage)?.into_iter().map(str::to_owned).collect();
-        let Pipeline { nodes, params, .. } = plan.pipeline_mut();
+        let Pipeline { nodes, params, python, .. } = plan.pipeline_mut();
         nodes.retain(|node| needed.contains(&node.name));
         let rules = || nodes.iter().filter_map(Node::rule);
-        params.retain(|name, _| rules().any(|rule| rule.uses_param(name)));
+        let is_in_python = |name: &str| python.as_ref().is_some_and(|python| python.mentions(name));
+        params.retain(|name, _| rules().any(|rule| rule.uses_param(name) || rule.has_python() && is_in_python(name)));
         let keys = rules().flat_map(|rule| rule.redactions()).filter_map(|(_, with)| match with {
             Redaction::Hash { secret } => Some((secret.clone(), HASH_KEY.to_owned())),
             _ => None,
@@ -60,6 +62,7 @@ impl Sandbox {
             variables: keys.collect(),
             store: Some(store),
             scratch: Some(scratch),
+            project,
             ..environment.clone()
         };
         Ok(Sandbox { plan, environment })

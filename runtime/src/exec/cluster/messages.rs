@@ -106,6 +106,7 @@ fn reduced_pipeline(env: &TaskEnv) -> Result<Pipeline> {
         project: None,
         ledger: Text::Template(String::new()),
         lineage_url: None,
+        python: None,
         branches: all.branches.clone().filter(|_| env.workspace.catalog.branch().is_some()),
         params: Default::default(),
         envs: Default::default(),

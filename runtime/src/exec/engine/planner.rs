@@ -11,11 +11,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_expr::{LexOrdering, create_physical_expr, create_physical_sort_exprs};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use elt_compiler::internal::{Barrier, Executable, KeyedNode, RowCheckNode, TotalsNode, guarded};
+use elt_compiler::internal::{Barrier, Executable, KeyedNode, PythonNode, RowCheckNode, TotalsNode, guarded};
 use elt_io::base::QuerySession;
 
 use crate::exec::fold::FoldStep;
 use crate::exec::operators::{BarrierExec, BarrierRequirement, StepExec, StepGrouping, TapExec};
+use crate::exec::python::PythonRunner;
 use crate::exec::row_checks::{RowCheck, RowChecker};
 use crate::exec::totals::TotalsWriter;
 
@@ -24,6 +25,7 @@ use crate::exec::totals::TotalsWriter;
 pub(crate) struct Planner {
     pub(crate) checker: Option<Arc<RowChecker>>,
     pub(crate) fold_step: Option<Arc<FoldStep>>,
+    pub(crate) python: Option<PythonRunner>,
     pub(crate) totals: Option<Arc<TotalsWriter>>,
 }
 
@@ -79,6 +81,9 @@ impl ExtensionPlanner for Planner {
         if let (Some(totals), Some(writer)) = (node.as_any().downcast_ref::<TotalsNode>(), &self.totals) {
             let stored = totals.stored.iter().map(physical).collect::<Result<_>>()?;
             return Ok(Some(TapExec::over(Arc::clone(input), Arc::new(writer.tap(totals, stored, &input.schema())?))));
+        }
+        if let (Some(python), Some(runner)) = (node.as_any().downcast_ref::<PythonNode>(), &self.python) {
+            return Ok(Some(runner.plan(&python.step, Arc::clone(input), session.config().target_partitions())));
         }
         let Some(fold_step) = self.fold_step.as_ref().filter(|_| node.as_any().is::<KeyedNode>()) else {
             return Ok(None);

@@ -1,7 +1,7 @@
 //! A plan node that passes its input's rows through a function of ours.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -14,7 +14,8 @@ use datafusion::physical_plan::{
     PlanProperties, execute_stream,
 };
 use elt_io::base::Rows;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Mutex;
 
 pub(crate) type StepFunction = Arc<dyn Fn(SendableRecordBatchStream, Arc<TaskContext>) -> Rows + Send + Sync>;
 
@@ -23,6 +24,11 @@ pub(crate) type StepFunction = Arc<dyn Fn(SendableRecordBatchStream, Arc<TaskCon
 pub(crate) enum StepGrouping {
     Any,
     All,
+    /// As `All`, but several partitions take their record batches from the function's one result.
+    Shared {
+        partitions: usize,
+        result: Arc<OnceLock<Arc<Mutex<Rows>>>>,
+    },
     /// Rows with equal values of these expressions.
     ByKey(Vec<Arc<dyn PhysicalExpr>>),
 }
@@ -44,9 +50,11 @@ impl StepExec {
         grouping: StepGrouping,
         run: StepFunction,
     ) -> Arc<dyn ExecutionPlan> {
-        let gathers = matches!(grouping, StepGrouping::All);
-        let partitioning =
-            Partitioning::UnknownPartitioning(if gathers { 1 } else { input.output_partitioning().partition_count() });
+        let partitioning = Partitioning::UnknownPartitioning(match grouping {
+            StepGrouping::All => 1,
+            StepGrouping::Shared { partitions, .. } => partitions,
+            StepGrouping::Any | StepGrouping::ByKey(_) => input.output_partitioning().partition_count(),
+        });
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             partitioning,
@@ -99,8 +107,15 @@ impl ExecutionPlan for StepExec {
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
         InputDistributionRequirements::new(vec![match &self.grouping {
             StepGrouping::ByKey(key) => Distribution::KeyPartitioned(key.clone()),
-            StepGrouping::Any | StepGrouping::All => Distribution::UnspecifiedDistribution,
+            StepGrouping::Any | StepGrouping::All | StepGrouping::Shared { .. } => {
+                Distribution::UnspecifiedDistribution
+            }
         }])
+    }
+
+    /// Spreading the input of a shared result over partitions would only lose its order.
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![!matches!(self.grouping, StepGrouping::Shared { .. })]
     }
 
     fn apply_expressions(
@@ -119,7 +134,19 @@ impl ExecutionPlan for StepExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = match self.grouping {
+        let input = match &self.grouping {
+            StepGrouping::Shared { result, .. } => {
+                let start = || match execute_stream(Arc::clone(&self.input), Arc::clone(&context)) {
+                    Ok(input) => (self.run)(input, Arc::clone(&context)),
+                    Err(error) => stream::iter([Err(error.into())]).boxed(),
+                };
+                let shared = Arc::clone(result.get_or_init(|| Arc::new(Mutex::new(start().fuse().boxed()))));
+                let next = |shared: Arc<Mutex<Rows>>| async move {
+                    let rows = shared.lock().await.next().await;
+                    rows.map(|rows| (rows.map_err(Into::into), shared))
+                };
+                return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::unfold(shared, next))));
+            }
             StepGrouping::All => execute_stream(Arc::clone(&self.input), Arc::clone(&context))?,
             _ => self.input.execute(partition, Arc::clone(&context))?,
         };

@@ -72,7 +72,8 @@ pub(super) async fn name(
 
 async fn search(update: Update<'_>, read_plan: &ReadPlan, symptom: Symptom<'_>) -> Result<Vec<OrderedBatch>> {
     let rule = update.rule;
-    if read_plan.raw_bytes() > MAX_SEARCHED_BYTES || rule.slicing.is_some() {
+    // A search would call a user's function many more times, and with only some of its rows.
+    if read_plan.raw_bytes() > MAX_SEARCHED_BYTES || rule.slicing.is_some() || rule.has_python() {
         return Ok(Vec::new());
     } else if !read_plan.order.is_empty() {
         let streams =

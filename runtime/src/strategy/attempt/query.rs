@@ -157,7 +157,7 @@ impl QueryTask {
             }
         }
         let (checker, totals) = (Some(Arc::clone(&counters.checker)), Some(Arc::clone(&counters.totals)));
-        Ok((Erased::new(logical), Planner { checker, fold_step, totals }))
+        Ok((Erased::new(logical), Planner { checker, fold_step, python: Some(workspace.python_runner()), totals }))
     }
 
     async fn query(&self, env: &TaskEnv, logical: Erased<LogicalPlan>, planner: Planner) -> Result<PlannedQuery> {
