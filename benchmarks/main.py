@@ -16,6 +16,7 @@ import feed
 import graphs
 import lineitem
 import marts
+import python_step
 import tpch
 
 WORKLOADS: dict[str, Callable[[str, Path], None]] = {
@@ -37,6 +38,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "branch": branches.main,
     "changes": changes.main,
     "changes-scale": changes.tenfold,
+    "python": python_step.main,
     # Last, since it makes this process large, and a child's peak memory starts from its parent's.
     "backfill": backfill.main,
 }
