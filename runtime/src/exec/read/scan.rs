@@ -160,7 +160,9 @@ impl Scan {
                     continue;
                 }
                 let selection = selection.map(|rows| rows.bits(landed.rows.unwrap_or(0) as usize));
-                if !self.split_file(ChunkOrigin { batch, file, removals: None }, selection, send)? {
+                let has_content = self.split_file(ChunkOrigin { batch, file, removals: None }, selection, send)?;
+                // An erasure may have taken all that a file had.
+                if !has_content && landed.original.is_none() {
                     empty_files += 1;
                     // An empty file is normal for an incremental stream. If all files of the newest full extract are
                     // empty, the export has failed.

@@ -90,7 +90,7 @@ formats! {
         name: "orc",
         extensions: &["orc"],
         is_binary: true,
-        with_columns: |options, columns| Arc::new(TableFormat::new(orc::open, &options, columns)),
+        with_columns: |options, columns| Arc::new(TableFormat::new(|file| parquet::open_or_rewritten(file, orc::open), &options, columns)),
         without_columns: UntypedReader::Schema(orc::measured_fields),
     },
     FileKind::Rcfile => FormatEntry {
@@ -111,14 +111,14 @@ formats! {
         name: "avro",
         extensions: &["avro"],
         is_binary: true,
-        with_columns: |options, columns| Arc::new(TableFormat::new(avro::open, &options, columns)),
+        with_columns: |options, columns| Arc::new(TableFormat::new(|file| parquet::open_or_rewritten(file, avro::open), &options, columns)),
         without_columns: UntypedReader::Schema(|file| Ok(avro::open(file)?.fields)),
     },
     FileKind::Arrow => FormatEntry {
         name: "arrow",
         extensions: &["arrow", "arrows", "feather", "ipc"],
         is_binary: true,
-        with_columns: |options, columns| Arc::new(TableFormat::new(ipc::open, &options, columns)),
+        with_columns: |options, columns| Arc::new(TableFormat::new(|file| parquet::open_or_rewritten(file, ipc::open), &options, columns)),
         without_columns: UntypedReader::Schema(|file| Ok(ipc::open(file)?.fields)),
     },
 }

@@ -1,6 +1,7 @@
 //! Reads a feed, and lands the rows that are missing from raw.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
@@ -12,12 +13,13 @@ use tempfile::TempDir;
 
 use super::checkpoint::WatermarkCheckpoint;
 use super::compare::{ComparedFile, MissingRows, RecordComparison, find_missing};
+use super::erased::CheckedDelivery;
 use super::margin::LateRowMargin;
 use super::pass::ReadPass;
 use super::reader::{RecordReader, is_intact, read_reply};
 use super::writer::{DeliveryWriter, WrittenFiles};
-use crate::base::{Cancellation, Cause, Context, Error, Result};
-use crate::connect::format::{format, format_options};
+use crate::base::{Cancellation, Cause, Context, Error, Result, Settings};
+use crate::connect::format::{RecordEraser, format, format_options};
 use crate::connect::records::{MAX_BYTES_IN_MEMORY, WatermarkColumn};
 use crate::connect::source::{Delivery, Feed, selection_hash};
 use crate::lake::catalog::Catalog;
@@ -44,6 +46,8 @@ impl Cause for WatermarkChanged {}
 /// A stream of a database or an API, with what it has landed so far.
 pub struct FeedLanding {
     pub log: ManifestLog,
+    settings: Arc<Settings>,
+    node: Node,
     /// The run's time, in microseconds.
     pub(super) now: i64,
     cancel: Cancellation,
@@ -121,6 +125,8 @@ impl FeedLanding {
         }
         let mut landing = FeedLanding {
             log,
+            settings: Arc::clone(&catalog.settings),
+            node: node.clone(),
             now,
             cancel: cancel.clone(),
             record_watermark: declared
@@ -161,6 +167,11 @@ impl FeedLanding {
         let mut writer = DeliveryWriter::new(folder, self.record_watermark.as_ref(), self.now);
         writer.has_checksums = self.without_removed.is_some();
         writer
+    }
+
+    /// Ask again for each batch, since a lost commit may have brought new erased values.
+    pub(super) fn eraser(&self) -> Result<Option<RecordEraser>> {
+        RecordEraser::new(&self.settings, &self.node, self.log.erased())
     }
 
     pub fn record_watermark(&self) -> Option<&WatermarkColumn> {
@@ -252,14 +263,15 @@ impl FeedLanding {
         let is_temporary = self.is_dry || self.record_watermark.is_some() && !is_all_new;
         let temporary = is_temporary.then(TempDir::new).transpose().context("cannot make a temporary folder")?;
         let folder = temporary.as_ref().map_or(Ok(self.log.folder.clone()), Folder::temporary)?;
-        let mut writer = self.writer(folder);
+        let (mut writer, eraser) = (self.writer(folder), self.eraser()?);
         // Each range of a recheck could return the rows with a null watermark again. The last pass reads them anyway.
         writer.skips_null_marks = pass.is_recheck;
         let missing = async {
             for &range in &pass.ranges {
                 let mut deliveries = feed.read(range);
                 while let Some(delivery) = self.cancel.run(deliveries.try_next()).await? {
-                    writer.add(delivery, range).await?;
+                    let checked = CheckedDelivery::new(delivery, eraser.as_ref(), self.reader.0.as_ref())?;
+                    checked.write(&mut writer, range).await?;
                     if is_all_new && writer.has_rows() {
                         on_new_rows()?;
                         if self.is_dry {
@@ -482,6 +494,7 @@ impl FeedLanding {
             return Ok(Some(manifest));
         }
         pending.written.discard().await;
+        self.forget_removed_rows();
         Ok(None)
     }
 }

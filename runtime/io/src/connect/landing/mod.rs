@@ -5,12 +5,16 @@
 //!
 //! `capture` reads a database's log instead, and `deletes` compares a watermark stream's keys with the source's. Both
 //! use `keyed` to end the rows that are replaced or deleted. `connector` lands what a Singer or an Airbyte connector sends.
+//!
+//! `erasure` takes records out of the files that have landed, and `erased` keeps them out of later ones.
 
 mod capture;
 mod checkpoint;
 mod compare;
 mod connector;
 mod deletes;
+mod erased;
+mod erasure;
 mod feed;
 mod field_watch;
 mod files;
@@ -26,6 +30,7 @@ mod writer;
 pub use capture::{CaptureOptions, CapturedBatch, SourceCapture, StreamOutcome, capture, release, retired_slots};
 pub use connector::{ConnectorLanding, ConnectorRead, LandedRecords, read_connector};
 pub use deletes::DeleteCheck;
+pub use erasure::{RawErasure, RawMatches};
 pub use feed::FeedLanding;
 pub use field_watch::FieldWatch;
 pub use files::{FileLanding, HashCache};

@@ -34,7 +34,7 @@ pub struct ArchiveEntry {
     pub name: String,
     /// When unpacked.
     pub size: u64,
-    index: usize,
+    pub(in crate::connect::format) index: usize,
 }
 
 impl Archive {

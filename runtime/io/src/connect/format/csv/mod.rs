@@ -3,6 +3,7 @@
 mod blocks;
 mod error;
 mod layout;
+mod malformed;
 mod reader;
 mod records;
 mod sample;
@@ -10,5 +11,6 @@ mod sample;
 mod tests;
 mod width;
 
+pub(super) use malformed::FieldFinder;
 pub(super) use reader::Csv;
 pub use sample::first_rows;

@@ -11,14 +11,14 @@ use super::writable::{length, prefixed, vint_size, whole};
 use crate::connect::format::compression::{ByteStream, decompress};
 use crate::connect::format::content::Content;
 
-const MAGIC: &[u8] = b"RCF\x01";
+pub(super) const MAGIC: &[u8] = b"RCF\x01";
 
 /// Before Hive 0.9 an RCFile had the header of a SequenceFile, with these two classes.
 const OLD_MAGIC: &[u8] = b"SEQ\x06";
 const OLD_CLASSES: [&str; 2] =
     ["org.apache.hadoop.hive.ql.io.RCFile$KeyBuffer", "org.apache.hadoop.hive.ql.io.RCFile$ValueBuffer"];
 
-const COLUMN_COUNT_KEY: &str = "hive.io.rcfile.column.number";
+pub(super) const COLUMN_COUNT_KEY: &str = "hive.io.rcfile.column.number";
 
 /// It stands in place of a row group's length, before a sync marker.
 const SYNC_ESCAPE: i32 = -1;

@@ -12,10 +12,12 @@ mod error;
 mod hive_type;
 mod lazy_binary;
 mod reader;
+mod rewrite;
 mod row_group;
 mod survey;
 mod writable;
 
 pub use container::has_header;
 pub(super) use reader::RcFile;
+pub(super) use rewrite::copy_without;
 pub use survey::{Survey, SurveyedColumn, survey};

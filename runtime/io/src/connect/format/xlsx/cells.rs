@@ -7,6 +7,7 @@ use elt_plan::FileOptions;
 
 use super::error::SheetError;
 use super::rows::RowSender;
+use super::stored::{is_stored, open_stored};
 use super::workbook::Workbook;
 use crate::connect::format::error::ReadError;
 use crate::connect::format::guard::guarded;
@@ -17,6 +18,9 @@ use crate::connect::format::untyped::Sheet;
 const NAME: &str = "a workbook";
 
 pub(in crate::connect::format) fn open_sheet(file: Seekable, options: &FileOptions) -> Result<Sheet, ReadError> {
+    if is_stored(&file) {
+        return open_stored(file, options);
+    }
     let workbook = guarded(NAME, || Workbook::open(file))?;
     let sheets = || workbook.sheets().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let chosen = sheets().find(|sheet| match &options.sheet {

@@ -7,9 +7,11 @@ mod ods;
 mod parts;
 mod reader;
 mod rows;
+mod stored;
 mod values;
 mod workbook;
 
 pub(super) use cells::open_sheet;
 pub use merges::{Merged, headings};
 pub(super) use reader::Xlsx;
+pub(super) use stored::store_without;

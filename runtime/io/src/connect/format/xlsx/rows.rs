@@ -98,7 +98,7 @@ impl RowSender {
 }
 
 /// A row with no value of its own is skipped, even if merged cells extend into it. It would only repeat the row above.
-fn push_row(tree: &mut Tree, row: &[SheetCell], line: u64) {
+pub(super) fn push_row(tree: &mut Tree, row: &[SheetCell], line: u64) {
     if row.iter().all(|cell| cell.merged != Merged::No || cell.text.trim_start().is_empty()) {
         return;
     }

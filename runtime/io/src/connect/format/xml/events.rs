@@ -136,7 +136,7 @@ impl XmlEvents {
     }
 }
 
-fn declared_encoding(start: &[u8]) -> Option<&'static str> {
+pub(crate) fn declared_encoding(start: &[u8]) -> Option<&'static str> {
     let mut buffer = Vec::new();
     let Ok(Event::Decl(declaration)) = Reader::from_reader(start).read_event_into(&mut buffer) else { return None };
     // A declaration that can be read as ASCII is not in UTF-16, whatever encoding it names.

@@ -6,5 +6,6 @@ mod outline;
 mod reader;
 mod records;
 
+pub(super) use events::declared_encoding;
 pub(super) use outline::find_records;
 pub(super) use reader::{Xml, parse_records};

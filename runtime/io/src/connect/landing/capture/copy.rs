@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use super::rows::as_copied;
 use crate::base::{Cancellation, Context, Result};
 use crate::connect::database::change_log::{ChangeLog, CopyPoint, LoggedTable};
+use crate::connect::landing::erased::without_erased;
 use crate::connect::landing::keyed::{BatchDraft, HashedRows, unmatched_rows};
 use crate::connect::landing::writer::DeliveryWriter;
 use crate::connect::source::Delivery;
@@ -34,7 +35,9 @@ pub(super) struct Copied {
 impl TableCopy<'_> {
     pub(super) fn write(&self, log: &mut dyn ChangeLog, draft: &mut BatchDraft) -> Result<Copied> {
         let (landed, first_row, cancel) = (draft.current_before(draft.next_row()), draft.next_row(), self.cancel);
+        let eraser = draft.eraser.clone();
         let mut add = |rows: RecordBatch| {
+            let rows = without_erased(eraser.as_ref(), rows)?;
             draft.add_rows(rows.num_rows());
             cancel.block_on(draft.write(as_copied(&rows)?))
         };
@@ -44,6 +47,7 @@ impl TableCopy<'_> {
             let mut writer = DeliveryWriter::new(Folder::temporary(&temporary)?, None, 0);
             writer.has_checksums = true;
             point = log.copy(self.table, &mut |rows| {
+                let rows = without_erased(eraser.as_ref(), rows)?;
                 cancel.block_on(writer.add(Delivery::Rows(rows), WatermarkRange::default()))
             })?;
             cancel.block_on(writer.close())?;

@@ -12,6 +12,7 @@ use super::writer::{ChangeCounts, ChangeWriter, WriteError};
 use crate::base::{Cancellation, Error, Result, counted};
 use crate::connect::database::QueryColumn;
 use crate::connect::database::change_log::{ChangeLog, LogPosition, LoggedTable};
+use crate::connect::format::RecordEraser;
 use crate::connect::landing::keyed::BatchDraft;
 use crate::lake::catalog::Catalog;
 use crate::lake::current::StreamRows;
@@ -131,17 +132,18 @@ impl<'a> StreamCapture<'a> {
         }
     }
 
-    fn draft(&mut self) -> BatchDraft {
+    fn draft(&mut self) -> Result<BatchDraft> {
         self.announce();
-        let CaptureOptions { now, cancel, .. } = self.options;
+        let CaptureOptions { catalog, now, cancel, .. } = self.options;
         let mut draft = BatchDraft::new(&self.node.name, &self.log, &StreamRows::of(&self.log), now, cancel);
         draft.writer.bounded_column = self.key.names.first().cloned();
-        draft
+        draft.eraser = RecordEraser::new(&catalog.settings, self.node, self.log.erased())?;
+        Ok(draft)
     }
 
     pub(super) fn writer(&mut self, columns: &[QueryColumn]) -> Result<&mut ChangeWriter> {
         if self.writer.is_none() {
-            let writer = ChangeWriter::new(self.draft(), self.key.clone(), columns, self.options.cancel)?;
+            let writer = ChangeWriter::new(self.draft()?, self.key.clone(), columns, self.options.cancel)?;
             self.writer = Some((writer, Instant::now()));
         }
         self.writer.as_mut().map(|(writer, _)| writer).ok_or_else(|| Error::bug("a stream has no writer"))
@@ -178,7 +180,7 @@ impl<'a> StreamCapture<'a> {
     pub(super) fn copy(&mut self, source: &mut dyn ChangeLog, reason: Option<&str>) -> Result<()> {
         tracing::info!(stream = self.node.name, reason, "copying the table");
         let columns = fingerprint(&Vec::from_iter(self.table.columns.iter().map(|own| (&own.name, &own.data_type))));
-        let (started, mut draft) = (Instant::now(), self.draft());
+        let (started, mut draft) = (Instant::now(), self.draft()?);
         let copy = TableCopy {
             table: &self.table,
             has_same_columns: self.stored.as_ref().is_some_and(|stored| stored.columns == columns),

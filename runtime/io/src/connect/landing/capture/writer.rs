@@ -55,6 +55,8 @@ struct Search {
     time: i64,
     /// False for an insert, which must find nothing.
     must_exist: bool,
+    /// The row that the change wrote. If that has an erased value, the key's earlier version has not landed either.
+    row: usize,
 }
 
 /// An updated row that lacks long values which did not change. It waits until they are read from an earlier version.
@@ -233,7 +235,7 @@ impl ChangeWriter {
     }
 
     fn search_for(&mut self, key: HashedKey, must_exist: bool) {
-        self.searches.insert(key.hash, Search { time: self.transaction.0, must_exist });
+        self.searches.insert(key.hash, Search { time: self.transaction.0, must_exist, row: self.draft.next_row() });
         self.numbers.push(key.number);
     }
 
@@ -307,8 +309,11 @@ impl ChangeWriter {
             numbers.into_iter().collect(),
             true,
         ))?;
-        let must_exist = searches.values().filter(|search| search.must_exist).count();
-        if found.len() != must_exist || found.iter().any(|(hash, _)| !searches[hash].must_exist) {
+        let is_needed = |search: &Search| search.must_exist && !self.draft.is_erased(search.row);
+        let needed = searches.values().filter(|search| is_needed(search)).count();
+        if found.iter().filter(|(hash, _)| is_needed(&searches[hash])).count() != needed
+            || found.iter().any(|(hash, _)| !searches[hash].must_exist)
+        {
             return Err(mismatch());
         }
         for (hash, row) in &found {
@@ -329,6 +334,7 @@ impl ChangeWriter {
         rows.append_n(self.draft.next_row(), false);
         for held in std::mem::take(&mut self.held) {
             let row = match held.earlier {
+                Earlier::Row(row) if self.draft.is_erased(row) => return Err(mismatch()),
                 Earlier::Row(row) => row,
                 Earlier::Key(hash) => *found.get(&hash).ok_or_else(mismatch)?,
             };

@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 
 use super::repeats::{RepeatSearch, only_lines};
 use crate::base::{Cancellation, Error, Result, clock};
+use crate::connect::landing::erased::CheckedDelivery;
 use crate::connect::landing::feed::FeedLanding;
 use crate::connect::landing::pass::ReadPass;
 use crate::connect::landing::writer::DeliveryWriter;
@@ -167,16 +168,18 @@ impl ConnectorRead {
         let end = if output.failure.is_some() { output.covered } else { output.records.length };
         let missing = search.missing(feed, stored, output, end).await?;
         let mut writer = DeliveryWriter::new(feed.log.folder.clone(), search.marked_column(), feed.now);
-        let (mut read, mut covered_files) = (0, 0);
+        let (mut read, mut covered_files, eraser) = (0, 0, feed.eraser()?);
         let written: Result<()> = async {
             for bytes in [(0, output.covered), (output.covered, end)] {
                 covered_files = writer.written.files.len();
                 let mut spool = SpoolFeed { spool: &mut output.records, bytes, format: search.format() };
                 let mut deliveries = spool.read(WatermarkRange::default());
                 while let Some(delivery) = cancel.run(deliveries.try_next()).await? {
-                    if let Some(kept) = only_lines(delivery, missing.as_ref(), &mut read)? {
+                    let Some(kept) = only_lines(delivery, missing.as_ref(), &mut read)? else { continue };
+                    let kept = CheckedDelivery::new(kept, eraser.as_ref(), Some(&search.format()))?;
+                    if !kept.is_emptied() {
                         on_new_rows()?;
-                        writer.add(kept, WatermarkRange::default()).await?;
+                        kept.write(&mut writer, WatermarkRange::default()).await?;
                     }
                 }
             }

@@ -1,19 +1,24 @@
 //! Lands the files of a source that are new or have changed.
 
 mod copy;
+mod erased;
 mod identity;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use copy::{copy_file, hash_file};
 use elt_plan::{Changed, Load, Node, Stream};
+pub(super) use erased::ErasedFile;
+use erased::copy_checked;
 use identity::{is_same_version, keep_landed_names, moved_files};
 
-use crate::base::{Cancellation, Progress, Result};
+use crate::base::{Cancellation, Progress, Result, Settings};
+use crate::connect::format::RecordEraser;
 use crate::connect::source::{FileSource, ListedFile, open_files};
 use crate::lake::catalog::Catalog;
-use crate::lake::raw::{LandedFile, Manifest, ManifestLog};
+use crate::lake::raw::{LandedFile, Manifest, ManifestLog, masked_name};
 
 /// Remembers the hashes of source files, so that a file with a new timestamp and the same content is read only once.
 pub trait HashCache: Sync {
@@ -27,6 +32,8 @@ pub trait HashCache: Sync {
 pub struct FileLanding<'a> {
     pub log: ManifestLog,
     hashes: Option<&'a dyn HashCache>,
+    settings: Arc<Settings>,
+    node: Node,
     source: FileSource,
     load: Load,
     now: DateTime<Utc>,
@@ -54,10 +61,13 @@ impl<'a> FileLanding<'a> {
         let (log, groups) = match stream.load {
             // The log is read first. Otherwise the listing could be older than the log's newest batch.
             Load::Full | Load::Watermark(_) | Load::Changes | Load::State => {
-                (log.await?, vec![source.list_at_least_one().await?])
+                let log = log.await?;
+                let files = with_masked_names(source.list_at_least_one().await?, &log);
+                (log, vec![files])
             }
             Load::Files { .. } => {
-                let (mut files, log) = futures::try_join!(source.list(), log)?;
+                let (files, log) = futures::try_join!(source.list(), log)?;
+                let mut files = with_masked_names(files, &log);
                 keep_landed_names(&mut files, &log);
                 moved = moved_files(&files, &log, matches!(stream.load, Load::Files { changed: Changed::Add }));
                 (log, files.into_iter().map(|file| vec![file]).collect())
@@ -68,6 +78,8 @@ impl<'a> FileLanding<'a> {
             FileLanding {
                 log,
                 hashes,
+                settings: Arc::clone(&catalog.settings),
+                node: node.clone(),
                 source,
                 load: stream.load.clone(),
                 now,
@@ -83,10 +95,12 @@ impl<'a> FileLanding<'a> {
     /// Returns the files to try after an error, or after another run has landed a batch first. There may be a newer
     /// extract by now, or the files may be gone.
     pub async fn list_again(&self, files: Vec<ListedFile>) -> Result<Vec<ListedFile>> {
-        match self.load {
-            Load::Full | Load::Watermark(_) | Load::Changes | Load::State => self.source.list_at_least_one().await,
-            Load::Files { .. } => Ok(if files[0].file.exists().await? { files } else { Vec::new() }),
-        }
+        let files = match self.load {
+            Load::Full | Load::Watermark(_) | Load::Changes | Load::State => self.source.list_at_least_one().await?,
+            Load::Files { .. } if files[0].file.exists().await? => files,
+            Load::Files { .. } => Vec::new(),
+        };
+        Ok(with_masked_names(files, &self.log))
     }
 
     pub fn describe_source(&self) -> String {
@@ -145,9 +159,13 @@ impl<'a> FileLanding<'a> {
 
     /// Lands the files as the next batch. Returns `None` if another run has landed a batch first.
     pub async fn land(&mut self, files: &[ListedFile], progress: &Progress) -> Result<Option<Manifest>> {
-        let mut landed = Vec::new();
+        let (mut landed, eraser) = (Vec::new(), RecordEraser::new(&self.settings, &self.node, self.log.erased())?);
         for file in files {
-            match copy_file(file, &self.log.folder, self.now, progress, &self.cancel).await {
+            let copy = match &eraser {
+                Some(eraser) => copy_checked((file, eraser), &self.log.folder, self.now, progress, &self.cancel).await,
+                None => copy_file(file, &self.log.folder, self.now, progress, &self.cancel).await,
+            };
+            match copy {
                 Ok(copy) => landed.push(copy),
                 Err(error) => return self.discard(&landed).await.and(Err(error)),
             }
@@ -169,4 +187,12 @@ impl<'a> FileLanding<'a> {
         }
         Ok(())
     }
+}
+
+/// Gives the files the names under which they land, or have landed.
+fn with_masked_names(mut files: Vec<ListedFile>, log: &ManifestLog) -> Vec<ListedFile> {
+    for name in files.iter_mut().flat_map(|file| file.aliases.iter_mut().chain([&mut file.name])) {
+        *name = masked_name(log.erased(), name);
+    }
+    files
 }

@@ -1,11 +1,13 @@
 //! A batch of a stream of current rows, while it is written.
 
-use arrow::array::{BooleanBufferBuilder, RecordBatch};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::nullif;
 use chrono::DateTime;
 
 use super::search::LandedRows;
 use crate::base::{Cancellation, Result};
+use crate::connect::format::RecordEraser;
 use crate::connect::landing::writer::DeliveryWriter;
 use crate::connect::source::Delivery;
 use crate::lake::current::{NumberedFile, Removal, RemovalWriter, StreamRows};
@@ -26,6 +28,9 @@ pub(crate) struct BatchDraft {
     hidden: BooleanBufferBuilder,
     pub(crate) writer: DeliveryWriter,
     removals: RemovalWriter,
+    pub(crate) eraser: Option<RecordEraser>,
+    /// One bit for each row that has been written, set if it had an erased value.
+    erased: BooleanBufferBuilder,
 }
 
 impl BatchDraft {
@@ -56,6 +61,8 @@ impl BatchDraft {
             hidden: bits(&none),
             writer,
             removals: RemovalWriter::new(log.folder.clone()),
+            eraser: None,
+            erased: bits(&none),
         }
     }
 
@@ -70,9 +77,23 @@ impl BatchDraft {
         self.hidden.append_n(count, false);
     }
 
-    pub(crate) async fn write(&mut self, rows: RecordBatch) -> Result<()> {
+    pub(crate) async fn write(&mut self, mut rows: RecordBatch) -> Result<()> {
+        // The rows have their numbers already, so an erased one stays as a hidden row of nulls.
+        if let Some(eraser) = &self.eraser {
+            let (first, erased) = (self.erased.len(), eraser.matches(&rows)?);
+            self.erased.append_buffer(&erased);
+            erased.set_indices().for_each(|row| self.hide(first + row));
+            let erased = BooleanArray::from(erased);
+            let columns = rows.columns().iter().map(|column| nullif(column, &erased)).collect::<Result<_, _>>()?;
+            rows = RecordBatch::try_new(rows.schema(), columns)?;
+        }
         self.writer.add(Delivery::Rows(rows), WatermarkRange::default()).await?;
         self.write_removals().await
+    }
+
+    /// Whether a row that this draft has written had an erased value.
+    pub(crate) fn is_erased(&self, row: usize) -> bool {
+        row < self.erased.len() && self.erased.get_bit(row)
     }
 
     /// Ends a row that was current.
