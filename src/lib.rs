@@ -14,9 +14,10 @@ pub use elt_compiler::{
 };
 #[cfg(feature = "runtime")]
 pub use elt_runtime::{
-    Action, Branch, Certainty, CompareOptions, Comparison, Counts, Damage, Discarded, Environment, Error, Event, Fate,
-    Fates, Maintenance, NodeReport, NodeStatus, Provenance, QueryOutput, Replay, Report, RowDiff, RowFate, RowPair,
-    RunOptions, Sample, Site, SourceRow, State, Status, TestReport, TreeBranch, TreeRow, Value, Verification,
-    WhyOptions, answer_ssh_prompt, compare, compare_branch, discard, drop_branch, fates, infer_file, infer_tables,
-    list_branches, maintain, provenance, query, query_at, release, replay, run, status, test, verify,
+    Action, Branch, Certainty, CompareOptions, Comparison, Counts, Damage, Discarded, Environment, EraseAction,
+    EraseOptions, EraseReport, ErasedNode, Error, Event, Fate, Fates, Maintenance, NodeReport, NodeStatus, Provenance,
+    QueryOutput, RelatedStream, Replay, Report, RowDiff, RowFate, RowPair, RunOptions, Sample, Site, SourceRow, State,
+    Status, TestReport, TreeBranch, TreeRow, Value, Verification, WhyOptions, answer_ssh_prompt, compare,
+    compare_branch, discard, drop_branch, erase, fates, infer_file, infer_tables, list_branches, maintain, provenance,
+    query, query_at, release, replay, run, status, test, verify,
 };

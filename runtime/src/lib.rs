@@ -11,9 +11,10 @@ mod strategy;
 mod why;
 
 pub use commands::{
-    Branch, CompareOptions, Comparison, Damage, Discarded, Maintenance, NodeStatus, QueryOutput, Replay, RowDiff,
-    RowPair, Sample, Status, TestReport, Verification, compare, compare_branch, discard, drop_branch, infer_file,
-    infer_tables, list_branches, maintain, query, query_at, release, replay, status, test, verify,
+    Branch, CompareOptions, Comparison, Damage, Discarded, EraseAction, EraseOptions, EraseReport, ErasedNode,
+    Maintenance, NodeStatus, QueryOutput, RelatedStream, Replay, RowDiff, RowPair, Sample, Status, TestReport,
+    Verification, compare, compare_branch, discard, drop_branch, erase, infer_file, infer_tables, list_branches,
+    maintain, query, query_at, release, replay, status, test, verify,
 };
 pub use elt_compiler::internal::Fate;
 pub use elt_io::base::{Error, Value};

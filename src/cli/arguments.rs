@@ -192,6 +192,13 @@ pub(super) enum Command {
         /// Its number, from 1, as in `_batch` and elt.instances
         batch: u64,
     },
+    /// Remove the rows that have a value from a stream, and from all that is built from it
+    #[cfg(feature = "runtime")]
+    #[command(after_help = examples!(
+        "erase drop.people --column email --value a@example.com",
+        "erase drop.people --column id --values-from ids.txt --yes"
+    ))]
+    Erase(EraseArguments),
     /// Make a PostgreSQL source stop keeping its log for streams that are gone
     #[cfg(feature = "runtime")]
     #[command(after_help = examples!("release erp", "release erp --all"))]
@@ -291,6 +298,32 @@ pub(super) enum Command {
         "completions fish > ~/.config/fish/completions/elt.fish"
     ))]
     Completions { shell: clap_complete::Shell },
+}
+
+#[cfg(feature = "runtime")]
+#[derive(clap::Args)]
+pub(super) struct EraseArguments {
+    pub(super) stream: String,
+    /// The stream's column that has the values
+    #[arg(long, value_name = "COLUMN")]
+    pub(super) column: String,
+    /// Erase the rows with this value; repeat it for several
+    #[arg(long = "value", value_name = "VALUE", allow_hyphen_values = true, required_unless_present = "values_from")]
+    pub(super) values: Vec<String>,
+    /// Take one value from each line of this file, or of standard input for `-`
+    #[arg(long, value_name = "FILE")]
+    pub(super) values_from: Option<PathBuf>,
+    /// Erase, which cannot be undone [default: only say what would be removed]
+    #[arg(long)]
+    pub(super) yes: bool,
+    /// Let a snapshot or a history in which the rows cannot be found lose all its past
+    #[arg(long)]
+    pub(super) discard_history: bool,
+    /// The logical time of the rebuilds, such as 2025-03-09T10:00:00Z
+    #[arg(long, value_name = "TIME")]
+    pub(super) now: Option<String>,
+    #[arg(long, value_enum, default_value = "human")]
+    pub(super) format: ReportFormat,
 }
 
 #[cfg(feature = "runtime")]

@@ -12,6 +12,8 @@ mod compare;
 mod diagnostics;
 mod diff;
 mod docs;
+#[cfg(feature = "runtime")]
+mod erase;
 mod explain;
 mod fmt;
 mod git;
@@ -129,6 +131,8 @@ fn perform(arguments: Arguments) -> Outcome {
         Command::Status { selectors, now, format } => status::status(&project, &selectors, now, format),
         #[cfg(feature = "runtime")]
         Command::Discard { stream, batch } => maintain::discard(&project, &stream, batch),
+        #[cfg(feature = "runtime")]
+        Command::Erase(arguments) => erase::erase(&project, arguments),
         #[cfg(feature = "runtime")]
         Command::Release { source, all } => maintain::release(&project, &source, all),
         #[cfg(feature = "runtime")]

@@ -1,6 +1,7 @@
 //! Fault injection: each write of a run fails in turn, in three ways. No reader may see half a batch, and the next run
 //! must repair the lake.
 
+mod erase;
 mod iceberg;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -252,6 +253,10 @@ impl TestLake {
         };
         let text =
             format!("id,day,amount,version,gone\n{}no row\n", (1..self.day - 6).map(&mut row).collect::<String>());
+        self.add_file(text);
+    }
+
+    fn add_file(&self, text: String) {
         let folder = Folder::new(
             elt_io::storage::Store::in_place_of_disk(Arc::new(self.store.clone())),
             &self.folder.path().canonicalize().unwrap(),

@@ -4,6 +4,7 @@ mod branch;
 mod compare;
 mod discard;
 #[cfg(feature = "cluster")]
+mod erase;
 mod executor;
 #[cfg(test)]
 mod faults;
@@ -21,6 +22,7 @@ mod verify;
 pub use branch::{Branch, branch_reasons, drop_branch, list_branches};
 pub use compare::{CompareOptions, Comparison, RowPair, compare};
 pub use discard::discard;
+pub use erase::{EraseAction, EraseOptions, EraseReport, ErasedNode, RelatedStream, erase};
 #[cfg(feature = "cluster")]
 pub use executor::serve_executor;
 pub use infer::{infer_file, infer_tables};

@@ -123,7 +123,7 @@ pub fn run(
     })
 }
 
-fn open_ledger(workspace: &Workspace, options: &RunOptions, run_id: &str) -> Result<Ledger> {
+pub(crate) fn open_ledger(workspace: &Workspace, options: &RunOptions, run_id: &str) -> Result<Ledger> {
     let variables = &workspace.settings.variables;
     let identity = RunIdentity {
         run_id: run_id.to_owned(),

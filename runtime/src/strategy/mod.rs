@@ -18,6 +18,7 @@ mod key_check;
 mod keyed;
 mod options;
 mod parts;
+mod past;
 mod rebuild;
 mod refresh;
 mod registry;
@@ -40,6 +41,7 @@ pub(crate) use inputs::{Forecast, Forecasts, Inputs, batch_order};
 pub(crate) use interface::{Decision, Strategy, produce_change};
 pub(crate) use options::UpdateOptions;
 pub(crate) use parts::{PartCommit, Parts, PartsAction, PartsEnd};
+pub(crate) use past::PastErasure;
 #[cfg(feature = "cluster")]
 pub(crate) use registry::add_tasks;
 pub(crate) use registry::decide;

@@ -21,6 +21,6 @@ mod trace;
 pub(crate) use changes::FoldResult;
 pub(crate) use key_filter::KeySummary;
 pub(crate) use step::{FoldPartitioning, FoldStep};
-pub(crate) use tags::FoldSchemas;
+pub(crate) use tags::{FoldSchemas, KEPT_COLUMNS};
 pub(crate) use timeline::Timeline;
 pub(crate) use trace::FoldTrace;

@@ -25,7 +25,7 @@ pub(super) const TAGS: [(&str, DataType); 5] = [
 ];
 
 /// The columns that a kept file has after the rule's.
-const KEPT_COLUMNS: [(&str, DataType); 2] = [("_elt_time", DataType::Int64), ("_elt_mark", DataType::Int8)];
+pub(crate) const KEPT_COLUMNS: [(&str, DataType); 2] = [("_elt_time", DataType::Int64), ("_elt_mark", DataType::Int8)];
 
 pub(crate) struct FoldSchemas {
     /// The number of the rule's columns.

@@ -2,6 +2,7 @@
 //! no table.
 
 mod attempt;
+mod erasure;
 mod hashes;
 mod history;
 mod store;
