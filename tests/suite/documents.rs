@@ -16,6 +16,7 @@ fn the_manuals_examples_compile() {
         "checks",
         "clouds",
         "databases",
+        "erasing",
         "iceberg",
         "kusto",
         "language",
