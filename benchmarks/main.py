@@ -18,6 +18,7 @@ import lineitem
 import marts
 import python_step
 import tpch
+import why
 
 WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "load": lineitem.load,
@@ -35,6 +36,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "refresh": marts.small,
     "refresh-scale": marts.growth,
     "refresh-half": marts.half,
+    "why": why.main,
     "branch": branches.main,
     "changes": changes.main,
     "changes-scale": changes.tenfold,

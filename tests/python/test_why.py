@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
 import sqlite3
+import sys
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -240,3 +243,13 @@ def test_a_limit_is_stated_and_wrong_calls_are_refused(project: Project) -> None
         "is a table": ["silver.orders", "--where", "true", "--to", "gold.spend"],
     }.items():
         assert expected in project.call("why", *arguments, status=2)[1]
+
+
+def test_a_python_step_gives_a_stated_superset(project: Project) -> None:
+    project.variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    project.write("same.py", "def transform(table):\n    return table.select(['id'])\n")
+    shop(project, "l2 gold.ids {\n from silver.orders\n filter total > 2\n python 'same.py' returns { id: int64 }\n}\n")
+    answer = ask(project, "gold.ids", "id = 10")
+    assert answer["superset"] and "`python` step" in answer["notes"][0]
+    assert lines(project, "gold.ids", "id = 10", exact=False) == ["orders/1.csv:3", "orders/2.csv:3"]
+    assert fates(project, "drop.orders", "id in (11, 17)", "gold.ids") == ["kept", "filtered"]
