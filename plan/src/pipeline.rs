@@ -45,6 +45,9 @@ pub struct Pipeline {
     /// The names of the nodes that compile errors stop, which `nodes` lacks. They come back once the errors are fixed.
     #[serde(skip)]
     pub stopped: Vec<String>,
+    /// If there are compile errors: the name in each `secret(…)` of the project, also of the parts that the plan lacks.
+    #[serde(skip)]
+    pub written_secrets: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

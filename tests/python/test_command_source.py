@@ -97,7 +97,7 @@ def test_a_failure_shows_the_end_of_standard_error_without_secrets(project: Proj
     assert "cannot start `./absent`" in project.fail("run")
 
 
-@pytest.mark.parametrize("other", ["postgres { url = secret('OTHER') }"])
+@pytest.mark.parametrize("other", ["postgres { url = secret('OTHER') }", "postgres { url = secret('OTHER') oops }"])
 def test_a_program_gets_only_its_own_secrets(project: Project, other: str) -> None:
     script = "import os\nprint('id')\nprint(*(os.environ.get(name) for name in ('KEY', 'TOKEN', 'OTHER', 'PLAIN')))"
     declare(project, script, columns="id: string")

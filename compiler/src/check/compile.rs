@@ -71,6 +71,9 @@ pub fn compile(files: &[SourceFile]) -> Compilation {
         let rules = check_declarations(&mut checker, declarations.clone());
         let stopped = (checker.errors > 0).then(|| stopped_nodes(&checker, &declarations, &rules)).flatten();
         let diagnostics = take_diagnostics(&mut checker);
+        if checker.errors > 0 {
+            checker.pipeline.written_secrets = files.iter().flat_map(|file| written_secrets(file.text())).collect();
+        }
         match checker.errors {
             0 => Compilation { plan: Some(Plan(checker.pipeline, None)), diagnostics, partial: None, stopped },
             _ => Compilation { plan: None, diagnostics, partial: Some(checker.pipeline), stopped },
@@ -150,6 +153,15 @@ fn check_declarations<'a>(checker: &mut Checker<'a>, mut declarations: Vec<&'a D
     let take = |name: &String| publishes.remove(name).or_else(|| checked.remove(name));
     checker.pipeline.nodes = order.iter().filter_map(take).collect();
     rules
+}
+
+/// It searches the text, since a declaration that does not parse has no tree.
+fn written_secrets(text: &str) -> impl Iterator<Item = String> {
+    let name = |rest: &str| {
+        let (name, _) = rest.trim_start().strip_prefix('(')?.trim_start().strip_prefix('\'')?.split_once('\'')?;
+        Some(name.to_owned())
+    };
+    text.match_indices("secret").filter_map(move |(start, word)| name(&text[start + word.len()..]))
 }
 
 fn report_broken(checker: &mut Checker, unknown_keyword: Option<&Name>, name: Option<String>) {

@@ -49,6 +49,7 @@ impl<'a> Checker<'a> {
             nodes: Vec::new(),
             tests: Vec::new(),
             stopped: Vec::new(),
+            written_secrets: Vec::new(),
         };
         let bases = files.iter().scan(1, |next, file| Some(std::mem::replace(next, *next + file.text().len() + 1)));
         Checker {

@@ -20,6 +20,7 @@ pub(super) fn secret_variables(pipeline: &Pipeline) -> BTreeSet<String> {
         waiting.extend(value.as_array().into_iter().flatten());
         waiting.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
     }
+    names.extend(pipeline.written_secrets.iter().cloned());
     let is_credential = |name: &String| {
         CLOUD_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             && CREDENTIAL_WORDS.iter().any(|word| name.contains(word))

@@ -116,6 +116,7 @@ fn reduced_pipeline(env: &TaskEnv) -> Result<Pipeline> {
         nodes: nodes.map(Result::<&Node>::cloned).collect::<Result<_>>()?,
         tests: Vec::new(),
         stopped: Vec::new(),
+        written_secrets: Vec::new(),
     };
     for node in &pipeline.nodes {
         let (owner, _) = node.name_parts();
