@@ -28,6 +28,11 @@ pub(super) struct Arguments {
     #[arg(long, global = true, value_name = "NAME", display_order = 102)]
     pub(super) env: Option<String>,
 
+    /// Work on this branch, and change nothing of production's; wins over ELT_BRANCH
+    #[cfg(feature = "runtime")]
+    #[arg(long, global = true, value_name = "NAME", display_order = 103)]
+    pub(super) branch: Option<String>,
+
     #[cfg(feature = "runtime")]
     #[command(flatten)]
     pub(super) log: super::log::LogArguments,

@@ -8,6 +8,10 @@ const MAX_COMMENT_BYTES: usize = 55_000;
 pub(super) struct Page(Vec<String>);
 
 impl Page {
+    pub(super) fn of_branch(name: &str) -> Page {
+        Page(vec![format!("## The branch {} and production", code(name))])
+    }
+
     pub(super) fn of(diff: &Diff, base: &str, is_new: bool) -> Page {
         let mut page = Page(vec![format!("## Changes since {}\n", code(base))]);
         if diff.nodes.is_empty() && diff.project.is_empty() {
@@ -94,6 +98,9 @@ impl Page {
         let is_same = |replay: &&elt::Replay| {
             replay.notes.is_empty() && replay.rows.as_ref().is_some_and(|rows| rows.samples.is_empty())
         };
+        if replays.is_empty() && self.0.len() == 1 {
+            self.0.push("\nNo table differs from production's.".to_owned());
+        }
         let (same, others): (Vec<_>, Vec<_>) = replays.iter().partition(is_same);
         for elt::Replay { name, error, rows, notes, .. } in others {
             let lines = notes

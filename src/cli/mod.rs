@@ -103,6 +103,8 @@ fn perform(arguments: Arguments) -> Outcome {
     #[cfg(feature = "runtime")]
     log::start(&arguments.log, arguments.command.kind())?;
     let project = Project::new(arguments.directory, arguments.env, arguments.params);
+    #[cfg(feature = "runtime")]
+    let project = project.on_branch(arguments.branch);
     match arguments.command {
         Command::Init { target } => init::init(&project.directory, target.as_deref()),
         Command::Import(arguments) => import::import(&project, &arguments),

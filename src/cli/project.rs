@@ -12,6 +12,8 @@ use super::{Failure, Outcome, diagnostics};
 
 pub(super) struct Project {
     pub(super) directory: PathBuf,
+    /// Only a build with the runtime has branches.
+    pub(super) branch: Option<String>,
     parameters: Parameters,
 }
 
@@ -22,7 +24,14 @@ impl Project {
         let mut parameters = Parameters::default();
         (parameters.env, parameters.variables, parameters.values) =
             (env, variables.collect(), BTreeMap::from_iter(values));
-        Project { directory, parameters }
+        Project { directory, branch: None, parameters }
+    }
+
+    /// Without a `name`, it takes that of ELT_BRANCH.
+    #[cfg(feature = "runtime")]
+    pub(super) fn on_branch(self, name: Option<String>) -> Project {
+        let variable = self.parameters.variables.get("ELT_BRANCH").filter(|name| !name.is_empty());
+        Project { branch: name.or(variable.cloned()), ..self }
     }
 
     pub(super) fn existing_directory(&self) -> Outcome<&Path> {
@@ -117,7 +126,7 @@ impl Project {
     #[cfg(feature = "runtime")]
     pub(super) fn environment(&self) -> elt::Environment {
         let mut environment = elt::Environment::new(&self.directory);
-        environment.variables = self.parameters.variables.clone();
+        (environment.variables, environment.branch) = (self.parameters.variables.clone(), self.branch.clone());
         environment
     }
 }

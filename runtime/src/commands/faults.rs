@@ -1,6 +1,7 @@
 //! Fault injection: each write of a run fails in turn, in three ways. No reader may see half a batch, and the next run
 //! must repair the lake.
 
+mod branch;
 mod erase;
 mod iceberg;
 

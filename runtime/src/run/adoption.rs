@@ -1,40 +1,18 @@
 //! `run --adopt`: commits a branch's table as production's. The ordinary update then catches up with newer input.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use elt_io::base::{Result, phase};
-use elt_io::lake::branch;
-use elt_io::lake::branch_name::BranchName;
-use elt_io::lake::catalog::{Catalog, zone_of};
+use elt_io::lake::catalog::zone_of;
 use elt_io::lake::rejects::RejectStore;
 use elt_io::lake::table::{Table, TableChange};
 use elt_io::storage::Linking;
 
 use super::assertions;
+use super::branch::AdoptedBranch;
 use super::job::Job;
 use super::report::State;
 use crate::strategy::{Action, Adoptable, Counts, Forecast, NotAdopted, Recorder, Update, find_adoptable};
-
-/// The branch whose tables a run adopts.
-pub(super) struct AdoptedBranch {
-    name: BranchName,
-    /// In a dry run, the tables that would have been adopted so far.
-    forecast: Mutex<BTreeSet<String>>,
-}
-
-impl AdoptedBranch {
-    pub(super) async fn open(catalog: &Catalog, name: &str) -> Result<AdoptedBranch> {
-        catalog.check_is_production("`--adopt`")?;
-        let name = BranchName::parse(name)?;
-        branch::check_exists(catalog, &name).await?;
-        Ok(AdoptedBranch { name, forecast: Mutex::default() })
-    }
-
-    fn forecast(&self) -> std::sync::MutexGuard<'_, BTreeSet<String>> {
-        self.forecast.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// What has become of the branch's copy of one table.
 #[derive(Default)]

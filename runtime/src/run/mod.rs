@@ -5,6 +5,7 @@ mod adoption;
 mod assertion_results;
 mod assertions;
 mod branch;
+mod branch_copy;
 mod capture;
 mod captures;
 mod connector;
@@ -28,8 +29,7 @@ mod shared;
 use std::sync::Arc;
 use std::time::Instant;
 
-use adoption::AdoptedBranch;
-use branch::BranchRun;
+use branch::{AdoptedBranch, BranchRun};
 use captures::Captures;
 use elt_compiler::Plan;
 use elt_io::base::{Result, elapsed_ms};

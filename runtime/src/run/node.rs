@@ -12,7 +12,7 @@ use futures::FutureExt;
 use super::job::Job;
 use super::report::{NodeReport, State};
 use super::shared::Run;
-use super::{branch, capture, connector, extract, freshness, ingest, publish, rule};
+use super::{branch_copy, capture, connector, extract, freshness, ingest, publish, rule};
 use crate::strategy::{Action, Forecast};
 
 /// Beyond this many, a node's notes are only counted.
@@ -44,8 +44,8 @@ pub(super) async fn run(run: Arc<Run>, node: Arc<Node>) -> NodeReport {
 async fn run_once(job: &mut Job, node: &Node) -> Result<()> {
     let run = Arc::clone(&job.run);
     let reason = match &run.branch {
-        Some(branch) if branch.has(node) => branch.prepare(job).await?,
-        Some(_) => return branch::leave_to_production(job).await,
+        Some(branch) if branch.has(node) => branch_copy::prepare(branch, job).await?,
+        Some(_) => return branch_copy::leave_to_production(job).await,
         None => None,
     };
     update(job, node).await?;

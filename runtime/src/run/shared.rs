@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::adoption::AdoptedBranch;
-use super::branch::BranchRun;
+use super::branch::{AdoptedBranch, BranchRun};
 use super::captures::Captures;
 use super::ledger::Ledger;
 use super::lineage::Emitter;

@@ -22,6 +22,7 @@ pub fn compare(
 ) -> Result<Comparison> {
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
+        workspace.check_branch_exists().await?;
         let readable = workspace.pipeline.nodes.iter().filter(|node| node.publish().is_none());
         let readable: Vec<&str> = readable.map(|node| node.name.as_str()).collect();
         let inputs =
