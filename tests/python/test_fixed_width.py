@@ -38,6 +38,21 @@ def test_positions_count_characters(project: Project, encoding: str, end: str) -
     assert "ends at character 13, inside the field 11..17" in project.column("select reason from elt.rejects")[0]
 
 
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("ab  0012\n\fcd  1234\n\f\n\ufeffef  5678\n", [("ab", 12), ("cd", 1234), ("ef", 5678)]),
+        ("ab\0\0" + "\0" * 4 + "\n" + "\0" * 8, [("ab", None)]),
+        ("ab  0012" + " " * 8, [("ab", 12)]),
+        ("ab  0012a filler\n", [("ab", 12)]),
+    ],
+)
+def test_page_breaks_and_padding(project: Project, content: str, rows: list[tuple[str, int | None]]) -> None:
+    project.write("in/t.txt", content)
+    declare(project, "t.txt", "fixed", "name: string from 1..4, id: int32? from 5..8")
+    assert project.rows("select * from drop.t order by name") == rows
+
+
 def test_lines_are_counted_across_blocks(project: Project) -> None:
     # The first block of 512 KiB ends between a CR and its LF.
     project.write("in/t.txt", "title!!\r\n" + "".join(f"{number:06}\r\n" for number in range(150_000)) + "x")
@@ -51,6 +66,7 @@ def test_what_would_lose_data_is_refused(project: Project) -> None:
     declare(project, "t.txt", "fixed", "id: int32 from 1..4", "extra_columns = fail")
     for content, message in [
         (b"000100020003", "12 characters and no line end"),
+        (b"0001" * 2_000 + b"\r\n", "8000 characters and no line end"),
         (b"0001  \n0002 x\n", "the characters after 4"),
         (b"0001\n\xff002\n", "t.txt, line 2: these bytes are not UTF-8"),
     ]:

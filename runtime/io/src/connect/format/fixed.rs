@@ -20,7 +20,11 @@ use crate::base::Cause;
 /// Old programs end a text file with this character.
 const END_OF_FILE: char = '\x1a';
 
-/// If a file has no line end, and this many characters after its last field, those are more records and not filler.
+/// The page break of a printed report, and the byte order mark of a file that was appended to another. At the start of
+/// a line they take no position.
+const UNCOUNTED: [char; 2] = ['\x0c', '\u{feff}'];
+
+/// If a file's only line has this many characters after its last field, those are more records and not filler.
 const MAX_FILLER: usize = 4_096;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +32,8 @@ enum FixedError {
     #[error("this line is longer than 64 MiB; each record must be on a line of its own")]
     LineTooLong,
     #[error(
-        "the file has {length} characters and no line end, and the columns end at {width}; end each record with one"
+        "the file has {length} characters and no line end between them, and the columns end at {width}; put each \
+        record on a line of its own"
     )]
     NoLineEnds { length: usize, width: usize },
 }
@@ -71,8 +76,11 @@ impl Format for Fixed {
         let Some(first) = blocks.next_block()? else { return Ok(None) };
         if first.is_last && first.bytes.trim_ascii().is_empty() {
             return Ok(None);
-        } else if first.is_last && self.options.skip == 0 && memchr2(b'\n', b'\r', &first.bytes).is_none() {
-            self.layout.check_only_line(as_text(&first.bytes, 1)?)?;
+        } else if first.is_last && self.options.skip == 0 {
+            let (length, next) = first_line(&first.bytes);
+            if first.bytes[next..].trim_ascii().is_empty() {
+                self.layout.check_only_line(as_text(&first.bytes[..length], 1)?, next > length)?;
+            }
         }
         let layout = Arc::clone(&self.layout);
         let blocks = [Ok(first)].into_iter().chain(std::iter::from_fn(move || blocks.next_block().transpose()));
@@ -86,9 +94,11 @@ impl Format for Fixed {
 
 impl FixedLayout {
     /// A mainframe may write its records with nothing between them. All but the first would then be lost as filler.
-    fn check_only_line(&self, text: &str) -> Result<(), ReadError> {
+    fn check_only_line(&self, text: &str, has_line_end: bool) -> Result<(), ReadError> {
+        let text = text.trim_end_matches(END_OF_FILE);
         let (length, width) = (text.chars().count(), self.width);
-        if length > width && (length.is_multiple_of(width) || length - width > MAX_FILLER) {
+        let filler = text.trim_end_matches(is_padding).chars().count().saturating_sub(width);
+        if filler > MAX_FILLER || filler > 0 && !has_line_end && length.is_multiple_of(width) {
             return Err(ReadError::new(None, FixedError::NoLineEnds { length, width }));
         }
         Ok(())
@@ -106,17 +116,20 @@ impl FixedLayout {
         while start < text.len() {
             let (length, next) = first_line(&bytes[start..]);
             let record = text[start..start + length].trim_end_matches(END_OF_FILE);
-            if !record.trim_start().is_empty() {
+            let record_end = start + record.len();
+            let record = record.trim_start_matches(UNCOUNTED);
+            let record_start = record_end - record.len();
+            if !record.chars().all(is_padding) {
                 let characters = Characters::of(record, &mut offsets);
-                let span = TextSpan::from(start..start + record.len());
+                let span = TextSpan::from(record_start..record_end);
                 let node = tree.push(ParsedKind::Array, TextSpan::default(), span);
                 tree.records.push(ParsedRecord { node, line, text: span });
                 for ((field, target), values) in self.fields.iter().zip(&self.typer.columns).zip(&mut values) {
-                    let (kind, value) = characters.value(field, &target.column, start, &mut tree);
+                    let (kind, value) = characters.value(field, &target.column, record_start, &mut tree);
                     values.push(PathMatch::One(tree.push(kind, TextSpan::default(), value)));
                 }
                 if let Some(found) = &mut wanted.undeclared
-                    && !record[characters.offset(self.width)..].trim_start().is_empty()
+                    && !record[characters.offset(self.width)..].chars().all(is_padding)
                 {
                     found.insert(format!("the characters after {}", self.width));
                 }
@@ -125,6 +138,11 @@ impl FixedLayout {
         }
         self.typer.type_values(&tree, &values, wanted.lines)
     }
+}
+
+/// Programs in C and COBOL may fill a field with zero bytes.
+fn is_padding(character: char) -> bool {
+    character.is_whitespace() || character == '\0'
 }
 
 /// The length of the first line, without and with its line end.
@@ -167,8 +185,8 @@ impl<'a> Characters<'a> {
     /// A field without its padding. `start` is the offset of the line in the tree's text.
     fn value(&self, field: &Range<usize>, column: &Column, start: usize, tree: &mut Tree) -> (ParsedKind, TextSpan) {
         let (from, to) = (self.offset(field.start), self.offset(field.end));
-        let unindented = self.text[from..to].trim_start();
-        let value = unindented.trim_end();
+        let unindented = self.text[from..to].trim_start_matches(is_padding);
+        let value = unindented.trim_end_matches(is_padding);
         // Many programs drop the spaces at the end of a line, so text may be short. But the start of a number or a
         // time is another valid value.
         let may_be_short = matches!(column.data_type, Type::String(_) | Type::Binary | Type::Bool);
