@@ -69,6 +69,20 @@ def test_repeated_cells_and_formulas_in_ods(project: Project) -> None:
     assert "more than 20 million cells" in project.fail("query", "select * from drop.t")
 
 
+def test_an_ods_cell_without_a_type_is_text(project: Project) -> None:
+    note = "<office:annotation><text:p>note</text:p></office:annotation>"
+    contents = [
+        ("<text:p>7</text:p>", f'{note} <text:p>a<text:s text:c="2"/>&amp;</text:p> <text:p>&#233;</text:p>'),
+        ("<text:p><text:span>8</text:span></text:p>", note),
+    ]
+    cell, row = "<table:table-cell>{}</table:table-cell>", "<table:table-row>{}</table:table-row>"
+    rows = "".join(row.format("".join(map(cell.format, cells))) for cells in contents)
+    book = edited(ods([Sheet("t", [["a", "b"]])]), "content.xml", "</table:table>", rows + "</table:table>")
+    project.write("in/t.ods", book)
+    declare(project, "t.ods", "ods", "a: int8, b: string?")
+    assert project.rows("select * from drop.t order by a") == [(7, "a  &\né"), (8, None)]
+
+
 @pytest.mark.parametrize("format", WRITERS)
 def test_a_damaged_workbook_fails_with_its_name(project: Project, format: str) -> None:
     whole = WRITERS[format](SHEETS)

@@ -1,10 +1,12 @@
-//! What `calamine` does not report about an OpenDocument spreadsheet: its merged cells, the formulas that have no
-//! result, and how many cells its repeated rows and columns expand to.
+//! What `calamine` does not report about an OpenDocument spreadsheet: its merged cells, the cells that state no
+//! type, and how many cells its repeated rows and columns expand to.
 
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
 
 use calamine::{DataRef, Dimensions};
 use chrono::{NaiveDateTime, NaiveTime, SubsecRound};
+use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 use zip::ZipArchive;
@@ -12,18 +14,25 @@ use zip::ZipArchive;
 use super::error::{MAX_CELLS_IN_MEMORY, WorkbookError, library};
 use super::rows::MAX_SHEET_COLUMNS;
 use super::values::clock;
+use crate::connect::format::limits::MAX_RECORD_BYTES;
 use crate::connect::format::seekable::Seekable;
 
 /// `calamine` would drop the rows after this one.
 const MAX_SHEET_ROWS: u32 = 1 << 20;
+
+/// One short element may stand for any number of spaces.
+const MAX_SPACES: u32 = 32_767;
+
+/// A cell's place and its text. A formula without a result has no text.
+pub(super) type UntypedCell = ((u32, u32), Option<Arc<str>>);
 
 /// Rows and columns count from 0.
 #[derive(Default)]
 pub(super) struct TableFacts {
     pub(super) name: String,
     pub(super) merges: Vec<Dimensions>,
-    /// The cells with a formula and no result, in order.
-    pub(super) without_result: Vec<(u32, u32)>,
+    /// The cells that `calamine` takes for empty because they state no type, in order.
+    pub(super) untyped: Vec<UntypedCell>,
 }
 
 pub(super) fn table_facts(package: &mut ZipArchive<BufReader<Seekable>>) -> Result<Vec<TableFacts>, WorkbookError> {
@@ -48,15 +57,55 @@ pub(super) fn table_facts(package: &mut ZipArchive<BufReader<Seekable>>) -> Resu
             "table:table" => survey.start_table(attribute(&element, "table:name")?.unwrap_or_default()),
             "table:table-row" => survey.start_row(count(&element, "table:number-rows-repeated")?),
             "table:table-cell" | "table:covered-table-cell" => {
-                survey.add_cell(&element, is_empty)?;
-                if !is_empty {
+                let mut text = None;
+                if !is_empty && has_attribute(&element, "office:") {
                     inside_cell.clear();
                     reader.read_to_end_into(element.name(), &mut inside_cell).map_err(library)?;
+                } else if !is_empty {
+                    text = Some(cell_text(&mut reader)?);
                 }
+                survey.add_cell(&element, text.as_deref())?;
             }
             _ => {}
         }
     }
+}
+
+/// Reads to the end of a cell. Its notes and drawings are left out.
+fn cell_text(reader: &mut Reader<impl BufRead>) -> Result<String, WorkbookError> {
+    let (mut text, mut buffer, mut depth) = (String::new(), Vec::new(), 0_usize);
+    while text.len() <= MAX_RECORD_BYTES {
+        buffer.clear();
+        let event = reader.read_event_into(&mut buffer).map_err(library)?;
+        match &event {
+            Event::Start(element) if !element.name().into_inner().starts_with("text:") => {
+                reader.read_to_end_into(element.name(), &mut Vec::new()).map_err(library)?;
+            }
+            Event::Start(element) | Event::Empty(element) => {
+                match element.name().into_inner() {
+                    "text:p" if !text.is_empty() => text.push('\n'),
+                    "text:line-break" => text.push('\n'),
+                    "text:tab" => text.push('\t'),
+                    "text:s" => text.push_str(&" ".repeat(count(element, "text:c")?.min(MAX_SPACES) as usize)),
+                    _ => {}
+                }
+                depth += usize::from(matches!(event, Event::Start(_)));
+            }
+            Event::Text(part) if depth > 0 => text.push_str(&part.xml10_content()),
+            Event::GeneralRef(name) => match name.resolve_char_ref().map_err(library)? {
+                Some(character) => text.push(character),
+                None => text.push_str(resolve_xml_entity(name).ok_or_else(|| library("it has an unknown entity"))?),
+            },
+            Event::End(_) if depth > 0 => depth -= 1,
+            Event::End(_) | Event::Eof => return Ok(text),
+            _ => {}
+        }
+    }
+    Err(WorkbookError::RowTooLarge)
+}
+
+fn has_attribute(element: &BytesStart, start: &str) -> bool {
+    element.attributes().flatten().any(|found| found.key.into_inner().starts_with(start))
 }
 
 fn attribute(element: &BytesStart, name: &str) -> Result<Option<String>, WorkbookError> {
@@ -92,13 +141,12 @@ impl Survey {
         (self.rows, self.column) = (self.rows.end..self.rows.end.saturating_add(repeats), 0);
     }
 
-    /// A formula whose result is empty text has no type either, but it has an empty paragraph.
-    fn add_cell(&mut self, cell: &BytesStart, is_empty: bool) -> Result<(), WorkbookError> {
+    /// `text` is the content of a cell without a type. A formula whose result is empty text has an empty one.
+    fn add_cell(&mut self, cell: &BytesStart, text: Option<&str>) -> Result<(), WorkbookError> {
         let columns = self.column..self.column.saturating_add(count(cell, "table:number-columns-repeated")?);
         self.column = columns.end;
-        let has = |start: &str| cell.attributes().flatten().any(|found| found.key.into_inner().starts_with(start));
-        let has_value = has("office:");
-        if !has_value && !has("table:formula") {
+        let (has_value, has_text) = (has_attribute(cell, "office:"), text.is_some_and(|text| !text.is_empty()));
+        if !has_value && !has_text && !has_attribute(cell, "table:formula") {
             return Ok(());
         }
         (self.height, self.width) = (self.rows.end, self.width.max(columns.end));
@@ -115,15 +163,16 @@ impl Survey {
             let end = |(row, column): (u32, u32)| (row.saturating_add(down), column.saturating_add(across));
             self.table.merges.extend(places.clone().map(|start| Dimensions { start, end: end(start) }));
         }
-        if !has_value && is_empty {
-            self.table.without_result.extend(places);
+        if has_text || !has_value && text.is_none() {
+            let text: Option<Arc<str>> = text.map(Arc::from);
+            self.table.untyped.extend(places.map(|place| (place, text.clone())));
         }
         Ok(())
     }
 
     fn finish(mut self) -> Vec<TableFacts> {
         self.finished.push(self.table);
-        self.finished.iter_mut().for_each(|table| table.without_result.sort_unstable());
+        self.finished.iter_mut().for_each(|table| table.untyped.sort_unstable_by_key(|cell| cell.0));
         self.finished
     }
 }

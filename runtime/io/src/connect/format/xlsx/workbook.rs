@@ -6,7 +6,7 @@ use calamine::{Data, DataRef, Ods, Range, Reader, Sheet, Xls, XlsOptions, Xlsb, 
 use zip::ZipArchive;
 
 use super::error::{MAX_CELLS_IN_MEMORY, WorkbookError, library};
-use super::ods::{self, TableFacts};
+use super::ods::{self, TableFacts, UntypedCell};
 use super::parts::{SheetFacts, sheet_facts};
 use super::rows::RowSender;
 use crate::connect::format::seekable::Seekable;
@@ -81,21 +81,28 @@ impl Workbook {
                 used_cells(&range).try_for_each(|(place, cell)| rows.add(place, &borrowed(cell)))
             }
             Workbook::Ods(mut workbook, facts) => {
-                let TableFacts { merges, without_result, .. } =
+                let TableFacts { merges, untyped, .. } =
                     facts.into_iter().rfind(|facts| facts.name == sheet).unwrap_or_default();
                 rows.start(merges, false);
                 let range = workbook.worksheet_range(sheet).map_err(library)?;
                 drop(workbook);
-                let mut without_result = without_result.into_iter().peekable();
+                let mut untyped = untyped.into_iter().peekable();
                 for (place, cell) in used_cells(&range) {
-                    while let Some(earlier) = without_result.next_if(|other| *other < place) {
-                        rows.add_invalid(earlier, NO_RESULT)?;
+                    while let Some(earlier) = untyped.next_if(|other| other.0 < place) {
+                        add_untyped(earlier, rows)?;
                     }
                     rows.add(place, &ods::with_usual_times(borrowed(cell)))?;
                 }
-                without_result.try_for_each(|place| rows.add_invalid(place, NO_RESULT))
+                untyped.try_for_each(|cell| add_untyped(cell, rows))
             }
         }
+    }
+}
+
+fn add_untyped((place, text): UntypedCell, rows: &mut RowSender) -> Result<(), WorkbookError> {
+    match text {
+        Some(text) => rows.add(place, &DataRef::SharedString(&text)),
+        None => rows.add_invalid(place, NO_RESULT),
     }
 }
 
