@@ -3,6 +3,7 @@
 import gzip
 import io
 import struct
+import subprocess
 import zipfile
 from collections.abc import Mapping
 
@@ -72,6 +73,23 @@ def test_rows_and_rejects_name_their_entries(project: Project) -> None:
     assert project.column("select id from silver.s order by id") == [4, 9]
 
 
+def test_entries_that_were_packed_from_another_folder(project: Project) -> None:
+    project.write("in/t.zip", archive({"a.csv": "id\n1\n", "../out/b.csv": "id\n2\n", "/tmp/c.csv": "id\n3\n"}))
+    declare(project, "t.zip", "csv", "id: int64", ALL)
+    assert project.column("select id from drop.t order by id") == [1, 2, 3]
+
+
+def test_diff_names_a_changed_member(project: Project) -> None:
+    declare(project, "t.zip", "csv", "id: int64", ALL)
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Start"]):
+        subprocess.run(["git", *command], cwd=project.folder, check=True, capture_output=True)
+    project.edit(ALL, "member = 'a.csv'")
+    report = project.succeed("diff", "--base=HEAD")
+    assert "its `member` is now `a.csv`, and was `**/*.csv`" in report and "`format`" not in report
+    assert "silver.t" in report
+
+
 def test_an_entry_may_have_any_format(project: Project) -> None:
     entries = {
         "t.parquet": parquet(pa.table({"id": [1]})),
@@ -97,7 +115,7 @@ def test_what_cannot_be_read_is_refused(project: Project) -> None:
     good = archive({"a.csv": "id\n1234\n"}, zipfile.ZIP_STORED)
     assert "t.zip: this is a zip archive; choose its entries with" in failure(project, good, "")
     assert "no entry matches '*.tsv': the archive has 'a.csv'" in failure(project, good, "member = '*.tsv'")
-    assert "t.zip: this cannot be read as a zip archive" in failure(project, good[:-9])
+    assert "t.zip: this cannot be read as a zip archive (it is incomplete" in failure(project, good[:-9])
     assert "t.zip/a.csv, line 2: this entry is damaged" in failure(project, good.replace(b"1234", b"1235"))
     assert "t.zip/a.csv: this entry is encrypted" in failure(project, with_directory_field(good, 8, b"\1"))
     assert "which is not supported" in failure(project, archive({"a.csv": "id\n1\n"}, zipfile.ZIP_LZMA))

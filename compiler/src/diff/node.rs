@@ -1,7 +1,7 @@
 //! Changes to one node.
 
 use elt_plan::{
-    Bindings, Changed, Column, Dataset, KeyedKind, Load, Node, NodeKind, Pipeline, Publish, RefreshMode, Rule,
+    Bindings, Changed, Column, Dataset, Format, KeyedKind, Load, Node, NodeKind, Pipeline, Publish, RefreshMode, Rule,
     Selection, Text, Watermark, fingerprint,
 };
 
@@ -220,9 +220,14 @@ fn dataset((old, before): (NodeVersion, &Dataset), (new, now): (NodeVersion, &Da
         }
         changes.rebuilds |= is_moved || source_is_moved;
     }
+    let member = |(pipeline, _): NodeVersion, dataset: &Dataset| match &dataset.format {
+        Format::Zip { member, .. } => code(resolved(pipeline, member)),
+        _ => "not set".to_owned(),
+    };
+    changes.rebuilds |= changes.setting("its `member`", member(old, before), member(new, now));
     let format = |(pipeline, _): NodeVersion, dataset: &Dataset| {
-        let options = dataset.format.resolve(Bindings { params: &pipeline.params, secret: &|_| None });
-        options.map_or_else(|_| fingerprint(&dataset.format), |options| fingerprint(&options))
+        let options = dataset.format.unpacked().resolve(Bindings { params: &pipeline.params, secret: &|_| None });
+        options.map_or_else(|_| fingerprint(&dataset.format.unpacked()), |options| fingerprint(&options))
     };
     if format(old, before) != format(new, now) {
         changes.note("its `format` changed");

@@ -91,7 +91,8 @@ impl PathPattern {
     }
 
     pub(super) fn matches(&self, path: &str) -> bool {
-        let names: Vec<&str> = path.split('/').collect();
+        // `zip` keeps the `..` of the paths that it is given. That is no hidden folder, and `unzip` drops it too.
+        let names: Vec<&str> = path.split('/').filter(|name| *name != "..").collect();
         let Some((file, folders)) = names.split_last() else { return false };
         // Whether the segments so far match the first 0, 1, 2… folders.
         let mut reached = Vec::from_iter((0..names.len()).map(|count| count == 0));

@@ -40,7 +40,12 @@ impl From<ArchiveError> for ReadError {
 
 impl From<zip::result::ZipError> for ArchiveError {
     fn from(error: zip::result::ZipError) -> ArchiveError {
-        ArchiveError::Unreadable { cause: error.to_string() }
+        let cause = match error {
+            // The library's own text names parts of the format, as in "Could not find EOCD".
+            zip::result::ZipError::InvalidArchive(_) => "it is incomplete, damaged or another kind of file".to_owned(),
+            other => other.to_string(),
+        };
+        ArchiveError::Unreadable { cause }
     }
 }
 
