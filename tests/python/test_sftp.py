@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import textwrap
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -176,6 +177,8 @@ def test_a_host_is_trusted_only_by_its_key(partner: Partner, keys: Keys, port: i
         assert "not the expected one" in error and keys.fingerprint("host") in error
     partner.connect(host_key=None)
     assert partner.load() == [1]
+    partner.connect(host_key=None, known_hosts_path="~/.ssh/known_hosts")
+    partner.project.run()
     known_hosts.rename(partner.project.folder / "hosts 100%")
     partner.connect(host_key=None, known_hosts_path="hosts 100%")
     partner.project.run()
@@ -202,6 +205,10 @@ def test_the_ways_to_give_a_key(project: Project, partner: Partner, keys: Keys) 
     assert partner.load() == [1]
     project.write("key %d", keys.private("user"))
     partner.connect(private_key=None, private_key_path="key %d")
+    project.run()
+    partner.connect(private_key=None, private_key_path="~/.ssh/id_ed25519")
+    project.run()
+    partner.connect(private_key=textwrap.indent(keys.private("user"), "  "))
     project.run()
     partner.connect("auth = ambient", private_key=None)
     project.run()
@@ -254,8 +261,24 @@ def test_a_failed_upload_leaves_the_earlier_file(project: Project, partner: Part
     earlier = partner.put("../out/wide.csv", 1)
     with openssh(keys, flags=f"-P {denied}") as port:
         partner.move_to(port)
-        assert "denies this user" in project.fail("run")
+        assert "wide.csv: the server denies this user" in project.fail("run")
     assert {path.name: path.read_text() for path in earlier.parent.iterdir()} == {"wide.csv": "id\n1\n"}
+
+
+def test_a_file_that_may_not_be_read_is_named(partner: Partner, keys: Keys) -> None:
+    partner.put("a.csv", 1)
+    with openssh(keys, flags="-P read") as port:
+        partner.move_to(port)
+        assert "in/a.csv: the server denies this user" in partner.refusal()
+
+
+def test_a_user_name_that_ssh_refuses_is_not_retried(project: Project, partner: Partner, port: int) -> None:
+    project.declare(RETRIED)
+    partner.url = f"sftp://a;b@{HOST}:{port}"
+    partner.connect()
+    # Before 9.6, `ssh` may pass such a name to the server.
+    error = partner.refusal()
+    assert "a character in the user's name" in error or "refused the login" in error
 
 
 def test_a_broken_upload_is_retried_and_its_draft_is_removed_later(

@@ -38,10 +38,18 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
                 }
                 _ => "",
             };
-            let own = cause.downcast_ref::<Error>().cloned().unwrap_or_else(|| Error::new(cause.to_string()));
+            let own = cause.downcast_ref::<Error>().or_else(|| from_own_store(cause));
+            let own = own.cloned().unwrap_or_else(|| Error::new(cause.to_string()));
             own.map(|cause| format!("{doing}: {cause}{advice}")).of_kind(kind_of(&error))
         })
     }
+}
+
+/// The error of a store of ours, after a reader or a writer has turned it into an I/O error. The text of that would
+/// start with "Generic … error".
+fn from_own_store<'e>(error: &'e (dyn std::error::Error + 'static)) -> Option<&'e Error> {
+    let inner = error.downcast_ref::<std::io::Error>()?.get_ref()?;
+    std::error::Error::source(inner.downcast_ref::<object_store::Error>()?)?.downcast_ref::<Error>()
 }
 
 #[derive(Debug, thiserror::Error)]

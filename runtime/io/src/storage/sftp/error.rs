@@ -33,8 +33,13 @@ pub(super) enum SftpError {
     NoHostKey,
     #[error("the server refused the login; check the user, and the password or the key and its `passphrase`")]
     LoginRefused,
-    #[error("`ssh` cannot read the private key; give the whole key, in OpenSSH's format or as PEM")]
+    #[error(
+        "`ssh` cannot read the private key; give its whole text in `private_key`, or its file in `private_key_path`. \
+        It must be in OpenSSH's format or PEM, so convert a `.ppk` file first"
+    )]
     UnreadableKey,
+    #[error("`ssh` does not accept a character in the user's name, such as a quote, `;`, `&` or a bracket")]
+    InvalidUser,
     #[error(
         "the server and `ssh` share no algorithm ({offer}); for an old server, add `allow_sha1 = true` to `options`"
     )]
@@ -87,6 +92,8 @@ impl SftpError {
             if is_key { SftpError::UnreadableKey } else { SftpError::LoginRefused }
         } else if let Some((_, offer)) = last_line.and_then(|line| line.split_once("Their offer: ")) {
             SftpError::NoCommonAlgorithm { offer: printable(offer) }
+        } else if has("remote username contains invalid characters") {
+            SftpError::InvalidUser
         } else if has("subsystem request failed") {
             SftpError::NoSubsystem
         } else {

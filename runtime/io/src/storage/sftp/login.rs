@@ -27,8 +27,8 @@ pub(crate) struct Login {
     pub(super) options: SftpOptions,
     /// The project's folder, where the options' relative paths start.
     directory: PathBuf,
-    /// The `.ssh` folder of the user who runs this process.
-    own_folder: Option<PathBuf>,
+    /// The home folder of the user who runs this process.
+    home: Option<PathBuf>,
     /// Whether that user's keys and agent may be used.
     is_ambient: bool,
     agent: Option<String>,
@@ -50,7 +50,7 @@ impl Login {
             port: location.port.to_string(),
             options,
             directory: settings.directory.clone(),
-            own_folder: home.map(|home| settings.path(home).join(".ssh")),
+            home: home.map(|home| settings.path(home)),
             is_ambient: ambient,
             agent: settings.variables.get("SSH_AUTH_SOCK").filter(|_| ambient).cloned(),
         })
@@ -90,9 +90,9 @@ impl Login {
             let offered = if has_fingerprint { self.offered_keys().await? } else { Vec::new() };
             host_keys::known_hosts(expected, &offered)?.into_bytes()
         } else if let Some(path) = known_hosts_path {
-            fs::read(self.directory.join(path)).map_err(SftpError::local("read the file in `known_hosts_path`"))?
+            fs::read(self.local_path(path)).map_err(SftpError::local("read the file in `known_hosts_path`"))?
         } else {
-            self.own_folder.as_ref().and_then(|own| fs::read(own.join("known_hosts")).ok()).unwrap_or_default()
+            self.home.as_ref().and_then(|home| fs::read(home.join(".ssh/known_hosts")).ok()).unwrap_or_default()
         };
         write_private(&folder.join("known_hosts"), &known)?;
         if !expected.is_empty() || known_hosts_path.is_some() {
@@ -106,20 +106,21 @@ impl Login {
     }
 
     fn identify(&self, ssh: &mut Command, folder: &Path) -> Result<()> {
-        let from_file =
-            self.options.private_key_path.as_ref().map(|path| fs::read_to_string(self.directory.join(path)));
+        let from_file = self.options.private_key_path.as_ref().map(|path| fs::read_to_string(self.local_path(path)));
         let from_file = from_file.transpose().map_err(SftpError::local("read the file in `private_key_path`"))?;
         // This stops `ssh` from trying its default keys.
         set(ssh, "IdentityFile=none");
         for (name, key) in [("key", &self.options.private_key), ("key_from_file", &from_file)] {
             let Some(key) = key else { continue };
-            // `ssh` requires Unix line ends and a last one, which a key often loses on its way into a variable.
-            let key = key.replace("\\n", "\n").replace('\r', "");
-            write_private(&folder.join(name), format!("{}\n", key.trim()).as_bytes())?;
+            // `ssh` requires a Unix line end after each line, and no indent. A key often changes on its way into a
+            // variable.
+            let key = key.replace("\\n", "\n");
+            let key: String = key.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect();
+            write_private(&folder.join(name), key.as_bytes())?;
             ssh.args(["-i", name]);
         }
-        if let Some(own) = self.own_folder.as_ref().filter(|_| self.is_ambient) {
-            for key in DEFAULT_KEYS.map(|name| own.join(name)).iter().filter(|key| key.is_file()) {
+        if let Some(home) = self.home.as_ref().filter(|_| self.is_ambient) {
+            for key in DEFAULT_KEYS.map(|name| home.join(".ssh").join(name)).iter().filter(|key| key.is_file()) {
                 ssh.arg("-i").arg(key);
             }
         }
@@ -128,6 +129,14 @@ impl Login {
         set(ssh, &format!("PreferredAuthentications=publickey{by_password}"));
         set(ssh, "NumberOfPasswordPrompts=1");
         askpass::configure(ssh, &self.options)
+    }
+
+    /// The file that an option names.
+    fn local_path(&self, path: &str) -> PathBuf {
+        match (path.strip_prefix("~/"), &self.home) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => self.directory.join(path),
+        }
     }
 
     /// The keys that the server claims to have. There are none if it cannot be reached.
