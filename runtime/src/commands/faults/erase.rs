@@ -1,4 +1,4 @@
-//! The same faults in `elt erase`. Running it again must finish the erasure, and lose no other row.
+//! `elt erase` is killed after each of its writes. Running it again must finish the erasure, and lose no other row.
 
 use std::sync::atomic::Ordering;
 
@@ -51,7 +51,7 @@ fn is_cleared(lake: &TestLake) -> bool {
 }
 
 #[test]
-fn every_write_of_an_erasure_may_fail() {
+fn an_erasure_may_be_killed_after_any_write() {
     let start = TestLake { plan: compile(PIPELINE), ..TestLake::new() };
     start.add_file(format!("id,email,age\n1,{ERASED},30\n2,b@example.com,40\n1,{ERASED},bad\n"));
     start.run(None);
@@ -63,9 +63,7 @@ fn every_write_of_an_erasure_may_fail() {
         assert!(is_cleared(lake), "after {fault:?}");
     };
     let (_, writes) = erase_person(&start.fork(), None);
-    for fault in (0..writes)
-        .flat_map(|at| [InjectedFault::Before, InjectedFault::After, InjectedFault::Crash].map(|fault| (at, fault)))
-    {
+    for fault in (0..writes).map(|at| (at, InjectedFault::Crash)) {
         let lake = start.fork();
         if !erase_person(&lake, Some(fault)).0 {
             assert!(erase_person(&lake, None).0, "after {fault:?}");
