@@ -258,7 +258,7 @@ def test_only_tables_of_the_wanted_definition_are_adopted(shop: Project) -> None
     assert ({name: forecast[name]["action"] for name in expected}, files(shop)) == (expected, before)
     assert actions(shop, "--adopt=try") == expected | {"gold.report->out": "publish"}
     assert (total(shop), actions(shop, "--adopt=try"), actions(shop)) == (51, {}, {})
-    assert DeltaTable(shop.folder / "lake/trusted/sales").to_pyarrow_table()["total"].to_pylist() == [50]
+    assert DeltaTable(shop.folder / "lake/trusted/sales").to_pyarrow_table(engine="datafusion")["total"].to_pylist() == [50]
 
 
 def test_an_adoption_in_two_runs_catches_up_from_where_the_branch_was(shop: Project) -> None:

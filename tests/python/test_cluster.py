@@ -223,3 +223,18 @@ def test_wrong_addresses_and_taken_ports_are_named(project: Project, cluster: Cl
     assert "http://HOST:PORT" in project.call("run", "--dry-run", "--cluster", "https://me:x@localhost/", status=2)[1]
     wait_until(lambda: cluster.ask("state"))
     assert "choose another `--port`" in project.fail("cluster", "scheduler", "--port", cluster.url.rpartition(":")[2])
+
+
+def test_executors_build_a_branch_in_its_own_folder(project: Project, cluster: Cluster) -> None:
+    deliver(project, range(2), rows=100)
+    project.edit("project cases", "project cases { branches = 'elsewhere' }", "project.elt")
+    project.run()
+    cluster.add_executor({})
+    project.edit("count(*) as n from silver.m group", "2 * count(*) as n from silver.m group")
+    assert project.run("--branch=try", "--cluster", cluster.url)["gold.days"]["runs_on"] == "cluster"
+    assert project.column("select sum(n) from gold.days") == [150]
+    assert project.run("--adopt=try")["gold.days"]["action"] == "adopt"
+    deliver(project, range(3), rows=100)
+    project.edit("count(*) as n from silver.m group", "2 * count(*) as n from silver.m group")
+    assert project.run()["gold.days"]["action"] == "slices"
+    assert project.column("select sum(n) from gold.days") == [400]
