@@ -33,7 +33,10 @@ pub(super) fn check_total(
     // What the call's `filter` implies holds only for this call.
     let (known, columns) = (relation.dependencies.len(), filter.as_ref().map(|_| relation.columns.clone()));
     filter.iter().for_each(|filter| learn_condition(walker, filter, schema, relation));
-    if let Some(repetition) = repetition(relation, &value.owners, groups) {
+    // The mean of equal values is that value, however often each is taken.
+    let is_mean_of_one_value =
+        || function == "avg" && relation.closure(false).of(groups.iter().copied()).contains(&value.variable);
+    if let Some(repetition) = repetition(relation, &value.owners, groups).filter(|_| !is_mean_of_one_value()) {
         let spans = arguments[0].column_refs().into_iter().filter_map(|column| column.spans().first());
         let span = Span::union_iter(spans).filter(|_| !schema.has_column_with_unqualified_name(BATCH));
         walker.repetitions.push(Repetition { function: function.to_owned(), span, ..repetition });
