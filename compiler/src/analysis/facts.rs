@@ -24,6 +24,8 @@ pub(crate) struct WarningFacts {
     pub(crate) repeats: Vec<RepeatedColumns>,
     /// Timestamps that were truncated, or cast from a date.
     pub(crate) truncated: Vec<String>,
+    /// Columns that are never null, although their type allows it.
+    pub(crate) present: Vec<String>,
     /// Whether this rule or one upstream has a `lookup` or an `expect … references`.
     pub(crate) has_references: bool,
 }
@@ -37,6 +39,8 @@ pub(crate) struct RepeatedColumns {
     pub(crate) measures: Vec<String>,
     /// Those of them that identify the thing.
     pub(crate) ids: Vec<String>,
+    /// Those of them that are part of a key of the thing. Unlike `ids`, these may come from the other side of a join.
+    pub(crate) keys: Vec<String>,
     pub(crate) cause: RepeatCause,
     /// Whether a column might tell the rows apart without a key that says so.
     pub(crate) may_be_separated: bool,

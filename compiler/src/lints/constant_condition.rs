@@ -7,8 +7,9 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 use elt_grammar::internal::Span;
 
 use super::context::{Context, Site};
+use super::earlier_conditions::earlier_tests;
 use super::expressions::{bare, bare_column, columns, filter_condition, is_comparison, is_written_or};
-use super::outcomes::{Subject, is_literally_true};
+use super::outcomes::{ColumnTest, Subject, is_literally_true};
 use crate::analysis::operands;
 use crate::diagnostic::{Code, Problem};
 
@@ -16,10 +17,28 @@ pub(super) fn check(context: &Context, site: Site) -> Option<()> {
     for expression in site.expressions() {
         search(context, site, expression);
     }
-    for part in split_conjunction(filter_condition(site.plan)?) {
+    let condition = filter_condition(site.plan)?;
+    for part in split_conjunction(condition) {
         check_null_test(context, site, part);
     }
-    Some(())
+    check_earlier_conditions(context, site, condition)
+}
+
+/// As in `filter status = 'open'` after `filter status = 'paid'`.
+fn check_earlier_conditions<'a>(context: &Context, site: Site<'a>, condition: &'a Expr) -> Option<()> {
+    let input = site.plan.inputs().pop()?;
+    let tests = ColumnTest::all_in(condition);
+    let test = tests.iter().find(|test| earlier_tests(input, test.column).iter().any(|own| test.excludes(own)))?;
+    // `check_null_test` reports a test for null where there is none.
+    let tests_null = |part: &&Expr| matches!(bare(part), Expr::IsNull(own) if bare_column(own) == Some(test.column));
+    if site.value(test.column)?.is_present && split_conjunction(condition).iter().any(tests_null) {
+        return None;
+    }
+    let source = context.source(site)?;
+    let (span, name) = (source.sql.planned(test.column.spans().first()?)?, source.name(test.column));
+    let message = format!("an earlier condition leaves no value of `{name}` that meets this one, so this keeps no row");
+    let problem = Problem::new(Code::ConstantCondition, span, message);
+    context.report(Some(source), problem.help("check the values; to keep the rows of both, join them with `or`"))
 }
 
 /// Returns whether it reported something. A condition is not reported if one of its parts is.
@@ -107,7 +126,9 @@ fn check_ranges(context: &Context, site: Site, condition: &Expr) -> Option<()> {
                 && [left, right]
                     .iter()
                     .all(|side| !matches!(***side, ast::Expr::BinaryOp { op: BinaryOperator::And, .. }));
-            let edits = keyword.filter(|_| has_two_parts).map(|keyword| vec![(keyword, meant.to_owned())]);
+            let edits = keyword
+                .filter(|_| has_two_parts && !has_opposite_parts(&subject, condition))
+                .map(|keyword| vec![(keyword, meant.to_owned())]);
             problem
                 .help(format!("check the values, and whether an `{wrong}` should be an `{meant}`"))
                 .fix(format!("Write `{meant}`"), edits)
@@ -115,6 +136,12 @@ fn check_ranges(context: &Context, site: Site, condition: &Expr) -> Option<()> {
         _ => problem,
     };
     context.report(Some(source), problem)
+}
+
+/// As in `x = 1 and x <> 1`, which is no better with `or`.
+fn has_opposite_parts(subject: &Subject, condition: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, right, .. }) = condition else { return false };
+    subject.trials().all(|trial| trial.of(left).is_true() != trial.of(right).is_true())
 }
 
 /// As in `status = 'paid' or 1 = 1`, which is often left over from a test.

@@ -77,7 +77,7 @@ pub(super) fn mentions(name: &str, words: &[&str]) -> bool {
 }
 
 pub(super) fn is_written_null(expression: &ast::Expr) -> bool {
-    matches!(expression, ast::Expr::Value(literal) if literal.value == ast::Value::Null)
+    matches!(unbracketed(expression), ast::Expr::Value(literal) if literal.value == ast::Value::Null)
 }
 
 pub(super) fn is_written_or(expression: &ast::Expr) -> bool {

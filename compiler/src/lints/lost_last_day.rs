@@ -23,7 +23,7 @@ pub(super) fn check(context: &Context, site: Site, expression: &Expr) -> Option<
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::GtEq, right }) => (bare(right), bare(left)),
         _ => return None,
     };
-    if !is_date(site, end) || !has_time_of_day(context, site, time) {
+    if !is_date(site, end) || is_far_off(end) || !has_time_of_day(context, site, time) {
         return None;
     }
     // `valid_from <= day`, alone or with `valid_to > day`, asks what held at the start of a day.
@@ -31,8 +31,7 @@ pub(super) fn check(context: &Context, site: Site, expression: &Expr) -> Option<
         |part: &&Expr| matches!(part, Expr::BinaryExpr(own) if own.op == Operator::GtEq && bare(&own.left) == time);
     let is_range = matches!(expression, Expr::Between(_))
         || site.condition().is_some_and(|all| split_conjunction(all).iter().any(starts_range));
-    let is_also_bound =
-        |part: &Expr| matches!(part, Expr::BinaryExpr(own) if own.op == Operator::Gt && bare(&own.right) == end);
+    let is_also_bound = |part: &Expr| matches!(part, Expr::BinaryExpr(own) if matches!(own.op, Operator::Gt | Operator::GtEq) && bare(&own.right) == end);
     let is_instant = || {
         end.any_column_refs()
             || site.condition().is_some_and(|all| all.exists(|part| Ok(is_also_bound(part))).unwrap_or(true))
@@ -67,6 +66,16 @@ fn is_date(site: Site, bound: &Expr) -> bool {
         Expr::Literal(ScalarValue::TimestampMicrosecond(Some(time), _), _) => time % MICROSECONDS_PER_DAY == 0,
         Expr::BinaryExpr(BinaryExpr { op: Operator::Plus, .. }) => false,
         other => other.get_type(site.schema).is_ok_and(|own| own == DataType::Date32),
+    }
+}
+
+/// As `9999-12-31` is, which stands for no end at all.
+fn is_far_off(bound: &Expr) -> bool {
+    const DAYS_UNTIL_2099: i64 = 47_117;
+    match bound.as_literal() {
+        Some(ScalarValue::TimestampMicrosecond(Some(time), _)) => time / MICROSECONDS_PER_DAY >= DAYS_UNTIL_2099,
+        Some(ScalarValue::Date32(Some(days))) => i64::from(*days) >= DAYS_UNTIL_2099,
+        _ => false,
     }
 }
 

@@ -7,6 +7,7 @@
 mod constant_condition;
 mod context;
 mod counted_condition;
+mod earlier_conditions;
 mod expressions;
 mod lost_last_day;
 mod missing_brackets;

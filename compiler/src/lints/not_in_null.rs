@@ -22,7 +22,7 @@ pub(super) fn check_subquery(context: &Context, expression: &Expr, rows: &RowFac
         }
         _ => return None,
     };
-    rows.columns.first().filter(|value| !value.is_present && !drops_nulls(&subquery.subquery))?;
+    rows.columns.first().filter(|value| !context.tracker.is_present(value) && !drops_nulls(&subquery.subquery))?;
     let source = context.query()?;
     let start = source.sql.planned(subquery.spans.first()?)?.start;
     let is_this = |own: &ast::Expr| source.sql.parsed(own.span()).is_some_and(|span| span.start == start);
@@ -44,8 +44,9 @@ pub(super) fn check_subquery(context: &Context, expression: &Expr, rows: &RowFac
 
 pub(super) fn check_list(context: &Context, site: Site, expression: &Expr) -> Option<()> {
     let Expr::InList(test) = expression else { return None };
-    let may_be_null =
-        |item: &&Expr| is_null_literal(item) || site.value_of(item).is_some_and(|value| !value.is_present);
+    let may_be_null = |item: &&Expr| {
+        is_null_literal(item) || site.value_of(item).is_some_and(|value| !context.tracker.is_present(value))
+    };
     let column = bare_column(test.list.iter().filter(|_| test.negated).find(may_be_null)?);
     let source = context.source(site)?;
     let is_wanted = |own: &ast::Expr| matches!(own, ast::Expr::InList { list, negated: true, .. } if column.is_some() || list.iter().any(is_written_null));

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use datafusion_common::ScalarValue;
+use datafusion_common::{Column, ScalarValue};
 use datafusion_expr::{BinaryExpr, Expr, Operator};
 use elt_plan::MICROSECONDS_PER_DAY;
 
@@ -58,6 +58,8 @@ enum Constant<'a> {
     Text(&'a str),
 }
 
+const TRUE: Constant<'static> = Constant::Number(1.0);
+
 /// A value to try: a literal, or one just below or above it.
 #[derive(Clone, Copy)]
 pub(super) struct Trial<'a> {
@@ -75,6 +77,12 @@ pub(super) struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// The subjects that these conditions test more than once.
     pub(super) fn all_in(conditions: impl IntoIterator<Item = &'a Expr>) -> Vec<Subject<'a>> {
+        let mut subjects = Subject::with_tests(conditions);
+        subjects.retain(|subject| subject.mentions.len() > 1 && subject.mentions[0].any_column_refs());
+        subjects
+    }
+
+    fn with_tests(conditions: impl IntoIterator<Item = &'a Expr>) -> Vec<Subject<'a>> {
         let mut tests = Vec::new();
         conditions.into_iter().for_each(|condition| collect_tests(condition, &mut tests));
         let mut subjects: Vec<Subject> = Vec::new();
@@ -90,7 +98,6 @@ impl<'a> Subject<'a> {
                 None => subjects.push(Subject { mentions: vec![tested], constants: Vec::from_iter(constant) }),
             }
         }
-        subjects.retain(|subject| subject.mentions.len() > 1 && subject.mentions[0].any_column_refs());
         subjects
     }
 
@@ -106,6 +113,33 @@ impl<'a> Subject<'a> {
 
     pub(super) fn null(&self) -> Trial<'a> {
         Trial { subject: self.mentions[0], value: None }
+    }
+}
+
+/// A condition, and a column that it compares with literals.
+pub(super) struct ColumnTest<'a> {
+    pub(super) column: &'a Column,
+    condition: &'a Expr,
+    subject: Subject<'a>,
+}
+
+impl<'a> ColumnTest<'a> {
+    pub(super) fn all_in(condition: &'a Expr) -> Vec<ColumnTest<'a>> {
+        let test = |subject: Subject<'a>| {
+            let tested: &'a Expr = subject.mentions[0];
+            Some(ColumnTest { column: tested.try_as_col()?, condition, subject })
+        };
+        Subject::with_tests([condition]).into_iter().filter_map(test).collect()
+    }
+
+    /// Whether no value passes both tests, although some pass each. The two may have different names for the column.
+    pub(super) fn excludes(&self, other: &ColumnTest<'a>) -> bool {
+        let passes = |test: &ColumnTest<'a>, trial: &Trial<'a>| {
+            Trial { subject: test.subject.mentions[0], value: trial.value }.of(test.condition).may_be_true
+        };
+        let trials = self.subject.trials().chain(other.subject.trials()).chain([self.subject.null()]);
+        let results: Vec<(bool, bool)> = trials.map(|trial| (passes(self, &trial), passes(other, &trial))).collect();
+        results.contains(&(true, false)) && results.contains(&(false, true)) && !results.contains(&(true, true))
     }
 }
 
@@ -130,6 +164,9 @@ impl Trial<'_> {
             }
             Expr::IsNull(tested) if bare(tested) == self.subject => Outcomes::only(Some(self.value.is_none())),
             Expr::IsNotNull(tested) if bare(tested) == self.subject => Outcomes::only(Some(self.value.is_some())),
+            flag @ Expr::Column(_) if flag == self.subject => {
+                Outcomes::only(self.value.map(|value| value == (TRUE, Ordering::Equal)))
+            }
             _ => Outcomes::ANY,
         }
     }
@@ -174,6 +211,7 @@ fn collect_tests<'a>(condition: &'a Expr, tests: &mut Vec<(&'a Expr, Option<Cons
         Expr::Between(test) => [&test.low, &test.high].into_iter().for_each(|bound| compare(&test.expr, bound)),
         Expr::InList(test) => test.list.iter().for_each(|item| compare(&test.expr, item)),
         Expr::IsNull(tested) | Expr::IsNotNull(tested) => tests.push((bare(tested), None)),
+        flag @ Expr::Column(_) => tests.push((flag, Some(TRUE))),
         _ => {}
     }
 }

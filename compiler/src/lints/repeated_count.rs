@@ -41,8 +41,12 @@ fn check_total(context: &Context, site: Site, total: &Total) -> Option<()> {
         return context.report(None, problem.help("write `count(distinct …)`"));
     };
     let (call, name) = (source.sql.call_around("count", source.anchor(total.argument))?, source.name(total.columns[0]));
+    let edit = match source.sql.tokens_in(call.arguments) {
+        [all, _, ..] if source.sql.is_any(*all, &["all"]) => (*all, "distinct".to_owned()),
+        _ => prepend(call.arguments, "distinct "),
+    };
     let problem = Problem::new(Code::RepeatedCount, call.whole, format!("`count` takes each `{name}` {cause}"))
         .help(format!("write `count(distinct {name})`, or `count(*)` to count the rows"))
-        .fix(format!("Count each `{name}` once"), Some(vec![prepend(call.arguments, "distinct ")]));
+        .fix(format!("Count each `{name}` once"), Some(vec![edit]));
     context.report(Some(source), problem)
 }

@@ -29,7 +29,7 @@ fn check_total(context: &Context, site: Site, total: &Total) -> Option<()> {
         let is_known = |variable: &Variable| known.contains(variable);
         if !total.groups.is_empty()
             && (total.values.iter().all(|value| is_known(&value.variable))
-                || context.tracker.repeats.iter().flat_map(|repeat| &repeat.ids).any(is_known))
+                || context.tracker.repeats.iter().flat_map(|repeat| &repeat.keys).any(is_known))
         {
             return None;
         }

@@ -106,6 +106,7 @@ impl<'a> Dependencies<'a> {
                 shared,
                 measures: Vec::new(),
                 ids: Vec::new(),
+                keys: Vec::new(),
                 row: list.position,
                 cause: RepeatCause::new(EACH_ITEM.to_owned()),
                 may_be_separated: true,
@@ -171,8 +172,9 @@ impl Tracker {
                 .collect()
         };
         let truncated = names(&|_, value| self.truncated.contains(&value.variable));
+        let present = names(&|column, value| column.nullable && self.is_present(value));
         if rows.parts.len() == 1 && self.repeats.is_empty() {
-            return WarningFacts { repeats: Vec::new(), truncated, has_references: false };
+            return WarningFacts { repeats: Vec::new(), truncated, present, has_references: false };
         }
         let dependencies = Dependencies::new(self, rows);
         let is_number = |column: &elt_plan::Column| column.data_type.to_arrow().is_numeric();
@@ -181,7 +183,8 @@ impl Tracker {
             let all = repeat.shared.iter().copied().chain(columns.iter().map(|(_, value)| value.variable));
             let may_be_separated = repeat.may_be_separated || !has_key && dependencies.all.of(all).contains(&rows.row);
             let shared = names(&|_, value| shared.contains(&value.variable));
-            RepeatedColumns { shared, measures, ids, cause: repeat.cause, may_be_separated }
+            let keys = names(&|_, value| repeat.keys.contains(&value.variable));
+            RepeatedColumns { shared, measures, ids, keys, cause: repeat.cause, may_be_separated }
         };
 
         let mut repeats = Vec::new();
@@ -209,11 +212,13 @@ impl Tracker {
             let measures = names(&|column, value| is_own(value) && is_number(column) && is_measure(&column.name));
             let is_id = |value: &ValueFacts| dependencies.all.of([value.variable]).contains(&owner.row);
             let ids = names(&|_, value| is_own(value) && value.matches.is_empty() && is_id(value));
-            repeats.push(store(repeat, measures, ids));
+            let stored = columns.iter().map(|(_, value)| value.variable).filter(|own| same.contains(own)).collect();
+            let keys = dependencies.all.keys(stored, owner.row).concat();
+            repeats.push(store(Repeat { keys, ..repeat }, measures, ids));
         }
         repeats.retain(|repeat| !repeat.measures.is_empty() || !repeat.ids.is_empty());
         repeats.truncate(MAX_REPEATS_PER_TABLE);
-        WarningFacts { repeats, truncated, has_references: false }
+        WarningFacts { repeats, truncated, present, has_references: false }
     }
 }
 
@@ -224,6 +229,7 @@ fn by_join(rows: &RowFacts, owner: &Arc<JoinedPart>) -> Option<Repeat> {
         shared: vec![owner.row],
         measures: Vec::new(),
         ids: Vec::new(),
+        keys: Vec::new(),
         row: rows.row,
         cause: RepeatCause::of_join(&found.repeating),
         may_be_separated: false,

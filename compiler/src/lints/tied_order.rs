@@ -102,7 +102,9 @@ fn find_tie(
     number: Option<Variable>,
 ) -> Option<Tie> {
     let rows = site.rows;
-    if order.last().is_some_and(|last| !has_likely_ties(context, site, last)) {
+    // To order a partition by its own columns is to have no order.
+    let last = order.iter().copied().rfind(|key| !partition.contains(key));
+    if last.is_some_and(|last| !has_likely_ties(context, site, last)) {
         return None;
     }
     let keys = || partition.iter().chain(order.iter().copied());

@@ -8,7 +8,7 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, TableScan, Unnest, Window, WindowFrame};
 
 use super::expressions::{bare, filter_condition};
-use crate::analysis::{InputFacts, RepeatCause, RowFacts, Variable, operands, table_name};
+use crate::analysis::{InputFacts, RepeatCause, RowFacts, ValueFacts, Variable, operands, table_name};
 use crate::kernels::{Arithmetic, Kernel};
 
 /// Values that belong to one thing, such as an order, and stand in several rows, such as its lines.
@@ -20,6 +20,8 @@ pub(super) struct Repeat {
     pub(super) measures: Vec<Variable>,
     /// Those of them that identify the thing.
     pub(super) ids: Vec<Variable>,
+    /// Those of them that are part of a key of the thing. Unlike `ids`, these may come from the other side of a join.
+    pub(super) keys: Vec<Variable>,
     /// The variable that tells the rows apart.
     pub(super) row: Variable,
     pub(super) cause: RepeatCause,
@@ -54,9 +56,16 @@ pub(crate) struct Tracker {
     pub(super) filtered: Vec<Variable>,
     /// Timestamps that were truncated, or cast from a date.
     pub(super) truncated: HashSet<Variable>,
+    /// Scanned columns that are never null, although their type allows it.
+    present: HashSet<Variable>,
 }
 
 impl Tracker {
+    /// Whether a value is never null, given what the rules upstream have filtered out.
+    pub(super) fn is_present(&self, value: &ValueFacts) -> bool {
+        value.is_present || value.matches.is_empty() && self.present.contains(&value.variable)
+    }
+
     /// The scan that a variable is a column of, and that column's name.
     pub(super) fn scanned(&self, variable: Variable) -> Option<(&Scan, &str)> {
         self.scans.iter().find_map(|scan| {
@@ -95,16 +104,20 @@ impl Tracker {
             columns: rows.variables().into_iter().zip(fields).collect(),
         };
         let stored = inputs.input(&scan.table).map(|(_, facts)| &facts.for_warnings);
-        if let Some(stored) = stored.filter(|stored| !stored.repeats.is_empty() || !stored.truncated.is_empty()) {
+        if let Some(stored) =
+            stored.filter(|own| !own.repeats.is_empty() || !own.truncated.is_empty() || !own.present.is_empty())
+        {
             let by_name: HashMap<&String, Variable> =
                 scan.columns.iter().map(|(own, field)| (field.name(), *own)).collect();
             let named =
                 |names: &[String]| names.iter().filter_map(|name| by_name.get(name).copied()).collect::<Vec<_>>();
             self.truncated.extend(named(&stored.truncated));
+            self.present.extend(named(&stored.present));
             self.repeats.extend(stored.repeats.iter().map(|repeat| Repeat {
                 shared: named(&repeat.shared),
                 measures: named(&repeat.measures),
                 ids: named(&repeat.ids),
+                keys: named(&repeat.keys),
                 row: rows.row,
                 cause: RepeatCause { stored_in: Some(scan.table.clone()), ..repeat.cause.clone() },
                 may_be_separated: repeat.may_be_separated,
@@ -134,8 +147,10 @@ impl Tracker {
             let over = &call.params;
             let is_whole = over.order_by.is_empty() && over.window_frame == WindowFrame::new(None);
             if is_whole && matches!(call.fun.name(), "sum" | "count") {
+                let partition = variables_in(&over.partition_by, &window.input, rows);
                 self.repeats.push(Repeat {
-                    shared: variables_in(&over.partition_by, &window.input, rows),
+                    keys: partition.clone(),
+                    shared: partition,
                     measures: vec![result.variable],
                     ids: Vec::new(),
                     row: rows.row,
@@ -178,7 +193,13 @@ fn picks_one_value(condition: &Expr) -> bool {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
             !left.any_column_refs() || !right.any_column_refs()
         }
+        // As in `place <= 1`, where `place` is a stored row number.
+        Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::Lt | Operator::LtEq), right, .. }) => {
+            let limit = if *op == Operator::Lt { "2" } else { "1" };
+            bare(right).as_literal().is_some_and(|own| own.to_string() == limit)
+        }
         Expr::InList(test) => !test.negated && test.list.len() == 1,
+        Expr::Like(like) => !like.negated,
         other => matches!(other, Expr::Column(_) | Expr::Not(_) | Expr::IsTrue(_) | Expr::IsNull(_)),
     }
 }

@@ -96,7 +96,12 @@ fn move_into_on(source: &Source, condition: &ast::Expr, constraint: &JoinConstra
     };
     let text = sql.slice(span);
     let added = if is_written_or(condition) { format!(" and ({text})") } else { format!(" and {text}") };
-    Some(vec![append(on, added), (removed, String::new())])
+    // Two edits that start at one place would depend on the order in which an editor applies them.
+    Some(if removed.start == on.end {
+        vec![(removed, added)]
+    } else {
+        vec![append(on, added), (removed, String::new())]
+    })
 }
 
 fn make_inner(source: &Source, table: &TableFactor) -> Option<Vec<(Span, String)>> {

@@ -60,10 +60,15 @@ pub(super) fn check(context: &Context, site: Site) -> Option<()> {
 /// Reports that `ours` is the wrong column of its table to match `theirs`.
 fn check_pair(context: &Context, site: Site, ours: &Side, theirs: &Side) -> Option<()> {
     let inputs = context.inputs;
-    let (node, facts) = inputs.input(&ours.scan.table).filter(|(_, facts)| facts.for_warnings.has_references)?;
+    let (node, _) = inputs.input(&ours.scan.table).filter(|(_, facts)| facts.for_warnings.has_references)?;
     let (own, other) = (domain(inputs, (&node.name, ours.name))?, domain(inputs, (&theirs.scan.table, theirs.name))?);
-    let is_key = node.proved_keys().chain(facts.likely_keys.iter().map(Vec::as_slice)).any(|key| key == [ours.name]);
-    if !own.columns.is_disjoint(&other.columns) || !is_key && own.target.is_none() {
+    // An order's id stays an id in a table of lines, where it is no key.
+    let is_key = |&(table, name): &TableColumn| {
+        inputs.input(table).is_some_and(|(node, facts)| {
+            node.proved_keys().chain(facts.likely_keys.iter().map(Vec::as_slice)).any(|key| key == [name])
+        })
+    };
+    if !own.columns.is_disjoint(&other.columns) || own.target.is_none() && !own.columns.iter().any(is_key) {
         return None;
     }
     let meant = ours.scan.columns.iter().find_map(|(variable, field)| {
