@@ -1,6 +1,7 @@
 """A branch builds only what an edit changes, leaves production alone, and production can adopt its tables."""
 
 import json
+import shutil
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -258,7 +259,9 @@ def test_only_tables_of_the_wanted_definition_are_adopted(shop: Project) -> None
     assert ({name: forecast[name]["action"] for name in expected}, files(shop)) == (expected, before)
     assert actions(shop, "--adopt=try") == expected | {"gold.report->out": "publish"}
     assert (total(shop), actions(shop, "--adopt=try"), actions(shop)) == (51, {}, {})
-    assert DeltaTable(shop.folder / "lake/trusted/sales").to_pyarrow_table(engine="datafusion")["total"].to_pylist() == [50]
+    assert DeltaTable(shop.folder / "lake/trusted/sales").to_pyarrow_table(engine="datafusion")[
+        "total"
+    ].to_pylist() == [50]
 
 
 def test_an_adoption_in_two_runs_catches_up_from_where_the_branch_was(shop: Project) -> None:
@@ -298,7 +301,7 @@ def test_rejects_follow_their_table(shop: Project) -> None:
     assert (rows(shop, rejects, "--branch=try"), rows(shop, rejects)) == ([(1,)], [(0,)])
     shop.run("--adopt=try")
     shop.succeed("branch", "drop", "try")
-    assert rows(shop, rejects) == [(1,)]
+    assert rows(shop, f"{rejects} join elt.instances on id = instance_id") == [(1,)]
 
 
 def test_diff_compares_stored_tables_and_hides_what_production_labels(shop: Project) -> None:
@@ -349,3 +352,56 @@ def test_branches_cannot_be_kept_in_a_zone_that_denies_more(shop: Project) -> No
     shop.edit("* 1", "* 2")
     assert "denies `pii`" in shop.fail("run", "--branch=try")
     assert not (shop.folder / "lake/curated/tries").exists()
+
+
+def test_overlapping_runs_and_a_removed_folder_lose_no_history(shop: Project) -> None:
+    shop.declare(PIPELINE + SNAPSHOT)
+    shop.run(day(1))
+    shop.edit("+ 0", "+ 1")
+    runs = [shop.start("run", "--branch=try", day(2)) for _ in range(3)]
+    assert [(run.communicate()[1], run.returncode)[1] for run in runs] == [0] * 3
+    shutil.rmtree(next(shop.folder.glob("lake/curated/_elt/branches/*/gold.past")))
+    shop.run("--branch=try", day(2))
+    shop.succeed("diff", "--data", "--branch=try")
+    assert actions(shop, "--adopt=try", day(2))["gold.past"] == "adopt"
+    assert shop.column("select total from gold.past order by snapshot_date") == [5, 6]
+
+
+def test_erase_reaches_a_table_that_only_a_branch_has(shop: Project) -> None:
+    shop.declare(PIPELINE + "l2 gold.mail { from silver.sales }")
+    shop.run("--branch=try")
+    shop.declare(PIPELINE)
+    shop.succeed("erase", "drop.sales", "--column=email", "--value=p1@example.com", "--yes")
+    assert branches(shop) == {"try": 0}
+
+
+def test_diff_hides_what_is_computed_from_a_label_that_the_branch_removes(shop: Project) -> None:
+    tables = "l2 gold.mail { from silver.sales }\nl2 gold.raw { sql { select upper(email) as loud from drop.sales } }"
+    shop.declare(PIPELINE.replace(" @pii", "") + tables)
+    shop.run("--branch=try")
+    shown = shop.succeed("diff", "--data", "--branch=try")
+    assert ("gold.raw" in shown, "gold.mail" in shown, "p1@" in shown.lower()) == (True, True, False)
+    shop.declare(PIPELINE)
+    shop.succeed("diff", "--data", "--branch=try")
+    assert branches(shop) == {"try": 2}
+
+
+def test_a_disabled_table_stays_productions(shop: Project) -> None:
+    shop.edit("* 1", "* 10")
+    shop.edit("  refresh =", "  enabled = false\n  refresh =")
+    assert sorted(actions(shop, "--branch=try")) == ["gold.people", "silver.sales"]
+
+
+def test_retention_keeps_the_extracts_that_a_branch_merges(project: Project) -> None:
+    stream = "stream drop.s -> bronze { path = 's.csv', format csv, load full, retain = 1d, columns { id: int64 } }\n"
+    project.declare(stream + "l1 silver.s { from drop.s }")
+    for number in (1, 2):
+        project.write("in/s.csv", f"id\n{number}\n")
+        project.run(day(number))
+    project.edit("from drop.s", "from drop.s\n merge by id\n")
+    project.run("--branch=try")
+    project.edit("\n merge by id\n", "")
+    project.succeed("maintain")
+    project.edit("from drop.s", "from drop.s\n merge by id\n")
+    project.run("--branch=try", "--rebuild")
+    assert rows(project, "select id from silver.s order by id", "--branch=try") == [(1,), (2,)]

@@ -233,6 +233,7 @@ def test_executors_build_a_branch_in_its_own_folder(project: Project, cluster: C
     project.edit("count(*) as n from silver.m group", "2 * count(*) as n from silver.m group")
     assert project.run("--branch=try", "--cluster", cluster.url)["gold.days"]["runs_on"] == "cluster"
     assert project.column("select sum(n) from gold.days") == [150]
+    assert not list(project.folder.glob("lake/**/work"))
     assert project.run("--adopt=try")["gold.days"]["action"] == "adopt"
     deliver(project, range(3), rows=100)
     project.edit("count(*) as n from silver.m group", "2 * count(*) as n from silver.m group")

@@ -21,6 +21,8 @@ use super::operator::{Operator, Steps};
 use crate::optimiser::{Aggregate, Id, Ids, JoinKind, Relation, ids_in};
 use crate::refresh::{KeyedStep, Queries};
 
+type Pair<Rows> = (Numbered<Rows>, Numbered<Rows>);
+
 pub(super) struct Tracer<'a, Engine> {
     pub(super) queries: Queries<'a, Engine>,
     pub(super) steps: Steps<'a>,
@@ -101,7 +103,7 @@ impl<Engine: TraceEngine> Tracer<'_, Engine> {
     ) -> Result<Numbered<Engine::Rows>> {
         if let Relation::Union { inputs: branches, columns } = &operator.own.0 {
             let number = self.queries.columns.add(&DataType::UInt32);
-            let branch = |(input, (_, ids)): (Option<Numbered<Engine::Rows>>, &(Relation, Vec<Id>))| {
+            let branch = |(input, (_, ids)): (Option<Numbered<_>>, &(_, Vec<Id>))| {
                 input.map(|input| (input.relation, [&ids[..], &[input.number]].concat()))
             };
             let inputs = Vec::from_iter(inputs.into_iter().zip(branches).filter_map(branch));
@@ -167,7 +169,7 @@ impl<Engine: TraceEngine> Tracer<'_, Engine> {
         (kind, conditions): (JoinKind, &[Expr]),
         [left, right]: [&Numbered<Engine::Rows>; 2],
         needed: &Ids,
-    ) -> Result<(Numbered<Engine::Rows>, Numbered<Engine::Rows>)> {
+    ) -> Result<Pair<Engine::Rows>> {
         let joined =
             |right: &Numbered<Engine::Rows>| operator.own.over([left.relation.clone(), right.relation.clone()]);
         match kind {

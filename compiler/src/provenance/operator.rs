@@ -38,7 +38,7 @@ pub(super) struct Steps<'a> {
 impl Steps<'_> {
     pub(super) fn operator(&self, Part { mut relation, mut step }: Part, needed: &Ids) -> Result<Operator> {
         // All operators belong to the first step, except our own nodes and the join that is right below some of them.
-        let mut below = vec![step, step];
+        let mut below = [step, step];
         if extension(&relation).is_some() {
             step = self.of_node(&relation);
             below[0] = if self.consults_table(step) { step } else { 0 };

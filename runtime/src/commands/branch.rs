@@ -48,7 +48,7 @@ pub fn branch_reasons(plan: &Plan, environment: &Environment, names: &[&str]) ->
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
         let nodes = names.iter().map(|name| workspace.node(name)).collect::<Result<Vec<_>>>()?;
-        let found = branch_nodes(&workspace, &with_upstream(&workspace, &nodes)).await?;
+        let found = branch_nodes(&workspace, &with_upstream(&workspace, &nodes), &[]).await?;
         Ok(found.into_iter().map(|(name, node)| (name, node.reason.to_string())).collect())
     })
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta, Utc};
 use elt_compiler::Plan;
 use elt_io::base::{Error, Result, clock, node_span, phase};
+use elt_io::lake::branch;
 use elt_io::lake::raw::ManifestLog;
 use elt_io::lake::table::{Compaction, ORPHAN_GRACE_PERIOD, Table, remove_unwanted_iceberg, replays_extracts};
-use elt_plan::{Node, NodeKind, Stream};
+use elt_plan::{Load, Node, NodeKind, Stream};
 use serde::Serialize;
 use tracing::Instrument;
 
@@ -104,6 +105,7 @@ async fn expire_batches(workspace: &Workspace, (plan, node): (&Plan, &Node), now
     let readers = workspace.pipeline.nodes.iter().filter(|reader| reader.inputs().contains(&node.name));
     // A rule that does not compile may read every extract.
     let replays = plan.is_partial() || readers.filter_map(Node::rule).any(replays_extracts);
+    let replays = replays || stream.load == Load::Full && branch::replays(&workspace.catalog, &node.name).await?;
     let mut log = ManifestLog::read(&workspace.catalog, node, stream).await?;
     log.expire(replays, (now - TimeDelta::microseconds(*retain), now), &workspace.cancel).await
 }

@@ -39,6 +39,7 @@ pub fn verify(plan: &Plan, environment: &Environment, selectors: &[String]) -> R
     let selected = plan.select_all(selectors).map_err(Error::usage)?;
     let workspace = Workspace::new(plan, environment)?;
     workspace.block_on(async {
+        workspace.check_branch_exists().await?;
         let mut reports = Vec::new();
         let stored = workspace.pipeline.nodes.iter().filter(|node| node.is_stored());
         for node in stored.filter(|node| selected.is_empty() || selected.contains(&*node.name)).collect::<Vec<_>>() {

@@ -73,8 +73,8 @@ impl Adoption {
         let change = phase("adopt", table.copy_of(&source, state, Linking::Allowed, &workspace.cancel)).await?;
         let checked = async {
             assertions::check_before_commit(job, &change.added).await?;
-            let session = workspace.engine.plain_session();
-            RejectStore::copy_from(&folder.rejects(&node.name)?, &workspace.catalog, &node, &session).await
+            let (instance, session) = (job.begin()?, workspace.engine.plain_session());
+            RejectStore::copy_from(&folder.rejects(&node.name)?, (&workspace.catalog, &node), instance, &session).await
         };
         if let Err(error) = checked.await {
             change.discard().await;

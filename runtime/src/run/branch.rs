@@ -10,6 +10,7 @@ use elt_io::lake::catalog::{Catalog, zone_of};
 use elt_plan::Node;
 
 use super::options::RunOptions;
+use super::selection::SelectedNodes;
 use crate::exec::workspace::Workspace;
 use crate::strategy::{BranchNode, branch_nodes, with_upstream};
 
@@ -24,13 +25,14 @@ impl BranchRun {
     /// the copies that the branch no longer needs. Returns `None` for a run in production.
     pub(super) async fn start(
         workspace: &Workspace,
-        selected: &[&Node],
+        selected: &SelectedNodes<'_>,
         options: &RunOptions,
     ) -> Result<Option<BranchRun>> {
         let catalog = &workspace.catalog;
         let Some(name) = catalog.branch().cloned() else { return Ok(None) };
+        let (by_name, selected) = (if selected.by_name { &selected.nodes[..] } else { &[] }, &selected.nodes);
         let considered = with_upstream(workspace, selected);
-        let nodes = phase("compare with production", branch_nodes(workspace, &considered)).await?;
+        let nodes = phase("compare with production", branch_nodes(workspace, &considered, by_name)).await?;
         let mut unneeded = Vec::new();
         for &node in &considered {
             let is_needed = nodes.contains_key(&node.name);
@@ -42,7 +44,7 @@ impl BranchRun {
         if options.reload {
             selected.iter().try_for_each(|node| catalog.check_may_change(node))?;
         }
-        if options.dry_run {
+        if options.dry_run || options.keeps_copies {
             return Ok(Some(BranchRun { name, nodes }));
         }
         // A stream that is gone keeps its files, as it does in production.

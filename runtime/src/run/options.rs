@@ -38,6 +38,8 @@ pub struct RunOptions {
     pub git_commit: Option<String>,
     /// Makes a dry run contact no source and no sink, and assume that they are unchanged.
     pub(crate) lake_only: bool,
+    /// Makes a run on a branch leave the copies that its plan does not need.
+    pub(crate) keeps_copies: bool,
 }
 
 impl RunOptions {

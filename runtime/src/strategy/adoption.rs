@@ -1,7 +1,7 @@
 //! Decides whether production can take over a branch's table, and what its state is then.
 
 use elt_io::base::{Error, Result};
-use elt_io::lake::branch_folder::{BranchFolder, HistoryOrigin};
+use elt_io::lake::branch_folder::{BranchFolder, NodeMarker};
 use elt_io::lake::raw::ManifestLog;
 use elt_io::lake::table::{InputPosition, StreamInput, Table, TableState};
 use elt_plan::{Load, Node, NodeKind};
@@ -52,11 +52,14 @@ pub(crate) async fn find_adoptable(
 ) -> Result<Option<Result<Adoptable, NotAdopted>>> {
     let Update { runner, stored, wanted, .. } = update;
     let Some(marker) = branch.marker(&runner.node.name).await? else { return Ok(None) };
+    if marker.definition.is_none() {
+        return Ok(Some(Err(NotAdopted::Unfinished)));
+    }
     let table = Table::open_in(branch.data(&runner.node.name)?, runner.node).await?;
     table.check_rows_are_ours()?;
     let Some(mut state) = table.state().await? else { return Ok(Some(Err(NotAdopted::Unfinished))) };
     let mut is_behind = stored.is_none_or(|stored| difference(stored, wanted).is_some());
-    let mut refusal = difference(&state, wanted).or_else(|| obstacle(update, own, &state, marker.history));
+    let mut refusal = difference(&state, wanted).or_else(|| obstacle(update, own, &state, &marker));
     for (name, position) in state.inputs.clone() {
         if refusal.is_some() {
             break;
@@ -74,7 +77,7 @@ pub(crate) async fn find_adoptable(
             }
         }
     }
-    state.declared.clone_from(&wanted.declared);
+    (state.declared, state.copied_from) = (wanted.declared.clone(), None);
     Ok(match refusal {
         Some(refusal) => Some(Err(refusal)),
         None => is_behind.then_some(Ok(Adoptable { table, state })),
@@ -97,17 +100,17 @@ fn difference(state: &TableState, wanted: &TableState) -> Option<NotAdopted> {
     })
 }
 
-fn obstacle(update: Update, own: &Table, state: &TableState, origin: Option<HistoryOrigin>) -> Option<NotAdopted> {
+fn obstacle(update: Update, own: &Table, state: &TableState, marker: &NodeMarker) -> Option<NotAdopted> {
     if state.slices.as_ref().is_some_and(|slices| !slices.pending.is_empty()) {
         return Some(NotAdopted::Unfinished);
     }
     let Some(history) = &state.history else { return update.rule.uses_now.then_some(NotAdopted::UsesRunTime) };
-    match origin {
-        None | Some(HistoryOrigin::Discarded) => Some(NotAdopted::HistoryDiscarded),
-        Some(HistoryOrigin::Production { state }) if state.as_deref() != own.state_hash() => {
-            Some(NotAdopted::HistoryMovedOn)
-        }
-        Some(_) => (history.time > update.runner.workspace.now).then_some(NotAdopted::HistoryInFuture),
+    if marker.has_discarded {
+        Some(NotAdopted::HistoryDiscarded)
+    } else if state.copied_from.as_deref() != own.state_hash() {
+        Some(NotAdopted::HistoryMovedOn)
+    } else {
+        (history.time > update.runner.workspace.now).then_some(NotAdopted::HistoryInFuture)
     }
 }
 

@@ -58,8 +58,12 @@ pub(crate) fn with_upstream<'a>(workspace: &'a Workspace, nodes: &[&Node]) -> Ve
     workspace.pipeline.nodes.iter().filter(|node| node.is_stored() && names.contains(&node.name)).collect()
 }
 
-/// `nodes` are as `with_upstream` returns them. It only reads production.
-pub(crate) async fn branch_nodes(workspace: &Workspace, nodes: &[&Node]) -> Result<BTreeMap<String, BranchNode>> {
+/// `nodes` are as `with_upstream` returns them. `by_name` are those that selectors chose. It only reads.
+pub(crate) async fn branch_nodes(
+    workspace: &Workspace,
+    nodes: &[&Node],
+    by_name: &[&Node],
+) -> Result<BTreeMap<String, BranchNode>> {
     let catalog = &workspace.catalog;
     let reads =
         Vec::from_iter(nodes.iter().filter(|node| node.rule().is_some()).map(|node| stored_state(catalog, node)));
@@ -69,7 +73,11 @@ pub(crate) async fn branch_nodes(workspace: &Workspace, nodes: &[&Node]) -> Resu
     let read: BTreeSet<&String> = states.values().flat_map(|state| state.inputs.keys()).collect();
     let mut found = BTreeMap::new();
     for node in nodes {
+        let is_chosen = || by_name.iter().any(|chosen| chosen.name == node.name);
+        let will_run = node.schedule.enabled && (!node.schedule.manual || is_chosen());
         let own = match node.rule() {
+            // Its readers then get production's stale table, as they would in production.
+            Some(_) if !will_run && states.contains_key(&node.name) && !catalog.is_in_branch(node)? => None,
             Some(rule) => compare(workspace, rule, states.get(&node.name), &found),
             None if read.contains(&node.name) => None,
             None if catalog.production_folder_of(node)?.file(FIRST_MANIFEST)?.exists().await? => None,

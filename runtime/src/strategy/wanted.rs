@@ -22,6 +22,7 @@ pub(crate) fn wanted_state(
     let mut state = TableState::new(rule.fingerprint.clone(), inputs.positions());
     state.params = param_hashes(rule, settings);
     state.declared = Some(declared(node, rule));
+    state.copied_from = stored.and_then(|stored| stored.copied_from.clone());
     state.secrets = hash_keys.map(HashKeys::fingerprints).or_else(|| Some(stored?.secrets.clone())).unwrap_or_default();
     state.withheld = rule.refresh_plan().map(|plan| plan.withheld.clone()).unwrap_or_default();
     state.seen = inputs.seen.clone();

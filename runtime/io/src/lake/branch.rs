@@ -1,13 +1,13 @@
 //! Finds, measures and removes branches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use elt_plan::Node;
 
-use super::branch_folder::BranchFolder;
+use super::branch_folder::{BranchFolder, NodeMarker};
 use super::branch_name::BranchName;
-use super::catalog::{Catalog, zone_of};
+use super::catalog::Catalog;
 use crate::base::{Cause, Context, ErrorKind, Result};
 
 #[derive(Debug, thiserror::Error)]
@@ -80,19 +80,31 @@ pub struct BranchCopy {
     folder: BranchFolder,
 }
 
-/// The copies that all branches have of these nodes.
+/// The copies that all branches have of these nodes, and the branches' tables that are downstream of them.
 pub async fn copies(catalog: &Catalog, nodes: &[&Node]) -> Result<Vec<BranchCopy>> {
-    let (mut by_zone, mut found) = (BTreeMap::<&str, Vec<&String>>::new(), Vec::new());
-    for node in nodes.iter().filter(|node| node.is_stored()) {
-        by_zone.entry(zone_of(node)).or_default().push(&node.name);
-    }
-    for (zone, names) in by_zone {
-        for folder in catalog.branch_root(zone)?.folders().await?.into_iter().map(BranchFolder) {
+    let names: BTreeSet<String> = nodes.iter().map(|node| node.name.clone()).collect();
+    let is_affected = |(copy, marker): &(BranchCopy, Option<NodeMarker>)| {
+        let marker = marker.as_ref().filter(|marker| marker.definition.is_some());
+        names.contains(&copy.node) || marker.is_none_or(|marker| !marker.upstream.is_disjoint(&names))
+    };
+    Ok(all_copies(catalog).await?.into_iter().filter(is_affected).map(|(copy, _)| copy).collect())
+}
+
+/// Whether a table of some branch needs every extract of this stream.
+pub async fn replays(catalog: &Catalog, stream: &str) -> Result<bool> {
+    let mut markers = all_copies(catalog).await?.into_iter().filter_map(|(_, marker)| marker);
+    Ok(markers.any(|marker| marker.replays.contains(stream)))
+}
+
+/// Each with its marker, unless that is damaged.
+async fn all_copies(catalog: &Catalog) -> Result<Vec<(BranchCopy, Option<NodeMarker>)>> {
+    let mut found = Vec::new();
+    for root in catalog.all_branch_roots()? {
+        for folder in root.folders().await?.into_iter().map(BranchFolder) {
             let Some(branch) = folder.name().await? else { continue };
-            for &node in &names {
-                if folder.has_files_of(node).await? {
-                    found.push(BranchCopy { branch: branch.clone(), node: node.clone(), folder: folder.clone() });
-                }
+            for node in folder.nodes().await? {
+                let marker = folder.marker(&node).await?;
+                found.push((BranchCopy { branch: branch.clone(), node, folder: folder.clone() }, marker));
             }
         }
     }

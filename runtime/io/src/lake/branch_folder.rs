@@ -1,7 +1,7 @@
 //! What one branch stores for one zone.
 //!
-//! A branch has a node if it has that node's *marker*. The marker is written before the node is built, and removed before
-//! the node's files are. So files without a marker are only the leftovers of a killed command.
+//! A branch has a node if it has that node's *marker*. The marker is written before the node is built, and removed after
+//! the node's files are. So a first run has nothing to clear, and cannot remove the files of one that overlaps it.
 
 use std::collections::BTreeSet;
 
@@ -28,26 +28,22 @@ struct NameDocument {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeMarker {
     format_version: u32,
-    /// A hash of the node's definition, and of the definitions of the branch's nodes upstream of it.
-    pub definition: String,
-    /// Only for a table that keeps history.
-    pub history: Option<HistoryOrigin>,
+    /// A hash of the node's definition, and of the definitions of the branch's nodes upstream of it. It is `None` while
+    /// the node's files are being removed.
+    pub definition: Option<String>,
+    /// The streams and tables whose values it may hold. Production's plan need not know this node, so `erase` reads these.
+    pub upstream: BTreeSet<String>,
+    /// The streams of which it needs every extract, and not only the newest.
+    pub replays: BTreeSet<String>,
+    /// Whether a run was allowed to discard some of the table's history.
+    pub has_discarded: bool,
 }
 
 impl NodeMarker {
-    pub fn new(definition: String, history: Option<HistoryOrigin>) -> NodeMarker {
-        NodeMarker { format_version: FORMAT_VERSION, definition, history }
+    pub fn new(definition: Option<String>) -> NodeMarker {
+        let (upstream, replays, has_discarded) = Default::default();
+        NodeMarker { format_version: FORMAT_VERSION, definition, upstream, replays, has_discarded }
     }
-}
-
-/// Where the history of a branch's table comes from.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum HistoryOrigin {
-    /// It continues production's table as that was in this state. `None` if production had no such table.
-    Production { state: Option<String> },
-    /// A run on the branch was allowed to discard some of it.
-    Discarded,
 }
 
 #[derive(Clone)]
@@ -96,30 +92,17 @@ impl BranchFolder {
         self.document(node)?.write_document(marker, PutMode::Overwrite).await.map(drop)
     }
 
-    /// Whether it has any file of the node, even a leftover.
-    pub(super) async fn has_files_of(&self, node: &str) -> Result<bool> {
-        for folder in [self.data(node)?, self.rejects(node)?] {
-            let listing = folder.listing().await?;
-            if !listing.objects.is_empty() || !listing.common_prefixes.is_empty() {
-                return Ok(true);
-            }
-        }
-        self.document(node)?.exists().await
-    }
-
     pub async fn remove_node(&self, node: &str) -> Result<()> {
-        self.document(node)?.remove().await?;
+        self.write_marker(node, &NodeMarker::new(None)).await?;
         self.data(node)?.remove_all().await?;
-        self.rejects(node)?.remove_all().await
+        self.rejects(node)?.remove_all().await?;
+        self.document(node)?.remove().await
     }
 
     /// The name goes last, so that a killed removal leaves a branch that can be listed and removed again.
     pub(super) async fn remove(&self) -> Result<()> {
         for node in self.nodes().await? {
-            self.document(&node)?.remove().await?;
-        }
-        for folder in self.0.folders().await? {
-            folder.remove_all().await?;
+            self.remove_node(&node).await?;
         }
         self.0.remove_all().await
     }

@@ -186,7 +186,11 @@ impl Catalog {
 
     /// The folder for a node's temporary files, which are needed only during a run.
     pub fn work_folder(&self, node: &Node) -> Result<Folder> {
-        self.folder_of(node)?.folder(WORK)
+        match self.branch() {
+            // A sliced rule also writes to the work folders of its inputs, which may be production's.
+            Some(name) => self.branch_folder(name, zone_of(node))?.data(&node.name)?.folder(WORK),
+            None => self.folder_of(node)?.folder(WORK),
+        }
     }
 
     /// The folder in which a raw zone remembers the replication slot of each source.

@@ -31,7 +31,7 @@ impl File {
         if let (Linking::Allowed, Some(from), Some(to)) =
             (linking, self.store.local_path(&self.path), target.store.local_path(&target.path))
         {
-            // It fails between two disks, and for the file of another user.
+            // It fails between two disks.
             match tokio::task::spawn_blocking(move || link(&from, &to)).await? {
                 Ok(()) => return Ok(()),
                 Err(error) => tracing::debug!(kind = ?error.kind(), "could not link a file, so it is copied"),
@@ -54,9 +54,17 @@ impl File {
 }
 
 fn link(from: &std::path::Path, to: &std::path::Path) -> io::Result<()> {
+    let folder = to.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    super::disk::create_folder(folder)?;
+    // A link keeps its owner, who could then change the file in the other folder too.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::uid(&from.metadata()?)
+        != std::os::unix::fs::MetadataExt::uid(&folder.metadata()?)
+    {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     // `maintain` removes an old file that no commit names, and the commit that names this one is still to come.
     std::fs::OpenOptions::new().write(true).open(from)?.set_modified(SystemTime::now())?;
-    super::disk::create_folder(to.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
     std::fs::hard_link(from, to)?;
     super::disk::sync_parent(to)
 }

@@ -1,8 +1,8 @@
 //! Which values a replay must hide, since people without access to the lake read its report.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use elt_plan::{Node, Pipeline};
+use elt_plan::{Node, Pipeline, split_column};
 
 /// The columns of one side of a change, each as `node.column`, whose values are not shown.
 pub(super) struct HiddenColumns(HashSet<String>);
@@ -34,6 +34,40 @@ impl HiddenColumns {
             }
         }
         HiddenColumns(&labelled | &exposed)
+    }
+
+    /// For a comparison with stored tables, whose plan is not known. `private` has the columns that each of them labels
+    /// or redacts. It hides those, the columns of streams that they come from, and all that `side` derives from either.
+    pub(super) fn with_private(side: &Pipeline, private: &BTreeMap<String, Vec<String>>) -> HiddenColumns {
+        let (mut hidden, mut exposed) = (HashSet::new(), HashSet::new());
+        let origins = |node: &Node, name: &String| {
+            let origins = node.rule().into_iter().flat_map(|rule| [&rule.lineage.direct, &rule.lineage.indirect]);
+            Vec::from_iter(origins.filter_map(|origins| origins.get(name)).flatten().cloned())
+        };
+        let is_in_stream = |path: &String| {
+            split_column(path).and_then(|(node, _)| side.node(node)).is_some_and(|node| node.rule().is_none())
+        };
+        for node in &side.nodes {
+            for name in private.get(&node.name).into_iter().flatten() {
+                let path = format!("{}.{name}", node.name);
+                // The plan's own labels already follow what it derives from a column that it labels too.
+                if node.column(name).is_none_or(|column| column.labels.is_empty()) {
+                    exposed.extend(origins(node, name).into_iter().filter(is_in_stream).chain([path.clone()]));
+                }
+                hidden.insert(path);
+            }
+        }
+        for node in &side.nodes {
+            for column in &node.columns {
+                let path = format!("{}.{}", node.name, column.name);
+                if origins(node, &column.name).iter().any(|origin| exposed.contains(origin)) {
+                    exposed.insert(path);
+                } else if !column.labels.is_empty() {
+                    hidden.insert(path);
+                }
+            }
+        }
+        HiddenColumns(&hidden | &exposed)
     }
 
     pub(super) fn has(&self, node: &str, column: &str) -> bool {

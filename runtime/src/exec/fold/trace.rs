@@ -88,14 +88,13 @@ impl FoldTrace {
             let mut start = 0;
             for (index, version) in versions.iter().enumerate() {
                 let own = events.iter().position(|row| *row == version.row).unwrap_or(0);
-                let repeats = |row: &&usize| {
-                    !is_delete(*row) && fold.rows.compare(&fold.rows.tracked, **row, version.row).is_eq()
-                };
+                let repeats =
+                    |row: &&usize| !is_delete(row) && fold.rows.compare(&fold.rows.tracked, **row, version.row).is_eq();
                 // The first of the rows that repeat one another dates the version, and the last has its values.
                 let first = events.get(start..own).unwrap_or_default().iter().rev().take_while(repeats).last();
                 sources.append_value(first.into_iter().chain([&version.row]).map(|row| Some(number(*row))));
                 let is_followed = versions.get(index + 1).is_some_and(|next| Some(next.time) == version.until);
-                let end = events.get(own + 1).filter(|row| version.until.is_some() && (is_followed || is_delete(*row)));
+                let end = events.get(own + 1).filter(|row| version.until.is_some() && (is_followed || is_delete(row)));
                 ends.append_value(end.map(|row| Some(number(*row))));
                 start = own + 1;
             }

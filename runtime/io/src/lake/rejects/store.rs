@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, new_null_array};
+use arrow::datatypes::Int64Type;
 use elt_plan::{Node, fingerprint};
 use futures::TryStreamExt;
 
@@ -10,7 +11,7 @@ use super::row::{WITHHELD_REASON, schema};
 use crate::base::{Cancellation, QuerySession, Result};
 use crate::lake::catalog::Catalog;
 use crate::lake::table::{DataFile, DataFiles, ParquetWriter};
-use crate::storage::{DamagedFiles, Folder, Linking};
+use crate::storage::{DamagedFiles, Folder};
 
 /// Where one attempt at a rule keeps its rejects.
 #[derive(Clone)]
@@ -73,10 +74,32 @@ impl RejectStore {
     }
 
     /// Adds the rejects that a branch has stored in `source`. They keep their names, so a retry leaves no second copy.
-    pub async fn copy_from(source: &Folder, catalog: &Arc<Catalog>, rule: &Node, session: &QuerySession) -> Result<()> {
-        let target = catalog.rejects_of(rule)?;
-        for (path, _) in source.tree(None).await? {
-            source.file(&path)?.copy_to(&target.file(&path)?, Linking::Never).await?;
+    ///
+    /// The newest attempt's get the id `instance`, and the others' keep their distance from it. The ids decide which
+    /// attempt's rejects are shown, and production may have had attempts of its own since the branch's.
+    pub async fn copy_from(
+        source: &Folder,
+        (catalog, rule): (&Arc<Catalog>, &Node),
+        instance: i64,
+        session: &QuerySession,
+    ) -> Result<()> {
+        let listed = source.tree(None).await?.into_iter();
+        let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
+        let (files, target) = (DataFiles { folder: source.clone(), files }, catalog.rejects_of(rule)?);
+        let (mut ids, mut newest) = (files.clone().read_all(&Arc::new(schema().project(&[0])?), session), 0);
+        while let Some(rows) = ids.try_next().await? {
+            newest = newest.max(arrow::compute::max(rows.column(0).as_primitive::<Int64Type>()).unwrap_or(0));
+        }
+        for (number, file) in files.files.iter().enumerate() {
+            let mut writer = ParquetWriter::with_checksums(&target, file.path.clone(), &schema())?;
+            let mut batches = files.read(number, &schema(), session);
+            while let Some(rows) = batches.try_next().await? {
+                let mut columns = rows.columns().to_vec();
+                let shift = |id: i64| id.saturating_sub(newest).saturating_add(instance);
+                columns[0] = Arc::new(rows.column(0).as_primitive::<Int64Type>().unary::<_, Int64Type>(shift));
+                writer.write(&RecordBatch::try_new(schema(), columns)?).await?;
+            }
+            writer.close().await?;
         }
         RejectStore::withhold_earlier(catalog, rule, session).await
     }

@@ -64,10 +64,12 @@ impl StreamInput<'_> {
         }))
     }
 
-    /// Whether the rule's `state` was built from this very log, and the log still has all that was read.
+    /// Whether the rule's `state` was built from this very log, and the log has lost and discarded nothing since.
     pub fn has_seen(&self, state: &TableState, log: &ManifestLog) -> Result<bool> {
         let location = self.location()?;
-        Ok(state.seen.get(&self.stream.name).is_some_and(|seen| seen.location == location && self.has_all(seen, log)))
+        let has_discard = |seen: &SeenManifests| log.manifests().iter().skip(seen.count).any(|later| later.discards);
+        let seen = state.seen.get(&self.stream.name).filter(|seen| seen.location == location);
+        Ok(seen.is_some_and(|seen| self.has_all(seen, log) && !has_discard(seen)))
     }
 
     fn has_all(&self, seen: &SeenManifests, log: &ManifestLog) -> bool {

@@ -68,6 +68,9 @@ pub struct TableState {
     /// Earlier releases did not store this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declared: Option<Declared>,
+    /// For a branch's table that keeps history: the state of production's table from which it was copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied_from: Option<String>,
     /// The record of the commit that wrote this state. Without one, the commit's own files hold its changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) changes: Option<FileChanges>,
@@ -154,6 +157,7 @@ impl TableState {
             tested: None,
             given_time: None,
             declared: None,
+            copied_from: None,
             changes: None,
         }
     }
