@@ -253,3 +253,12 @@ def test_a_python_step_gives_a_stated_superset(project: Project) -> None:
     assert answer["superset"] and "`python` step" in answer["notes"][0]
     assert lines(project, "gold.ids", "id = 10", exact=False) == ["orders/1.csv:3", "orders/2.csv:3"]
     assert fates(project, "drop.orders", "id in (11, 17)", "gold.ids") == ["kept", "filtered"]
+
+
+def test_a_branch_is_traced_through_its_own_tables(project: Project) -> None:
+    shop(project)
+    project.edit("filter total > 0", "filter total > 2")
+    project.run("--branch", "strict", *day(2))
+    assert lines(project, "gold.spend", "total = 6", "--branch", "strict") == ["orders/2.csv:3", "people/1.csv:2"]
+    answer = ask(project, "drop.orders", "id = 17", "--to", "gold.spend", "--branch", "strict")
+    assert answer["exact"] and [row["fate"] for row in answer["rows"]] == ["filtered"]
