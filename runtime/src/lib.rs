@@ -8,13 +8,13 @@ mod commands;
 mod exec;
 mod run;
 mod strategy;
-mod why;
 
 pub use commands::{
-    Branch, CompareOptions, Comparison, Damage, Discarded, EraseAction, EraseOptions, EraseReport, ErasedNode,
-    Maintenance, NodeStatus, QueryOutput, RelatedStream, Replay, RowDiff, RowPair, Sample, Status, TestReport,
-    Verification, compare, compare_branch, discard, drop_branch, erase, infer_file, infer_tables, list_branches,
-    maintain, query, query_at, release, replay, status, test, verify,
+    Branch, Certainty, CompareOptions, Comparison, Damage, Discarded, EraseAction, EraseOptions, EraseReport,
+    ErasedNode, Fates, Maintenance, NodeStatus, Provenance, QueryOutput, RelatedStream, Replay, RowDiff, RowFate,
+    RowPair, Sample, SourceRow, Status, TestReport, TreeBranch, TreeRow, Verification, WhyOptions, compare,
+    compare_branch, discard, drop_branch, erase, fates, infer_file, infer_tables, list_branches, maintain, provenance,
+    query, query_at, release, replay, status, test, verify,
 };
 pub use elt_compiler::internal::Fate;
 pub use elt_io::base::{Error, Value};
@@ -22,7 +22,6 @@ pub use elt_io::storage::answer_ssh_prompt;
 pub use exec::environment::Environment;
 pub use run::{Event, NodeReport, Report, RunOptions, Site, State, run};
 pub use strategy::{Action, Counts};
-pub use why::{Certainty, Fates, Provenance, RowFate, SourceRow, TreeBranch, TreeRow, WhyOptions, fates, provenance};
 
 /// What the command line needs. Not a stable interface.
 #[doc(hidden)]

@@ -20,7 +20,6 @@ const RUNTIME_LAYERS: &[(&str, &[&str])] = &[
     ("strategy", &["exec/cluster"]),
     ("run", &["exec/cluster", "exec/fold"]),
     ("commands", &["exec/fold", "lake/table/commit", "lake/table/writer"]),
-    ("why", &["exec/fold", "lake/table/commit", "lake/table/writer"]),
 ];
 
 fn runtime() -> Vec<PathBuf> {

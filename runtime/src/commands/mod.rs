@@ -3,8 +3,8 @@
 mod branch;
 mod compare;
 mod discard;
-#[cfg(feature = "cluster")]
 mod erase;
+#[cfg(feature = "cluster")]
 mod executor;
 #[cfg(test)]
 mod faults;
@@ -18,6 +18,7 @@ mod sql_test;
 mod status;
 mod unreadable;
 mod verify;
+mod why;
 
 pub use branch::{Branch, branch_reasons, drop_branch, list_branches};
 pub use compare::{CompareOptions, Comparison, RowPair, compare};
@@ -34,3 +35,4 @@ pub use review::{Replay, RowDiff, Sample, TestReport, compare_branch, replay, te
 pub use sql_test::{SqlTest, SqlTestResult, run_sql_tests};
 pub use status::{Discarded, NodeStatus, Status, status};
 pub use verify::{Damage, Verification, verify};
+pub use why::{Certainty, Fates, Provenance, RowFate, SourceRow, TreeBranch, TreeRow, WhyOptions, fates, provenance};
