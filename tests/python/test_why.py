@@ -5,12 +5,16 @@ import json
 import os
 import sqlite3
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+from mirrors import follow
 from project import Project
+from servers import Database
 
 SECRET = "zq8vk@example.com"
 SHOP = """stream drop.people -> bronze {
@@ -190,6 +194,25 @@ def test_a_database_whose_rows_change(project: Project) -> None:
     assert fates(project, "app.items", "true", "silver.items") == ["replaced", "deleted", "kept", "kept"]
     assert fates(project, "app.items", "true", "silver.past") == ["kept"] * 4
     assert len(lines(project, "silver.past", "id = 1 and is_current")) == 1
+    with contextlib.closing(sqlite3.connect(project.folder / "app.db")) as database:
+        database.executescript("insert into items values (2, 5)")
+    project.run(*day(4))
+    assert fates(project, "app.items", "id = 2", "silver.items") == ["deleted", "kept"]
+
+
+@pytest.mark.parametrize("logged", ["postgres"], indirect=True)
+def test_captured_changes_are_told_apart_by_the_primary_key(project: Project, logged: Database) -> None:
+    logged.sql("create table t (id int primary key, note text); insert into t values (1, 'a'), (2, 'b'), (3, 'c')")
+    follow(project, logged)
+    project.run()
+    logged.sql("update t set note = 'x' where id = 1; delete from t where id > 1")
+    logged.sql("insert into t values (3, 'again')")
+    project.run()
+    assert fates(project, "app.t", "true", "silver.t") == ["replaced", "deleted", "deleted", "kept", "kept"]
+    follow(project, logged, "note: string?")
+    project.run()
+    answer = ask(project, "app.t", "note = 'b'", "--to", "silver.t")
+    assert not answer["exact"] and "does not declare its key" in answer["notes"][0]
 
 
 def test_row_groups_are_skipped_without_changing_the_answer(project: Project) -> None:
@@ -238,6 +261,9 @@ def test_a_limit_is_stated_and_wrong_calls_are_refused(project: Project) -> None
     for expected, arguments in {
         "did you mean `gold.spend`": ["gold.spent", "--where", "true"],
         "`totl`": ["gold.spend", "--where", "totl = 1"],
+        "without its table": ["gold.spend", "--where", "gold.spend.total = 1"],
+        "with `elt query`": ["gold.spend", "--where", "total = max(total)"],
+        "expected the end": ["gold.spend", "--where", "true) or (true"],
         "must be a bool": ["gold.spend", "--where", "total"],
         "is not built from": ["drop.orders", "--where", "true", "--to", "silver.people"],
         "is a table": ["silver.orders", "--where", "true", "--to", "gold.spend"],
@@ -262,3 +288,60 @@ def test_a_branch_is_traced_through_its_own_tables(project: Project) -> None:
     assert lines(project, "gold.spend", "total = 6", "--branch", "strict") == ["orders/2.csv:3", "people/1.csv:2"]
     answer = ask(project, "drop.orders", "id = 17", "--to", "gold.spend", "--branch", "strict")
     assert answer["exact"] and [row["fate"] for row in answer["rows"]] == ["filtered"]
+
+
+def test_an_erasure_is_stated_where_it_has_removed_the_past(project: Project) -> None:
+    shop(project, "l2 gold.daily {\n from silver.people\n snapshot by day\n}\n")
+    project.write("in/people/2.csv", f"id,email,age\n1,{SECRET},31\n2,b@example.com,41\n")
+    project.run(*day(2))
+    project.succeed("erase", "drop.people", "--column", "email", "--value", SECRET, "--yes", *day(2))
+    assert lines(project, "gold.spend", "true") == ["orders/1.csv:3", "people/2.csv:3"]
+    answer = ask(project, "gold.daily", "true")
+    assert [(own["file"], own["line"]) for own in answer["sources"]] == [("people/2.csv", 3)]
+    assert not answer["exact"] and "1 row of `gold.daily` cannot be traced" in answer["notes"][-1]
+    project.run(*day(3))
+    answer = ask(project, "drop.people", "age = 40", "--to", "gold.daily")
+    assert not answer["exact"] and "earliest runs" in answer["notes"][0]
+
+
+def test_the_place_of_an_erased_record_is_no_reject(project: Project) -> None:
+    project.declare(
+        "stream drop.t -> bronze {\n path = 't.parquet'\n format parquet\n load files\n columns { id: int64 }\n}\n"
+        "l1 silver.t { from drop.t }\n"
+    )
+    (project.folder / "in").mkdir()
+    pq.write_table(pa.table({"id": [1, 2]}), project.folder / "in/t.parquet")
+    project.run()
+    project.succeed("erase", "drop.t", "--column", "id", "--value", "1", "--yes")
+    answer = ask(project, "drop.t", "id > 0", "--to", "silver.t")
+    assert answer["notes"] == [] and [(row["line"], row["fate"]) for row in answer["rows"]] == [(2, "kept")]
+
+
+def test_the_rejects_of_one_line_have_their_own_reasons(project: Project) -> None:
+    project.declare(
+        "stream drop.t -> bronze {\n path = '*.json'\n format json\n load files\n rejects { limit = 2 }\n"
+        " columns { id: int64, a: int64, b: int64, contact: struct { mails: list<string> } @pii }\n}\n"
+        "l1 silver.t { from drop.t }\n"
+    )
+    good = {"id": 1, "a": 1, "b": 1, "contact": {"mails": [SECRET]}}
+    project.write(f"in/{SECRET}.json", json.dumps([good, good | {"a": "x"}, good | {"b": "x"}]))
+    project.run()
+    rows = ask(project, "drop.t", "id = 1", "--to", "silver.t")["rows"]
+    assert [row["reason"][:3] for row in rows if row["fate"] == "rejected"] == ["`a`", "`b`"]
+    assert {row["file"] for row in rows} == {"***.json"}
+
+
+def test_lines_count_titles_and_quoted_breaks_within_an_entry(project: Project) -> None:
+    project.declare(
+        "stream drop.t -> bronze {\n path = 't.zip'\n member = '*.csv'\n format csv { skip = 1 }\n load files\n"
+        " rejects { limit = 2 }\n columns { id: int64, note: string, n: int64 }\n}\n"
+        "l1 silver.t { from drop.t }\n"
+    )
+    (project.folder / "in").mkdir()
+    with zipfile.ZipFile(project.folder / "in/t.zip", "w") as archive:
+        for entry in ("a.csv", "b.csv"):
+            archive.writestr(entry, 'Title\nid,note,n\n1,"a\nb",1\n\n2,"c\nd",x\n3,e,1\n')
+    project.run()
+    assert lines(project, "silver.t", "id = 3") == ["t.zip/a.csv:8", "t.zip/b.csv:8"]
+    rows = ask(project, "drop.t", "id = 2", "--to", "silver.t")["rows"]
+    assert [(row["line"], row["fate"]) for row in rows] == [(6, "rejected")] * 2

@@ -76,7 +76,6 @@ RULES = {
     "copied": "from silver.people\n snapshot by day",
 }
 RULES |= {name: f"sql {{ {query} }}" for name, query in QUERIES.items()}
-PIPELINE = STREAMS + "".join(f"l2 gold.{name} {{\n {rule}\n}}\n" for name, rule in RULES.items())
 TABLES = ["silver.people", "silver.orders", "silver.towns", *(f"gold.{name}" for name in RULES)]
 # A row of the others also depends on rows that have not gone into it, such as the rest of its partition.
 FOLLOWED = ["silver.orders", "gold.inner_join", "gold.full_join", "gold.self_join", "gold.with_orders", "gold.daily"]
@@ -103,12 +102,19 @@ def generate(rng: random.Random) -> Files:
     return files
 
 
-def build(folder: Path, files: Files, *selection: str) -> Project:
+def declare(project: Project, *tables: str) -> None:
+    """Every command compiles the project, so it gets only these tables and their inputs."""
+    names = [name for name in RULES if f"gold.{name}" in tables]
+    names = [name for name in RULES if name in names or any(f"gold.{name}" in RULES[own] for own in names)]
+    project.declare(STREAMS + "".join(f"l2 gold.{name} {{\n {RULES[name]}\n}}\n" for name in names))
+
+
+def build(folder: Path, files: Files, *tables: str) -> Project:
     project = Project(folder)
-    project.declare(PIPELINE)
+    declare(project, *tables)
     for name, lines in files.items():
         project.write(f"in/{name}", "".join(f"{line}\n" for line in lines))
-    project.run("--now", NOW, *selection)
+    project.run("--now", NOW, *(f"--select=+{table}" for table in tables))
     return project
 
 
@@ -132,8 +138,9 @@ def condition_for(row: dict[str, Any]) -> str:
 def test_the_named_lines_rebuild_the_row(seed: int, tmp_path: Path) -> None:
     rng = random.Random(seed)
     files = generate(rng)
-    project, traced = build(tmp_path / "all", files), 0
+    project, traced = build(tmp_path / "all", files, *TABLES), 0
     for table in TABLES:
+        declare(project, table)
         rows = rows_of(project, table)
         if not rows:
             continue
@@ -144,11 +151,12 @@ def test_the_named_lines_rebuild_the_row(seed: int, tmp_path: Path) -> None:
             name: [line for number, line in enumerate(lines, 1) if number == 1 or (name, number) in named]
             for name, lines in files.items()
         }
-        assert row in rows_of(build(tmp_path / table, only, "-s", f"+{table}"), table), (table, sorted(named))
+        assert row in rows_of(build(tmp_path / table, only, table), table), (table, sorted(named))
         traced += 1
     assert traced > len(TABLES) // 2
 
     for table in FOLLOWED:
+        declare(project, table)
         sources = ask(project, table, "true")["sources"]
         rows = ask(project, "drop.orders", "id >= 0", "--to", table)["rows"]
         assert len(rows) == 21 and all(row["fate"] for row in rows), table

@@ -5,6 +5,7 @@ use datafusion_common::ScalarValue;
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlanBuilder, Operator};
 use elt_plan::Pipeline;
 
+use crate::diagnostic::{Code, Problem};
 use crate::executable::{Executable, Goal, optimised};
 use crate::lower::{LowerError, Lowering};
 use crate::optimiser::{self, Id, Optimised, Relation};
@@ -23,7 +24,7 @@ impl RowSearch {
     pub fn plan(node: &str, condition: &str, scope: Scope, pipeline: &Pipeline) -> Result<RowSearch, LowerError> {
         let mut lowering = Lowering::new(scope);
         (lowering.plan, lowering.hidden) = lowering.scan(node)?;
-        let condition = lowering.condition(condition)?;
+        let condition = lowering.condition(condition).map_err(with_own_help)?;
         let read = condition.column_refs().into_iter().map(|column| column.name.clone()).collect();
         let plan = analyse(LogicalPlanBuilder::from(lowering.plan).filter(condition)?.build()?)?;
         let Optimised { relation, results, mut columns } = optimised(&plan, pipeline, Goal::Show)?;
@@ -37,6 +38,16 @@ impl RowSearch {
         let query = Executable::new(optimiser::finish(relation, (&results, plan.schema()), &mut columns, true)?);
         Ok(RowSearch { query, columns: read, integers })
     }
+}
+
+/// The usual help is about changing a rule.
+fn with_own_help(error: LowerError) -> LowerError {
+    let reword = |problem: Problem| match problem.code {
+        Code::Misplaced => problem.help("the condition works as a `filter` step, so find such values with `elt query`"),
+        Code::UnknownTable => problem.help("name the column without its table"),
+        _ => problem,
+    };
+    LowerError { problems: error.problems.into_iter().map(reword).collect() }
 }
 
 /// For `column = 1` and `column in (1, 2)`.

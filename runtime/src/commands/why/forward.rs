@@ -108,6 +108,12 @@ impl Follower<'_, '_> {
             return Ok(rows.clone());
         }
         let (is_current, mut stored) = (self.context.is_current(input)?, Vec::new());
+        if rule.keeps_history() && !self.context.tracer.wait(table.table.has_all_runs())? {
+            self.context.certainty.doubt(format!(
+                "`{}` no longer has the record of its earliest runs, so it may keep rows that count as lost here",
+                input.node.name
+            ));
+        }
         // The oldest run is first, so that what a later one does to a row counts.
         for (index, run) in self.context.runs(&input.node, table, rule)?.iter().enumerate().rev() {
             let mut replay = self.context.replay(&input.node, rule, run, is_current && index == 0)?;

@@ -1,11 +1,12 @@
 //! Finds the records of a stream or an external that match a condition, whatever has become of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::datasource::empty::EmptyTable;
 use elt_compiler::internal::{Fate, RowSearch};
 use elt_io::base::{Result, counted};
+use elt_io::connect::format::Reject;
 use elt_plan::{Node, arrow_schema};
 
 use super::context::Context;
@@ -32,12 +33,13 @@ impl Matches {
         let mut matches = Matches { typed: Vec::new(), rows: Vec::new(), ended: HashMap::new() };
         matches.add(context, &current, (condition, &search))?;
         let ended = matches.add(context, &ended, (condition, &search))?;
-        let deleted = last_versions(context, node, &ended)?;
+        let deleted = deleted_rows(context, node, &ended)?;
         for row in context.tracer.numbers_of(&ended)? {
-            let (fate, reason) = match node.has_current_rows() {
-                true if deleted.contains(&row) => (Fate::Deleted, "the source has deleted it"),
-                true => (Fate::Replaced, "the source has a newer version of it"),
-                false => (Fate::Replaced, "a later batch has replaced its file"),
+            let (fate, reason) = match &deleted {
+                _ if !node.has_current_rows() => (Fate::Replaced, "a later batch has replaced its file"),
+                Some(deleted) if deleted.contains(&row) => (Fate::Deleted, "the source has deleted it"),
+                Some(_) => (Fate::Replaced, "the source has a newer version of it"),
+                None => (Fate::Replaced, "the source has changed or deleted it"),
             };
             matches.ended.insert(row, (fate, reason.to_owned()));
         }
@@ -67,11 +69,16 @@ impl Matches {
             let lenient = records.leniently(&findings, &search.columns, &context.privacy.hidden_columns(&records.node));
             let (_, more, again) = read(context, &lenient, condition)?;
             let known: HashSet<(&SourceRow, i64)> = rows.iter().map(|row| (&row.source, row.position)).collect();
-            let rejects = findings.rejects.iter().map(|(batch, file, own)| ((*batch, file.clone(), own.line), own));
-            let rejects: HashMap<_, _> = rejects.collect();
+            // A line of JSON may have many records.
+            let mut rejects = HashMap::<_, BTreeMap<i64, &Reject>>::new();
+            for (batch, file, position, reject) in &findings.rejects {
+                rejects.entry((*batch, file.clone(), reject.line)).or_default().insert(*position, reject);
+            }
             for row in more.into_iter().filter(|row| !known.contains(&(&row.source, row.position))).collect::<Vec<_>>()
             {
-                if let Some(reject) = rejects.get(&(row.source.batch, row.source.file.clone(), row.source.line)) {
+                let on_line = rejects.get(&(row.source.batch, row.source.file.clone(), row.source.line));
+                // A row that is read as part of a table has no position, but it has a line of its own.
+                if let Some(reject) = on_line.and_then(|own| own.get(&row.position).or(own.values().next())) {
                     self.ended.insert(row.number, (Fate::Rejected, context.privacy.reason(&records.node, reject)));
                     self.rows.push(row);
                 }
@@ -99,29 +106,34 @@ fn read(context: &mut Context, records: &Records, condition: &str) -> Result<(Sp
     Ok((rows, located, findings))
 }
 
-/// For a stream of current rows: the numbers of those of `rows` after which their key has had no other version.
-fn last_versions(context: &mut Context, node: &Node, rows: &Spool) -> Result<HashSet<u32>> {
+/// For a stream of current rows: the numbers of those of `rows` that have ended without a new version of their key.
+/// `None` if the key is not known.
+fn deleted_rows(context: &mut Context, node: &Node, rows: &Spool) -> Result<Option<HashSet<u32>>> {
     if !node.has_current_rows() || rows.count() == 0 {
-        return Ok(HashSet::new());
+        return Ok(Some(HashSet::new()));
     }
-    let versions: TracedInput = context.current(node, true)?;
-    let versions = context.tracer.rows_like(&versions, rows, &node.key)?;
-    let places = |rows: &Spool| -> Result<Vec<_>> {
-        let located = located_rows(&context.tracer, node, rows, context.privacy)?;
-        Ok(context
-            .tracer
-            .keys_of(rows, &node.key)?
-            .into_iter()
-            .zip(located)
-            .map(|((key, _), row)| (key, row))
-            .collect())
+    let Some(columns) = context.tracer.wait(Records::source_key(&context.tracer.workspace, node))? else {
+        let name = &node.name;
+        let note = format!("`{name}` does not declare its key's columns, so a deleted row counts as replaced");
+        context.certainty.doubt(note);
+        return Ok(None);
     };
-    let mut last = HashMap::<_, SourceRow>::new();
-    for (key, LocatedRow { source, .. }) in places(&versions)? {
-        if last.get(&key).is_none_or(|own| *own < source) {
-            last.insert(key, source);
+    let versions: TracedInput = context.current(node, true)?;
+    let versions = context.tracer.rows_like(&versions, rows, &columns)?;
+    let with_keys = |rows: &Spool| -> Result<Vec<([u8; 16], LocatedRow)>> {
+        let keys = context.tracer.keys_of(rows, &columns)?.into_iter().map(|(key, _)| key);
+        Ok(keys.zip(located_rows(&context.tracer, node, rows, context.privacy)?).collect())
+    };
+    // Each version is read twice. Its position is the time of its start, and then minus that of its end.
+    let (mut starts, mut ends) = (HashSet::new(), HashMap::new());
+    for (key, LocatedRow { source, position, .. }) in with_keys(&versions)? {
+        if position < 0 {
+            ends.insert(source, -position);
+        } else {
+            starts.insert((key, position));
         }
     }
-    let is_last = |(key, row): &(_, LocatedRow)| last.get(key) == Some(&row.source);
-    Ok(places(rows)?.into_iter().filter(is_last).map(|(_, row)| row.number).collect())
+    let is_deleted =
+        |(key, row): &([u8; 16], LocatedRow)| ends.get(&row.source).is_none_or(|end| !starts.contains(&(*key, *end)));
+    Ok(Some(with_keys(rows)?.into_iter().filter(is_deleted).map(|(_, row)| row.number).collect()))
 }

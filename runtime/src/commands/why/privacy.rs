@@ -62,16 +62,10 @@ impl<'a> Privacy<'a> {
         self.hidden.get(node.name.as_str()).into_iter().flatten().map(|column| (*column).to_owned()).collect()
     }
 
-    /// For each hidden column, the values that would be noticed in a file's name.
-    pub(super) fn hidden_texts(&self, node: &Node, rows: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
-        let text = |value: Value| match value {
-            Value::Text(text) | Value::Number(text) | Value::Other(text) => {
-                Some(text).filter(|text| text.chars().count() >= MIN_HIDDEN_CHARACTERS)
-            }
-            _ => None,
-        };
+    /// For each hidden column and each row, the values that would be noticed in a file's name.
+    pub(super) fn hidden_texts(&self, node: &Node, rows: &RecordBatch) -> Result<Vec<Vec<Vec<String>>>> {
         let columns = self.hidden_columns(node).into_iter().filter_map(|name| rows.column_by_name(&name));
-        columns.map(|column| Ok(values(column)?.into_iter().map(text).collect())).collect()
+        columns.map(|column| Ok(values(column)?.into_iter().map(texts_in).collect())).collect()
     }
 
     /// Hides folders such as `email=…`, and any hidden value of one of a file's rows that its name repeats. Returns
@@ -120,5 +114,16 @@ impl<'a> Privacy<'a> {
             }
         }
         error
+    }
+}
+
+fn texts_in(value: Value) -> Vec<String> {
+    match value {
+        Value::Text(text) | Value::Number(text) | Value::Other(text) => {
+            Vec::from_iter((text.chars().count() >= MIN_HIDDEN_CHARACTERS).then_some(text))
+        }
+        Value::List(items) => items.into_iter().flat_map(texts_in).collect(),
+        Value::Struct(fields) => fields.into_iter().flat_map(|(_, value)| texts_in(value)).collect(),
+        Value::Null | Value::Bool(_) => Vec::new(),
     }
 }

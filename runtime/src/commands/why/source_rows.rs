@@ -22,7 +22,7 @@ pub(super) fn located_rows(tracer: &Tracer, node: &Node, rows: &Spool, privacy: 
         let (files, hidden) = (origin[2].as_string::<i32>(), privacy.hidden_texts(node, &rows)?);
         for (index, &number) in numbers(&rows).iter().enumerate() {
             let (file, line) = (files.value(index).to_owned(), lines.value(index).unsigned_abs());
-            let hidden = hidden.iter().filter_map(|column| column[index].as_ref());
+            let hidden = hidden.iter().flat_map(|column| column[index].iter());
             let hidden_in_name = hidden.filter(|text| file.contains(text.as_str())).cloned().collect();
             let batch = batches.map(|batches| batches.value(index).unsigned_abs());
             let source = SourceRow { node: node.name.clone(), batch, file, line };

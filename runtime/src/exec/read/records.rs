@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use elt_io::base::{Error, Result, Rows};
-use elt_io::connect::format::{Chunk, Reject};
+use elt_io::connect::format::Reject;
 use elt_io::lake::current::StreamRows;
 use elt_io::lake::raw::{ManifestLog, RowSet};
 use elt_plan::{Column, ExtraColumns, Format, Node, NodeKind, Type, arrow_schema};
@@ -31,8 +31,8 @@ pub(crate) struct Records {
 /// What reading some `Records` has found, apart from rows.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
-    /// Each with its batch and its file's name.
-    pub(crate) rejects: Vec<(Option<u64>, String, Reject)>,
+    /// Each with its batch, its file's name, and its place among the records of its batch.
+    pub(crate) rejects: Vec<(Option<u64>, String, i64, Reject)>,
     pub(crate) unreadable: BTreeSet<Option<u64>>,
 }
 
@@ -62,6 +62,22 @@ impl Records {
         }
         let batches = [input.narrowed(&input.batches, integers).await, input.narrowed(&ended, integers).await];
         Ok(batches.map(|batches| Records { node: without_reject_limit(node), batches }))
+    }
+
+    /// For a stream of current rows, the declared columns by which its source tells rows apart. `None` if those are not
+    /// all declared.
+    pub(crate) async fn source_key(workspace: &Workspace, node: &Node) -> Result<Option<Vec<String>>> {
+        let NodeKind::Stream(stream) = &node.kind else { return Ok(None) };
+        if !node.key.is_empty() {
+            return Ok(Some(node.key.clone()));
+        }
+        let log = ManifestLog::read(&workspace.catalog, node, stream).await?;
+        let fields = log.live_batches().rev().find_map(|manifest| Some(manifest.changes.as_ref()?.key.clone()));
+        let declared = |field: &String| {
+            let column = node.columns.iter().find(|own| own.field_names().any(|name| name.eq_ignore_ascii_case(field)));
+            column.map(|column| column.name.clone())
+        };
+        Ok(fields.and_then(|fields| fields.iter().map(declared).collect::<Option<Vec<String>>>()))
     }
 
     /// The batches that have rejects, read so that only the `typed` columns can reject a record. The `wanted` ones are
@@ -99,17 +115,12 @@ impl Records {
     pub(crate) fn table(&self, workspace: &Workspace, findings: &SharedFindings) -> Result<Arc<dyn TableProvider>> {
         let (schema, mut scans) = (arrow_schema(&self.node.columns, self.node.hidden_columns()), Vec::new());
         for batch in &self.batches {
-            let mut input =
-                FileInput::of_batches(&workspace.catalog, &workspace.copies, &self.node, vec![batch.clone()])?;
-            if let Some(FileInput { format, .. }) = Arc::get_mut(&mut input) {
-                let (number, findings) = (batch.number, findings.clone());
-                *format = Arc::clone(format).watched(move |file: &str, chunk: &Chunk| {
-                    findings.lock().rejects.extend(
-                        chunk.rejects.iter().map(|own| (number, chunk.file_name(file).into_owned(), own.clone())),
-                    );
-                });
-            }
-            scans.push((batch.number, Scan::whole(input)));
+            let input = FileInput::of_batches(&workspace.catalog, &workspace.copies, &self.node, vec![batch.clone()])?;
+            let (number, findings) = (batch.number, findings.clone());
+            let watcher = move |file: &str, position: i64, reject: &Reject| {
+                findings.lock().rejects.push((number, file.to_owned(), position, reject.clone()));
+            };
+            scans.push((number, Scan::whole(input).watching(watcher)));
         }
         let (width, findings) = (schema.fields().len(), findings.clone());
         let start = move || -> Rows {

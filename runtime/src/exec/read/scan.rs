@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use elt_io::base::{Error, Progress, Result, Rows, cores, from_thread};
-use elt_io::connect::format::{Chunk, Content, Piece, PieceOptions, ReadError};
+use elt_io::connect::format::{Chunk, Content, Piece, PieceOptions, ReadError, Reject};
 use elt_io::lake::raw::{LandedFile, RowSet};
 use elt_io::lake::rejects::RejectStore;
 use elt_io::storage::OnDamage;
@@ -26,6 +26,9 @@ use super::removals::{self, RemovedRows};
 use super::repeats::RepeatFilter;
 use super::summary::{ScanCounter, ScanSummary};
 
+/// Takes a reject after the name of its file and its place among the records of its batch.
+type RejectWatcher = Arc<dyn Fn(&str, i64, &Reject) + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct Scan {
     input: Arc<FileInput>,
@@ -35,6 +38,7 @@ pub(crate) struct Scan {
     /// Each batch's position in the order in which the rule reads its batches.
     positions: Arc<[i64]>,
     rejects: Option<RejectStore>,
+    watcher: Option<RejectWatcher>,
     progress: Progress,
     /// Whether a read has started. A query may read a table twice, and only the first read counts rows and stores
     /// rejects.
@@ -72,6 +76,7 @@ impl Scan {
             partitions: 1,
             positions,
             rejects: None,
+            watcher: None,
             progress: Progress::ignored(),
             has_started,
             summary,
@@ -81,6 +86,11 @@ impl Scan {
 
     pub(crate) fn reporting(self, rejects: Option<RejectStore>, progress: Progress) -> Scan {
         Scan { rejects, progress, ..self }
+    }
+
+    pub(super) fn watching(self, watcher: impl Fn(&str, i64, &Reject) + Send + Sync + 'static) -> Scan {
+        let watcher: RejectWatcher = Arc::new(watcher);
+        Scan { watcher: Some(watcher), ..self }
     }
 
     pub(crate) fn at_positions(self, positions: Arc<[i64]>, partitions: usize) -> Scan {
@@ -119,7 +129,7 @@ impl Scan {
                 Arc::clone(&self.summary),
             )
         });
-        let (input, positions) = (Arc::clone(&self.input), Arc::clone(&self.positions));
+        let (input, positions, watcher) = (Arc::clone(&self.input), Arc::clone(&self.positions), self.watcher.clone());
         let (mut projection, mut repeats) =
             (Projection { input, positions, columns: projection, earlier: 0 }, RepeatFilter::default());
         let project = move |item: Result<ScanItem<Chunk>>| {
@@ -127,7 +137,14 @@ impl Scan {
             match &mut item {
                 ScanItem::Piece(origin, piece) => {
                     let (batch, file) = (origin.batch, origin.file);
-                    repeats.apply((batch, file), &projection.input.batches[batch].files[file].repeats, piece)?;
+                    let landed = &projection.input.batches[batch].files[file];
+                    repeats.apply((batch, file), &landed.repeats, piece)?;
+                    if let Some(watcher) = &watcher {
+                        for reject in &piece.rejects {
+                            let position = projection.earlier + reject.position as i64;
+                            watcher(&piece.file_name(&landed.name), position, reject);
+                        }
+                    }
                     projection.apply(origin, piece)?;
                 }
                 ScanItem::EndOfBatch(_) => projection.earlier = 0,

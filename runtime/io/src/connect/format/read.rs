@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::content::Content;
-use super::error::ReadError;
-use super::interface::{Chunk, FieldDifference, Format, OpenedFile, Piece, PieceOptions};
+use super::interface::{Chunk, FieldDifference, Format, PieceOptions};
 use crate::base::Result;
 use crate::storage::File;
 
@@ -32,35 +31,4 @@ pub(crate) async fn compare_fields(format: &Arc<dyn Format>, name: &str, file: &
         Err(error) => tracing::debug!(kind = ?error.kind(), "cannot read a file to compare its fields"),
     }
     None
-}
-
-impl dyn Format {
-    /// The same format, which also shows each chunk to `watch`, after the name of its file.
-    pub fn watched(self: Arc<Self>, watch: impl Fn(&str, &Chunk) + Send + Sync + 'static) -> Arc<dyn Format> {
-        Arc::new(Watched { format: self, watch: Arc::new(watch) })
-    }
-}
-
-struct Watched<Watch> {
-    format: Arc<dyn Format>,
-    watch: Arc<Watch>,
-}
-
-impl<Watch> std::fmt::Debug for Watched<Watch> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.format.fmt(formatter)
-    }
-}
-
-impl<Watch: Fn(&str, &Chunk) + Send + Sync + 'static> Format for Watched<Watch> {
-    fn open(&self, name: &str, content: Content) -> Result<Option<OpenedFile>, ReadError> {
-        let Some(mut file) = self.format.open(name, content)? else { return Ok(None) };
-        let (name, watch) = (Arc::<str>::from(name), Arc::clone(&self.watch));
-        let watched = move |piece: Piece| -> Piece {
-            let (name, watch) = (Arc::clone(&name), Arc::clone(&watch));
-            Box::new(move |options: PieceOptions| piece(options).inspect(|chunk| watch(&name, chunk)))
-        };
-        file.pieces = Box::new(file.pieces.map(move |piece| piece.map(&watched)));
-        Ok(Some(file))
-    }
 }

@@ -18,7 +18,7 @@ pub(crate) const POSITION_FILE: &str = "position.json";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BatchChanges {
     /// The names of the key's columns.
-    pub(crate) key: Vec<String>,
+    pub key: Vec<String>,
     /// The rows, of this batch or of earlier ones, that were current and no longer are.
     #[serde(default, skip_serializing_if = "RowSet::is_empty")]
     pub removed: RowSet,

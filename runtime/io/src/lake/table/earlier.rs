@@ -78,6 +78,11 @@ impl Table {
         Ok(runs)
     }
 
+    /// Whether `runs` can go back to the table's first.
+    pub async fn has_all_runs(&self) -> Result<bool> {
+        self.log.is_whole().await
+    }
+
     /// `None` if the log or the folder has lost a part of it.
     async fn stored_version(&self, version: u64) -> Result<Option<Snapshot>> {
         let Some(replayed) = self.log.replay_to(version).await? else { return Ok(None) };

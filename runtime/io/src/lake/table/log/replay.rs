@@ -40,10 +40,15 @@ impl DeltaLog {
         let names = self.names(0).await?;
         let start = match self.checkpoints(&names)?.into_iter().find(|checkpoint| checkpoint.version <= version) {
             Some(checkpoint) => Some((checkpoint.version, checkpoint.read(None).await?)),
-            None if names.iter().any(|name| entry_version(name) == Some(0)) => None,
+            None if self.is_whole().await? => None,
             None => return Ok(None),
         };
         self.replay_from(start, version).await.map(Some)
+    }
+
+    /// Whether it still has its first entry. An erasure empties the early entries, and keeps their names.
+    pub(crate) async fn is_whole(&self) -> Result<bool> {
+        Ok(self.entry(0).await?.is_some())
     }
 
     async fn replay_from(&self, start: Option<(u64, LogEntry)>, version: u64) -> Result<Replayed> {
