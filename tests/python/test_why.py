@@ -282,12 +282,15 @@ def test_a_python_step_gives_a_stated_superset(project: Project) -> None:
 
 
 def test_a_branch_is_traced_through_its_own_tables(project: Project) -> None:
-    shop(project)
+    shop(project, "l2 gold.daily {\n from silver.orders\n snapshot by day\n}\n")
     project.edit("filter total > 0", "filter total > 2")
     project.run("--branch", "strict", *day(2))
     assert lines(project, "gold.spend", "total = 6", "--branch", "strict") == ["orders/2.csv:3", "people/1.csv:2"]
     answer = ask(project, "drop.orders", "id = 17", "--to", "gold.spend", "--branch", "strict")
     assert answer["exact"] and [row["fate"] for row in answer["rows"]] == ["filtered"]
+    assert (
+        "earliest runs" in ask(project, "drop.orders", "id = 17", "--to", "gold.daily", "--branch=strict")["notes"][0]
+    )
 
 
 def test_an_erasure_is_stated_where_it_has_removed_the_past(project: Project) -> None:

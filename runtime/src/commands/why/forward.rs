@@ -108,9 +108,13 @@ impl Follower<'_, '_> {
             return Ok(rows.clone());
         }
         let (is_current, mut stored) = (self.context.is_current(input)?, Vec::new());
-        if rule.keeps_history() && !self.context.tracer.wait(table.table.has_all_runs())? {
+        // A branch starts a history as a copy, without the log of production's runs.
+        let tracer = &self.context.tracer;
+        if rule.keeps_history()
+            && (tracer.workspace.catalog.is_in_branch(&input.node)? || !tracer.wait(table.table.has_all_runs())?)
+        {
             self.context.certainty.doubt(format!(
-                "`{}` no longer has the record of its earliest runs, so it may keep rows that count as lost here",
+                "`{}` may lack the record of its earliest runs, and so keep rows that count as lost here",
                 input.node.name
             ));
         }

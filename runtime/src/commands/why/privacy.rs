@@ -124,6 +124,6 @@ fn texts_in(value: Value) -> Vec<String> {
         }
         Value::List(items) => items.into_iter().flat_map(texts_in).collect(),
         Value::Struct(fields) => fields.into_iter().flat_map(|(_, value)| texts_in(value)).collect(),
-        Value::Null | Value::Bool(_) => Vec::new(),
+        _ => Vec::new(),
     }
 }
