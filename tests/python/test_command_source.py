@@ -1,14 +1,16 @@
 """The `command` source, and how any source's program is started and stopped."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from project import Project
+from project import ELT, Project
 
 TOKEN = "tok-5e1f77a0"
 
@@ -136,6 +138,25 @@ def test_stopping_the_run_stops_the_program_and_its_children(project: Project, s
         run.communicate()
     wait_until(lambda: has_ended(project))
     assert not (project.folder / "lake/raw/p/s").exists()
+
+
+@pytest.mark.parametrize("prompt", ["import getpass\ngetpass.getpass()", "open('/dev/tty').read()"])
+def test_a_prompt_on_the_terminal_fails_the_stream(project: Project, prompt: str) -> None:
+    declare(project, prompt)
+    start = "import fcntl, os, sys, termios\nos.setsid()\nfcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
+    command = [sys.executable, "-c", start + "os.execv(sys.argv[1], sys.argv[1:])", str(ELT), "run"]
+    outer, terminal = os.openpty()
+    with os.fdopen(outer), os.fdopen(terminal):
+        ended = subprocess.run(
+            command,
+            cwd=project.folder,
+            env=project.variables,
+            stdin=terminal,
+            capture_output=True,
+            timeout=60,
+            check=False,
+        )
+    assert b"tried to use the terminal" in ended.stderr
 
 
 def test_a_killed_run_leaves_no_config_file(project: Project) -> None:

@@ -203,6 +203,7 @@ impl Process {
             Some(ProcessEnding::Exited(status)) if status.success() => Ok(()),
             Some(ProcessEnding::Cancelled) | None => Err(Error::interrupted()),
             Some(ending) => {
+                let ending = if self.group.has_used_terminal { ProcessEnding::UsedTerminal } else { ending };
                 Err(ProcessError::Failed { program: self.name.clone(), ending, errors: self.error_output() }.into())
             }
         }

@@ -18,6 +18,7 @@ const TEMPORARY_FAILURE: i32 = 75;
 pub(super) enum ProcessEnding {
     Exited(ExitStatus),
     TimedOut(Duration),
+    UsedTerminal,
     Cancelled,
 }
 
@@ -29,6 +30,10 @@ impl Display for ProcessEnding {
                 None => write!(formatter, "was killed ({status})"),
             },
             ProcessEnding::TimedOut(timeout) => write!(formatter, "was stopped after its `timeout` of {timeout:?}"),
+            ProcessEnding::UsedTerminal => formatter.write_str(
+                "was stopped, since it tried to use the terminal, as a prompt does; give it what it asks for in a \
+                 variable or a file",
+            ),
             ProcessEnding::Cancelled => formatter.write_str("was stopped"),
         }
     }

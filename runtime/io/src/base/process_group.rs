@@ -9,15 +9,20 @@ use tempfile::TempDir;
 /// A process group, whose leader only waits for its standard input to close. It then removes the program's private
 /// folder and kills the group. The system closes that pipe however this process ends, so even `kill -9` leaves no
 /// program running and no secret on the disk.
+///
+/// The system suspends the whole group if one of its processes tries to use the terminal, as a prompt for a password
+/// does. Nothing would resume it, so the leader then prints a line and kills the group.
 pub(super) struct ProcessGroup {
     /// `None` once the group is killed, and on a system that has no `/bin/sh`.
     leader: Option<Child>,
     private_folder: Option<TempDir>,
+    /// It is known once the group is killed.
+    pub(super) has_used_terminal: bool,
 }
 
 impl ProcessGroup {
     pub(super) fn new(private_folder: Option<TempDir>) -> ProcessGroup {
-        ProcessGroup { leader: None, private_folder }
+        ProcessGroup { leader: None, private_folder, has_used_terminal: false }
     }
 
     #[cfg(unix)]
@@ -26,12 +31,17 @@ impl ProcessGroup {
         use std::process::Stdio;
 
         // The script is fixed, and sees nothing of the user's command.
-        const SCRIPT: &str =
-            r#"trap '' HUP INT TERM; read -r line; [ -z "$1" ] || command -p rm -rf -- "$1"; kill -s KILL 0"#;
+        const SCRIPT: &str = r#"end() { [ -z "$1" ] || command -p rm -rf -- "$1"; kill -s KILL 0; }
+            trap '' HUP INT PIPE QUIT TERM TSTP; trap 'trap "" TTIN TTOU; echo; end "$1"' TTIN TTOU
+            echo; read -r line; end "$1""#;
         let mut leader = Command::new("/bin/sh");
         leader.args(["-c", SCRIPT, "elt"]).args(self.private_folder.as_ref().map(TempDir::path)).env_clear();
-        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        leader.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         self.leader = leader.spawn().ok();
+        if let Some(output) = self.leader.as_mut().and_then(|leader| leader.stdout.as_mut()) {
+            // Its first line says that it is ready for signals.
+            io::Read::read_exact(output, &mut [0])?;
+        }
         command.process_group(self.leader.as_ref().map_or(0, |leader| leader.id().cast_signed())).spawn()
     }
 
@@ -41,9 +51,9 @@ impl ProcessGroup {
     }
 
     pub(super) fn kill(&mut self) {
-        if let Some(mut leader) = self.leader.take() {
+        if let Some(leader) = self.leader.take() {
             // Waiting closes its standard input first.
-            let _ = leader.wait();
+            self.has_used_terminal = leader.wait_with_output().is_ok_and(|output| !output.stdout.is_empty());
         }
         self.private_folder = None;
     }
