@@ -166,6 +166,22 @@ def test_rows_at_the_bookmark_are_left_out_and_changes_land(project: Project) ->
     assert project.rows("select id, v from c.a where _batch = 2") == [(1, "y"), (1, "x")]
 
 
+def test_a_row_may_go_back_to_several_earlier_versions(project: Project) -> None:
+    tap = Connector(project, "singer")
+    # The last two runs start with repeats.
+    for number, versions in enumerate(["xyz", "xy", "xyw", "wz"]):
+        tap.run(*(record(1, v=version) for version in versions), state(last=number))
+    assert project.column("select v from c.a order by _batch, v") == list("xyzxywz")
+
+
+def test_an_event_may_equal_one_that_an_earlier_state_has_covered(project: Project) -> None:
+    tap = Connector(project, "singer", key=False)
+    tap.run(record(1), state(last=1), record(2))
+    tap.run(record(2), state(last=2), record(3))
+    tap.run(record(3), record(2), state(last=4))
+    assert tap.ids() == [1, 2, 2, 3]
+
+
 def test_a_key_that_is_not_declared_still_tells_rows_apart(project: Project) -> None:
     tap = Connector(project, "singer")
     project.edit("id: int64, v", "v")

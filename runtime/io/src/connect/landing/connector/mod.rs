@@ -3,6 +3,7 @@
 //! A state does not prevent repeats by itself: connectors send the rows at their bookmark again, and those after their
 //! last state, and some send everything. `repeats` finds those.
 
+mod changes_back;
 mod repeats;
 mod stream;
 

@@ -4,18 +4,17 @@
 //! record is the same one. With neither it may be a new event that looks the same, so it counts as a repeat only where
 //! the connector is known to send rows again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use elt_plan::{Column, Node, Origin, PathStep, Type, json_path};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
+use super::changes_back::with_changes_back;
 use crate::base::{Cancellation, Context, Error, Result};
-use crate::connect::database::Cell;
 use crate::connect::format::{Format, format, format_options};
 use crate::connect::landing::compare::{ComparedFile, RecordComparison, find_missing};
 use crate::connect::landing::feed::FeedLanding;
@@ -104,6 +103,7 @@ impl RepeatSearch {
     ) -> Result<Option<BooleanBuffer>> {
         let first = if self.has_identity() || !output.has_resumed { Some((0, 0)) } else { stored.uncovered_from };
         let Some(first) = first.filter(|_| end > 0 && landing.log.next_batch() > 1) else { return Ok(None) };
+        let is_complete = output.failure.is_none();
         let temporary = TempDir::new().context("cannot make a temporary folder")?;
         let mut writer = DeliveryWriter::new(Folder::temporary(&temporary)?, self.marked_column(), landing.now);
         let mut spool = SpoolFeed { spool: &mut output.records, bytes: (0, end), format: self.format() };
@@ -130,10 +130,11 @@ impl RepeatSearch {
         let missing = find_missing(&comparison, &new).await?.is_missing;
         let repeats = missing.len() - missing.count_set_bits();
         let may_go_back = output.has_resumed && !self.key.is_empty() && !self.has_cursor;
-        Ok(Some(match may_go_back && repeats < missing.len() && (1..MAX_REPEATS_IN_ORDER).contains(&repeats) {
-            true => self.with_changes_back(&reader, &new, &missing).await?,
-            false => missing,
-        }))
+        if !may_go_back || !(1..MAX_REPEATS_IN_ORDER).contains(&repeats) {
+            return Ok(Some(missing));
+        }
+        let missing = with_changes_back(&comparison, &new, missing, is_complete).await?;
+        Ok(Some(missing))
     }
 
     /// The landed files from `first` on that may hold one of the new records, or a later version of one.
@@ -163,44 +164,6 @@ impl RepeatSearch {
             }
         }
         Ok(candidates)
-    }
-
-    /// A row may change and change back between two runs. Its last record then equals the landed one, and must land all
-    /// the same, since it follows a new record of its key.
-    async fn with_changes_back(
-        &self,
-        reader: &RecordReader,
-        new: &WrittenFiles,
-        missing: &BooleanBuffer,
-    ) -> Result<BooleanBuffer> {
-        // For each key that has a repeat: whether a new record of it has been seen.
-        let (mut has_changed, mut result) = (HashMap::<blake3::Hash, bool>::new(), BooleanBufferBuilder::new(0));
-        for is_first_pass in [true, false] {
-            let mut bits = missing.iter();
-            for file in &new.files {
-                let mut batches = self.cancel.stream(reader.read(&new.folder, file).await?);
-                while let Some(rows) = batches.try_next().await? {
-                    for (row, is_missing) in (0..rows.num_rows()).zip(&mut bits) {
-                        let key = self.key_hash(&rows, row);
-                        if is_first_pass {
-                            has_changed.extend((!is_missing).then_some((key, false)));
-                        } else if let Some(has_changed) = has_changed.get_mut(&key) {
-                            *has_changed |= is_missing;
-                            result.append(*has_changed);
-                        } else {
-                            result.append(true);
-                        }
-                    }
-                }
-            }
-        }
-        Ok(result.finish())
-    }
-
-    fn key_hash(&self, rows: &RecordBatch, row: usize) -> blake3::Hash {
-        let columns = self.key.iter().filter_map(|part| rows.column_by_name(&part.name));
-        let texts = Vec::from_iter(columns.map(|column| Cell::at(column, row).text().map(|text| text.to_string())));
-        blake3::hash(format!("{texts:?}").as_bytes())
     }
 }
 

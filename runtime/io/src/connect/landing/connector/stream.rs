@@ -168,10 +168,10 @@ impl ConnectorRead {
         let end = if output.failure.is_some() { output.covered } else { output.records.length };
         let missing = search.missing(feed, stored, output, end).await?;
         let mut writer = DeliveryWriter::new(feed.log.folder.clone(), search.marked_column(), feed.now);
-        let (mut read, mut covered_files, eraser) = (0, 0, feed.eraser()?);
+        let (mut read, mut covered_records, mut covered_files, eraser) = (0, 0, 0, feed.eraser()?);
         let written: Result<()> = async {
             for bytes in [(0, output.covered), (output.covered, end)] {
-                covered_files = writer.written.files.len();
+                (covered_records, covered_files) = (read, writer.written.files.len());
                 let mut spool = SpoolFeed { spool: &mut output.records, bytes, format: search.format() };
                 let mut deliveries = spool.read(WatermarkRange::default());
                 while let Some(delivery) = cancel.run(deliveries.try_next()).await? {
@@ -193,8 +193,11 @@ impl ConnectorRead {
         }
 
         let own_uncovered = (end > output.covered).then_some((feed.log.next_batch(), covered_files));
-        // A connector that has sent something new, or has ended with a state, is past the rows that were uncovered.
-        let is_past = output.failure.is_none() && output.covered > 0 && (covered_files > 0 || own_uncovered.is_none());
+        // A connector is past the rows that were uncovered if it has sent something new before its last state, or none
+        // of them after it.
+        let has_late_repeat = missing.as_ref().is_some_and(|bits| bits.iter().skip(covered_records).any(|bit| !bit));
+        let has_moved_on = covered_files > 0 || own_uncovered.is_none() || output.has_resumed && !has_late_repeat;
+        let is_past = output.failure.is_none() && output.covered > 0 && has_moved_on;
         let state = ResumeState {
             value: output.state.clone(),
             selection: selection.clone(),
