@@ -86,11 +86,24 @@ def test_all_else_is_refused_by_name(project: Project) -> None:
             ("{'a': [{'x': 1, 'y': 2}]}", "a: struct { x: int64 }", "its fields are `x`, `y`"),
             ("{'a': [1, 'x']}", "a: int64", "`a` with values that Arrow cannot take"),
             ("{'a': [1], 'b': []}", "a: int64, b: int64", "different lengths"),
+            ("{'a': {0: 5, 1: 6}}", "a: int64", "returned `dict[str, dict]`"),
             ("None", "a: int64", "returned `None`"),
             ("__import__('os')._exit(0)", "a: int64", "ended before its result was complete"),
             ("__import__('os')._exit(3)", "a: int64", "exit code 3"),
         ],
     )
+
+
+def test_a_new_worker_process_finds_the_functions_of_the_script(project: Project) -> None:
+    script = """
+import concurrent.futures, multiprocessing
+def double(number):
+    return 2 * number
+def in_worker(numbers):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context('spawn')) as pool:
+        return list(pool.map(double, numbers))
+"""
+    check(project, [("{'a': in_worker([4])}", "a: int64", [(8,)])], script)
 
 
 def test_polars_and_duckdb(project: Project) -> None:

@@ -23,7 +23,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import BinaryIO
 
@@ -83,9 +83,12 @@ class PlanModules(Loader):
 
     def load_script(self) -> ModuleType:
         sys.meta_path.insert(0, self)
+        # A worker that `multiprocessing` starts afresh imports the script by its name. That must hide no other module.
+        name = os.path.splitext(os.path.basename(self.script))[0]
+        if not name.isidentifier() or name in sys.modules or find_spec(name):
+            name = "__elt_step__"
         sys.path.extend(self.roots)
         sys.argv = [self.script]
-        name = "__elt_step__"
         module = sys.modules[name] = module_from_spec(self.spec(name, self.script, None))
         self.exec_module(module)
         return module
@@ -117,6 +120,9 @@ def table_of(columns: Iterable[tuple[object, object]]) -> pa.Table:
         try:
             if isinstance(values, (str, bytes)):
                 raise TypeError("it is a single value, and not a list of values")
+            # Arrow would take the keys of a dict, such as those of pandas' `to_dict()`, and a set in any order.
+            if isinstance(values, (Mapping, set, frozenset)):
+                raise Refusal("not_a_table", found=f"dict[str, {type(values).__name__}]")
             arrays.append(pa.table({"values": values.to_arrow() if hasattr(values, "to_arrow") else values}).column(0))
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise Refusal("not_arrow", column=str(name), cause=shortened(str(error))) from None
