@@ -5,8 +5,9 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Instant;
 
-use elt_io::base::{Context, Error, Progress, Result};
+use elt_io::base::{Cause, Context, Error, Progress, Result};
 use elt_io::lake::raw::{Manifest, ManifestLog};
+use elt_io::lake::rejects::{ErasureMark, RejectFate, RejectFiles, RejectRow};
 use elt_io::lake::table::TableState;
 use elt_io::storage::Folder;
 use elt_plan::{Node, handles_labels, has_labelled_ranges};
@@ -18,6 +19,12 @@ use super::lineage::Ending;
 use super::report::{Event, NodeReport, State, lower_case};
 use super::shared::Run;
 use crate::strategy::{Action, AttemptSummary, Counts, Forecast, Recorder};
+
+#[derive(Debug, thiserror::Error)]
+#[error("`elt erase` has changed its inputs while it ran; run it again")]
+pub(super) struct InputsErased;
+
+impl Cause for InputsErased {}
 
 pub(super) struct Job {
     pub(super) run: Arc<Run>,
@@ -165,6 +172,23 @@ impl Job {
         tracing::info!("another run committed first");
         self.entry.error = Some(AbandonReason::Overtaken.stored_code().to_owned());
         self.end(AttemptStatus::Abandoned);
+    }
+
+    /// Returns true if there has been an erasure since `before` was read, so that the attempt may have read erased rows.
+    /// Its rejects are then removed. The caller must discard its files, and its error, which may quote a row.
+    pub(super) async fn undo_if_erased(&mut self, before: &ErasureMark) -> Result<bool> {
+        let (workspace, node) = (Arc::clone(&self.run.workspace), Arc::clone(&self.node));
+        if self.is_dry() || ErasureMark::read(&workspace.catalog, &node).await? == *before {
+            return Ok(false);
+        }
+        let (own, session) = (self.begin()?, workspace.engine.plain_session());
+        let judge = move |reject: &RejectRow<'_>| -> Result<RejectFate> {
+            Ok(if reject.instance == own { RejectFate::Remove } else { RejectFate::Keep })
+        };
+        let files = RejectFiles::list(&workspace.catalog, &node).await?;
+        files.filter(&judge, &[], &session).await?;
+        (self.report.rows, self.report.notes) = Default::default();
+        Ok(true)
     }
 
     /// The next batch has attempts and retries of its own.

@@ -5,13 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use elt_io::base::{Cause, Error, Result, counted, phase};
+use elt_io::lake::rejects::ErasureMark;
 use elt_io::storage::Folder;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tracing::Instrument;
 
 use super::assertions;
-use super::job::Job;
+use super::job::{InputsErased, Job};
 use super::ledger::AttemptStatus;
 use super::report::{Event, State};
 use crate::strategy::{Action, Counts, Forecast, PartCommit, Parts, PartsAction, PartsEnd, Recorder, Update};
@@ -23,7 +24,7 @@ const MAX_FAILURES_SHOWN: usize = 3;
 /// again.
 pub(super) async fn run(
     job: &mut Job,
-    update: Update<'_>,
+    (update, mark): (Update<'_>, &ErasureMark),
     table_rows: u64,
     mut parts: Box<dyn Parts + '_>,
     done: &mut BTreeSet<i64>,
@@ -52,7 +53,7 @@ pub(super) async fn run(
     }
     let folder = update.runner.workspace.catalog.folder_of(&job.node)?;
     let ended = match parts.prepare().await {
-        Ok(()) => Ok(PartRunner { update, parts: &*parts, folder }.run_all(job, &due, done).await),
+        Ok(()) => Ok(PartRunner { update, parts: &*parts, folder, mark }.run_all(job, &due, done).await),
         Err(error) => Err(error),
     };
     parts.clean_up().await;
@@ -114,6 +115,8 @@ struct PartRunner<'a> {
     update: Update<'a>,
     parts: &'a dyn Parts,
     folder: Folder,
+    /// As it was before the inputs were read.
+    mark: &'a ErasureMark,
 }
 
 #[derive(Default)]
@@ -190,6 +193,12 @@ impl PartRunner<'_> {
         }
         job.begin_writing(&self.folder, self.update.wanted)?;
         let produced = self.parts.produce(part, *low_memory, job).await;
+        if job.undo_if_erased(self.mark).await? {
+            if let Ok((files, _)) = &produced {
+                files.discard().await;
+            }
+            return Err(InputsErased.into());
+        }
         let Some((files, mut counts)) = job.retry_in_low_memory(produced, low_memory)? else { return Ok(None) };
         let Some(commit) = phase("commit", self.parts.commit(part, files)).await? else {
             job.end_overtaken();

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use elt_io::base::{Result, clock, phase};
-use elt_io::lake::rejects::RejectStore;
+use elt_io::lake::rejects::{ErasureMark, RejectStore};
 use elt_io::lake::table::{Compaction, Table, TableChange, remove_unwanted_iceberg};
 use elt_plan::Rule;
 
 use super::adoption::Adoption;
-use super::job::Job;
+use super::job::{InputsErased, Job};
 use super::ledger::AttemptStatus;
 use super::repair::{OpenTable, open_table};
 use super::report::State;
@@ -104,8 +104,14 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
         }
         job.plan(strategy.action(), reason);
 
+        let mark = ErasureMark::read(&workspace.catalog, &node).await?;
         let parts_ended = match strategy.divide(update, &mut table, &parts_done, job).await? {
-            Some(parts) => Some(parts::run(job, update, rows, parts, &mut parts_done).await?),
+            Some(parts) => {
+                if job.undo_if_erased(&mark).await? {
+                    return Err(InputsErased.into());
+                }
+                Some(parts::run(job, (update, &mark), rows, parts, &mut parts_done).await?)
+            }
             None => None,
         };
         match parts_ended {
@@ -117,7 +123,15 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
             job.forecast(Forecast::Table { only_grows: strategy.action() == Action::Append, rows });
             return Ok(table);
         }
-        let produced = match produce(job, &*strategy, update, &table, low_memory).await {
+        let produced = produce(job, &*strategy, update, &table, low_memory).await;
+        if job.undo_if_erased(&mark).await? {
+            if let Ok((change, _)) = &produced {
+                change.discard().await;
+            }
+            job.end_overtaken();
+            continue;
+        }
+        let produced = match produced {
             Err(error) if error.is_damage() && !std::mem::replace(&mut is_repairing, true) => {
                 damage = Some(error);
                 continue;

@@ -14,6 +14,7 @@ mod flow;
 mod ledger;
 mod pasts;
 mod raw;
+mod rejects;
 mod related;
 mod report;
 mod request;

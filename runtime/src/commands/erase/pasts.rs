@@ -5,14 +5,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
 use elt_io::base::{Result, unique_name};
 use elt_io::lake::raw::{ErasedValues, canonical_texts};
 use elt_io::storage::{File, Folder, OnDamage};
-use elt_plan::Node;
+use elt_plan::{Node, read_one};
 use object_store::PutMode;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::flow::Flow;
 
@@ -20,6 +22,9 @@ const FORMAT_VERSION: u32 = 1;
 
 /// Relative to the stream's folder.
 const FOLDER: &str = "_elt/erasing";
+
+/// What a reject's record has in place of a labelled value.
+const WITHHELD: &str = "***";
 
 /// The rows that one table has yet to lose.
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,12 @@ pub(super) struct PendingRows {
     hashes: BTreeSet<String>,
     /// Whether some of its rows may come from erased ones, and cannot be found.
     pub(super) is_untraced: bool,
+    /// Whether the table has a copy of the erased column.
+    #[serde(default)]
+    has_erased_column: bool,
+    /// Whether the hashes find all the rows, even without that copy.
+    #[serde(default)]
+    is_exact: bool,
     #[serde(skip)]
     pub(super) file: Option<File>,
 }
@@ -59,7 +70,7 @@ fn row_hashes(salted: &ErasedValues, rows: &RecordBatch, columns: &[usize]) -> R
     let texts = columns.iter().map(|&index| canonical_texts(rows.column(index))).collect::<Result<Vec<_>>>()?;
     let hash = |row: usize| {
         let values = Vec::from_iter(texts.iter().map(|column| column[row].clone()));
-        values.iter().any(Option::is_some).then(|| salted.hash(&serde_json::Value::from(values).to_string()))
+        values.iter().any(Option::is_some).then(|| salted.hash(&Value::from(values).to_string()))
     };
     Ok((0..rows.num_rows()).map(hash).collect())
 }
@@ -126,10 +137,20 @@ impl<'a> PastTrace<'a> {
         let clear = self.candidates.iter().position(|candidate| !candidate.is_ambiguous);
         // The erased column finds the rows. A key that only erased rows have also finds those from before it was added.
         let chosen = if self.has_erased_columns { (!self.candidates.is_empty()).then_some(0) } else { clear };
+        let is_exact = chosen.is_some() && chosen == clear;
         let chosen = chosen.map(|index| self.candidates.swap_remove(index)).map(|own| (own.names, own.hashes));
         let (columns, hashes) = chosen.unwrap_or_default();
         let (table, is_untraced) = (self.table.name.clone(), !self.has_erased_columns && clear.is_none());
-        PendingRows { format_version: FORMAT_VERSION, table, columns, hashes, is_untraced, file: None }
+        PendingRows {
+            format_version: FORMAT_VERSION,
+            table,
+            columns,
+            hashes,
+            is_untraced,
+            has_erased_column: self.has_erased_columns,
+            is_exact,
+            file: None,
+        }
     }
 }
 
@@ -159,6 +180,44 @@ impl PastMatcher<'_> {
     /// Whether it finds them all. A column that was there when the erasure began may have been dropped since.
     pub(super) fn is_complete(&self, table: &Node) -> bool {
         self.pending.iter().all(|own| !own.is_untraced && own.columns.iter().all(|name| table.column(name).is_some()))
+    }
+
+    /// Whether a row that a step has rejected is an erased one. `record` is its JSON. Returns `None` if that cannot be
+    /// told, since the columns that would tell are withheld or had other names at that step.
+    pub(super) fn matches_record(&self, table: &Node, record: &str) -> Result<Option<bool>> {
+        let fields: Map<String, Value> = serde_json::from_str(record).unwrap_or_default();
+        let value = |name: &String| {
+            let text = match fields.get(name)? {
+                Value::Null => return Some(new_null_array(&DataType::Utf8, 1)),
+                Value::String(text) if text != WITHHELD => text.clone(),
+                // A fraction may have lost digits.
+                Value::Number(number) if !number.is_f64() => number.to_string(),
+                Value::Bool(flag) => flag.to_string(),
+                _ => return None,
+            };
+            read_one(&text, &table.column(name)?.data_type).ok()
+        };
+        let (mut has_erased_columns, mut is_known) = (true, true);
+        for &(values, name) in &self.columns {
+            match value(name) {
+                Some(array) if values.matches(&array)?.value(0) => return Ok(Some(true)),
+                array => has_erased_columns &= array.is_some(),
+            }
+        }
+        for pending in &self.pending {
+            let arrays: Option<Vec<_>> = pending.columns.iter().map(|name| Some((name, value(name)?))).collect();
+            let Some(arrays) = arrays.filter(|arrays| !arrays.is_empty()) else {
+                is_known &= pending.has_erased_column && has_erased_columns;
+                continue;
+            };
+            let row = RecordBatch::try_from_iter(arrays)?;
+            let hashes = row_hashes(self.salted, &row, &Vec::from_iter(0..row.num_columns()))?;
+            if hashes.iter().flatten().any(|hash| pending.hashes.contains(hash)) {
+                return Ok(Some(true));
+            }
+            is_known &= pending.is_exact || pending.has_erased_column && has_erased_columns;
+        }
+        Ok(is_known.then_some(false))
     }
 
     pub(super) fn matches(&self, rows: &RecordBatch) -> Result<BooleanBuffer> {

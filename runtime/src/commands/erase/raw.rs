@@ -87,6 +87,13 @@ impl EraseContext<'_> {
                 "batch {batch}: {cause}\nto give up that batch, run `elt discard {stream} {batch}`, and remove its files from raw"
             ));
         }
+        if log.clear_states(!self.options.is_confirmed).await? {
+            let stream = &self.stream.name;
+            report.errors.push(format!(
+                "the state from which its connector resumes holds an erased value; run this command again once a run or \
+                `elt reload {stream}` has saved a state without it"
+            ));
+        }
         Ok((report, pending))
     }
 
@@ -101,7 +108,8 @@ impl EraseContext<'_> {
         let is_whole = matches.missing_files == 0;
         let mut traces = Vec::new();
         for &table in self.downstream.iter().filter(|node| node.rule().is_some_and(|rule| rule.keeps_history())) {
-            if is_whole && matches.rows.is_empty() || !self.has_files(table).await.unwrap_or(true) {
+            // A table without files is traced too, since its first run may be under way.
+            if is_whole && matches.rows.is_empty() {
                 continue;
             }
             let copies = erased_columns((self.stream, &self.erased), table, flows);

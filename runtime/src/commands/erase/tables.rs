@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use elt_io::base::{Cause, Result};
+use elt_io::lake::rejects::{ErasureMark, RejectFiles};
 use elt_io::lake::table::Table;
 use elt_plan::{Node, Rule};
 
@@ -32,20 +33,12 @@ impl EraseContext<'_> {
     ) -> Result<bool> {
         let (workspace, is_dry) = (self.workspace, !self.options.is_confirmed);
         let (catalog, cancel) = (&workspace.catalog, &workspace.cancel);
-        let rejects = catalog.rejects_of(node)?;
-        let (has_files, old_rejects) =
-            self.block_on(async { Ok((self.has_files(node).await?, rejects.tree(None).await?)) })?;
-        // A reject may hold a row in any form that the steps have given it. A rebuild finds the others again.
-        let remove_rejects = || {
-            self.block_on(async {
-                for (path, _) in old_rejects.iter().filter(|_| !is_dry) {
-                    rejects.file(path)?.remove().await?;
-                }
-                Ok(())
-            })
-        };
-        if !has_files {
-            return remove_rejects().map(|()| false);
+        if !is_dry {
+            self.block_on(ErasureMark::renew(catalog, node))?;
+        }
+        let old_rejects = self.block_on(RejectFiles::list(catalog, node))?;
+        if !self.block_on(self.has_files(node))? {
+            return if is_dry { Ok(false) } else { self.erase_rejects(node, &old_rejects, None).map(|()| false) };
         }
         let rows = || {
             self.block_on(async {
@@ -75,8 +68,7 @@ impl EraseContext<'_> {
         }
         if !is_dry {
             self.block_on(Table::purge(catalog, node, cancel))?;
-            remove_rejects()?;
-            rejects.remove_drafts(std::time::SystemTime::now());
+            self.erase_rejects(node, &old_rejects, (report.action == EraseAction::Delete).then_some(&matcher))?;
         }
         if is_traced || self.options.discard_history { Ok(true) } else { Err(Untraced.into()) }
     }

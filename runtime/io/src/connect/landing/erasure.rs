@@ -104,6 +104,24 @@ impl RawErasure<'_> {
         Ok(())
     }
 
+    /// Passes the line and the text of each record that is a reject to `take`. It skips the files that `search` has
+    /// reported as damaged.
+    pub async fn rejects(&self, log: &ManifestLog, take: &mut (dyn FnMut(u64, &str) + Send)) -> Result<()> {
+        for batch in log.manifests() {
+            for landed in batch.files.iter() {
+                let Some(Some(file)) = self.file(log, batch, landed).await.unless_damaged()? else { continue };
+                file.with_content(|content| {
+                    self.eraser.rejects(content, &mut |index, reject| {
+                        if !landed.repeats.iter().any(|&(start, end)| (start..end).contains(&index)) {
+                            take(reject.line, &reject.record);
+                        }
+                    })
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns `None` for a file that is gone and that nothing reads.
     async fn file<'f>(
         &'f self,

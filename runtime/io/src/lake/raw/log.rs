@@ -15,6 +15,7 @@ use super::erasure::{Erasure, RewrittenFile, add_erased};
 use super::file::LandedFile;
 use super::manifest::Manifest;
 use super::replaced;
+use super::resume::ResumeState;
 use crate::base::{Cause, ErrorKind, Result};
 use crate::lake::catalog::Catalog;
 use crate::storage::{File, Folder, OnDamage};
@@ -353,6 +354,43 @@ impl ManifestLog {
             self.summary_file()?.remove().await?;
         }
         Ok(())
+    }
+
+    /// Takes each connector's state that holds an erased value out of its manifest, unless the next run resumes from it.
+    /// Returns whether that one holds such a value.
+    pub async fn clear_states(&self, is_dry: bool) -> Result<bool> {
+        if self.load != Load::State {
+            return Ok(false);
+        }
+        let has_value =
+            |state: &ResumeState| state.value.as_ref().is_some_and(|value| masked_name(&self.erased, value) != *value);
+        let last = self.batches.last();
+        let newer = ResumeState::read(&self.folder, last.map(|batch| (batch.batch, batch.loaded_at))).await?;
+        let in_use = last.filter(|_| newer.is_none());
+        let is_held = newer.as_ref().or(in_use.and_then(|batch| batch.state.as_ref())).is_some_and(has_value);
+        if is_dry {
+            return Ok(is_held);
+        }
+        let mut is_cleared = false;
+        for (number, manifest) in (1..).zip(&self.manifests) {
+            let is_in_use = in_use.is_some_and(|batch| batch.batch == manifest.batch);
+            if !is_in_use && manifest.state.as_ref().is_some_and(has_value) {
+                let state = manifest.state.clone().map(|state| ResumeState { value: None, ..state });
+                let (file, cleared) = (
+                    self.folder.file(&format!("_elt/{}", file_name(number)))?,
+                    Manifest { state, ..(**manifest).clone() },
+                );
+                file.write_document(&cleared, PutMode::Overwrite).await?;
+                is_cleared = true;
+            }
+        }
+        if is_cleared {
+            self.summary_file()?.remove().await?;
+        }
+        if newer.is_none() {
+            ResumeState::remove(&self.folder).await?;
+        }
+        Ok(is_held)
     }
 
     fn next_file(&self) -> Result<File> {

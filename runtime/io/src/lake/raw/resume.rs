@@ -49,6 +49,11 @@ impl ResumeState {
         Ok(document.filter(|document| document.after == newest).map(|document| document.state))
     }
 
+    /// Removes the file, for a state that is not in use.
+    pub(super) async fn remove(folder: &Folder) -> Result<()> {
+        folder.folder("_elt")?.file(STATE_FILE)?.remove().await
+    }
+
     pub(crate) async fn write(self, folder: &Folder, after: NewestBatch) -> Result<()> {
         let document = StateDocument { format_version: FORMAT_VERSION, after, state: self };
         folder.folder("_elt")?.file(STATE_FILE)?.write_document(&document, PutMode::Overwrite).await.map(drop)

@@ -118,6 +118,22 @@ impl RecordEraser {
         if self.member.is_some() { self.each_entry(file, &mut |_, entry| read(entry)) } else { read(file) }
     }
 
+    /// Passes each reject to `take` with its record's index in the file, as far as the file can be read.
+    pub fn rejects(&self, file: RawContent, take: &mut dyn FnMut(u64, &Reject)) -> Result<()> {
+        let mut read = |file: RawContent| -> Result<()> {
+            let mut first = 0_usize;
+            let read = read_chunks(&*self.whole_format(), file, &mut |chunk| {
+                for reject in &chunk.rejects {
+                    take((first + reject.position) as u64, reject);
+                }
+                first += chunk.rows.num_rows() + chunk.rejects.len();
+                Ok(())
+            });
+            read.map(drop)
+        };
+        if self.member.is_some() { self.each_entry(file, &mut |_, entry| read(entry)) } else { read(file) }
+    }
+
     /// For a file that cannot be read. Only if each line is a record, and the value is distinctive, can it be erased.
     fn search_lines(&self, file: RawContent, cause: &Error) -> Result<FoundRecords> {
         let unreadable =
