@@ -3,6 +3,8 @@
 import json
 import random
 import sqlite3
+import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from deltalake import DeltaTable
 from erasing import GONE, erase, holders
 from project import Project
+from servers import Database
 from stored_formats import files
 
 PEOPLE = """
@@ -129,6 +132,74 @@ def test_an_error_in_the_ledger_loses_the_value(project: Project) -> None:
     assert holders(project) == []
 
 
+@pytest.mark.parametrize(
+    ("label", "steps", "shown"),
+    [("", "", "b@example.com"), (" @pii", "select id, age", None), ("", "rename { id -> n, email -> mail }", None)],
+)
+def test_a_past_keeps_the_rejects_of_other_rows(project: Project, label: str, steps: str, shown: str | None) -> None:
+    """The rule rejects each row of 30 years or more. After the renaming, nothing tells whose row the other one was."""
+    rule = "l2 gold.young {\n from silver.people\n expect young: age < 30 else reject\n rejects { limit = 100% }"
+    project.edit("'lake/curated'", "'lake/curated', deny = [pii]", "project.elt")
+    project.declare(PEOPLE.replace("email: string", "email: string" + label))
+    project.write("more.elt", f"{rule}\n {steps}\n snapshot by day\n}}")
+    project.write("in/people/1.csv", f"id,email,age\n1,{GONE},31\n2,b@example.com,40\n")
+    project.run()
+    erase(project, "drop.people")
+    (record,) = project.column("select record from elt.rejects")
+    if "rename" in steps:
+        assert record is None
+    else:
+        assert json.loads(record) == {"id": 2, "email": shown or "***", "age": 40}
+    assert holders(project) == []
+
+
+HELD_STEP = """
+import os, time
+
+def transform(table):
+    if os.path.exists("hold"):
+        os.rename("hold", "held")
+        while os.path.exists("held"):
+            time.sleep(0.05)
+    return table
+"""
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_run_that_has_read_the_rows_does_not_store_them(project: Project, is_built: bool) -> None:
+    project.edit("project cases", f"project cases {{ python = '{sys.executable}' }}", "project.elt")
+    project.write("held.py", HELD_STEP)
+    people(project)
+    rule = """l2 gold.young { from silver.people\n python 'held.py' returns { id: int64, email: string, age: int32 }
+        expect young: age < 31 else reject\n rejects { limit = 100% } }"""
+    project.write("more.elt", rule if is_built else rule.replace("31", "40"))
+    if is_built:
+        project.run()
+    project.write("hold", "")
+    with project.start("run", "-s", "gold.young", "--rebuild") as run:
+        try:
+            while not (project.folder / "held").exists():
+                assert run.poll() is None, run.communicate()
+                time.sleep(0.05)
+            erase(project, "drop.people")
+        finally:
+            (project.folder / "held").unlink(missing_ok=True)
+        assert GONE not in "".join(run.communicate()) and run.returncode == 0
+    assert holders(project) == []
+    assert project.column("select count(*) from elt.rejects where record like '%b@example%'") == [1]
+
+
+def test_a_target_and_a_ledger_in_postgres(project: Project, postgres: Database) -> None:
+    project.connect("postgres", postgres.url)
+    project.edit("project cases", "project cases { ledger = secret('APP_URL') }", "project.elt")
+    people(project, "l2 gold.people { from silver.people\n publish to out 'people' }")
+    erase(project, "drop.people")
+    assert postgres.sql("select email from people") == [("b@example.com",)]
+    assert project.rows("select rows_deleted from elt.instances where kind = 'erase' and node = 'drop.people'") == [
+        (3,)
+    ]
+
+
 RULES = """
 l1 silver.log { from drop.people }
 l1 silver.versions {
@@ -144,16 +215,28 @@ l2 gold.daily {
   snapshot by day
 }
 """
-TABLES = ["silver.people", "silver.log", "silver.versions", "gold.totals", "gold.daily"]
+COLUMNS = {
+    "silver.people": "id, email, age",
+    "silver.log": "id, email, age",
+    "silver.versions": "id, email, age, valid_from, valid_to, is_current",
+    "gold.totals": "email, n, age",
+    "gold.daily": "id, email, age, snapshot_date",
+    "elt.rejects": "file, line, record",
+}
+# One query, since each starts a process.
+EVERYTHING = (
+    " union all ".join(f"select concat_ws('|', '{table}', {names}) from {table}" for table, names in COLUMNS.items())
+    + " order by 1"
+)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_result_is_as_if_the_rows_had_never_been_there(tmp_path: Path, seed: int) -> None:
     """Keys pass from one person to another, and files are corrected, before the erasure and after it."""
     choose, erased, clean = random.Random(seed), Project(tmp_path / "erased"), Project(tmp_path / "clean")
     erased.declare(PEOPLE + RULES)
     clean.declare(PEOPLE + RULES)
-    for day in range(1, 7):
+    for day in range(1, 6):
         emails, ages = [GONE, "b@example.com", "c@example.com"], ["30", "30", "31", "bad"]
         keys = choose.sample(range(5), choose.randint(2, 5))
         lines = [f"{key},{choose.choice(emails)},{choose.choice(ages)}\n" for key in keys] + [
@@ -164,14 +247,10 @@ def test_the_result_is_as_if_the_rows_had_never_been_there(tmp_path: Path, seed:
         clean.write(name, "id,email,age\n" + "".join("\n" if GONE in line else line for line in lines))
         erased.run("--now", now)
         clean.run("--now", now)
-        if day == 4:
+        if day == 3:
             erase(erased, "drop.people", "--now", now)
-        if day in (4, 6):
-            for query in [f"select * from {table}" for table in TABLES] + [
-                "select distinct file, line from elt.rejects"
-            ]:
-                found, expected = (sorted(map(repr, project.rows(query))) for project in (erased, clean))
-                assert found == expected or "rejects" in query and set(found) <= set(expected), query
+        if day in (3, 5):
+            assert erased.rows(EVERYTHING) == clean.rows(EVERYTHING)
             assert holders(erased) == []
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.feather
+import pyarrow.parquet
 import pytest
 from erasing import GONE, erase, holders
 from mirrors import stream
@@ -17,8 +18,9 @@ from standins import serve
 from test_archives import archive
 from test_avro_and_arrow import avro
 from test_command_source import declare
-from test_connectors import Connector
+from test_connectors import Connector, state
 from test_formats import orc, parquet, workbook
+from workbooks import Sheet, ods, xls
 
 NAMES = ["id", "email", "age", "note"]
 Rows = list[list[str]]
@@ -66,6 +68,8 @@ FORMATS: dict[str, tuple[str, Callable[[Rows], str | bytes]]] = {
     "xml": ("xml { records = 'all/p' }", xml),
     "fwf": ("fixed", lambda rows: "".join(f"{id:3}{email:30}{age:3}{note}\n" for id, email, age, note in rows)),
     "xlsx": ("xlsx", lambda rows: workbook({"People": [NAMES, *rows], "Notes": [["ask", GONE]]})),
+    "xls": ("xls", lambda rows: xls([Sheet("People", [[*row] for row in [NAMES, *rows]])])),
+    "ods": ("ods", lambda rows: ods([Sheet("People", [[*row] for row in [NAMES, *rows]])])),
     "parquet": ("parquet", lambda rows: parquet(pa.Table.from_pylist(records(rows)))),
     "orc": ("orc", lambda rows: orc(pa.Table.from_pylist(records(rows)))),
     "avro": ("avro", lambda rows: avro(dict.fromkeys(NAMES, "string"), records(rows), "deflate")),
@@ -75,6 +79,12 @@ FORMATS: dict[str, tuple[str, Callable[[Rows], str | bytes]]] = {
 ORIGINS = {"fwf": ["from 1..3", "from 4..33", "from 34..36", "from 37..50"], "xml": ["from '@id'", "", "", ""]}
 
 
+def stored_rejects(project: Project) -> set[tuple[str, str, int, str]]:
+    files = project.folder.glob("lake/*/_elt/rejects/**/*.parquet")
+    rows = (row for file in files for row in pyarrow.parquet.ParquetFile(file).read().to_pylist())
+    return {(row["rule"], row["file"], row["line"], row["record"]) for row in rows}
+
+
 @pytest.mark.parametrize("extension", FORMATS)
 def test_other_records_keep_their_values_and_lines(project: Project, extension: str) -> None:
     (format, write), origins = FORMATS[extension], ORIGINS.get(extension, [""] * 4)
@@ -82,15 +92,16 @@ def test_other_records_keep_their_values_and_lines(project: Project, extension: 
     project.declare(f"""
         stream drop.t -> bronze {{ path = '*'\n format {format}\n load files\n rejects {{ limit = 100% }}
             columns {{ id: int64 {origins[0]}, email: string {origins[1]}, age: int32 {origins[2]} }} }}
-        l1 silver.t {{ from drop.t }}""")
+        l1 silver.t {{ from drop.t }}
+        l2 gold.past {{ from drop.t\n select id, email\n snapshot by month }}""")
     project.run()
-    others = project.rows("select file, line from elt.rejects where record like '%c@example%'")
-    assert len(others) == 1 and holders(project)
+    others = {reject for reject in stored_rejects(project) if "c@example" in reject[-1]}
+    assert len(others) == 2 and holders(project)
 
     assert erase(project, "drop.t")["drop.t"]["rows"] == 3
     assert holders(project) == []
-    assert project.rows("select file, line from elt.rejects") == others
-    assert {node["state"] for node in project.run().values()} == {"fresh"}
+    assert stored_rejects(project) == others
+    assert {node["state"] for node in project.run("-s", "+silver.t").values()} == {"fresh"}
 
     # A field that was not declared is still there, and the person does not land again.
     project.edit("columns { ", f"columns {{ note: string {origins[3]}, ")
@@ -218,3 +229,15 @@ def test_a_connector_does_not_land_the_records_again(project: Project) -> None:
     assert tap.run(gone, others[0])["c.a"]["state"] == "fresh"
     tap.run(gone, *others)
     assert (project.column("select id from c.a order by id"), holders(project)) == ([1, 2], ["script.json"])
+
+
+def test_a_connectors_state_is_cleared_or_named(project: Project) -> None:
+    tap, arguments = Connector(project, "singer"), ("c.a", "--column", "v", "--value", GONE)
+    tap.run({"type": "RECORD", "stream": "a", "record": {"id": 1, "v": GONE}}, state(bookmarks={"a": GONE}))
+    assert "its connector resumes" in erase(project, *arguments, status=1)["c.a"]["errors"][0]
+    tap.run(state(bookmarks={"a": "later"}))
+    erase(project, *arguments)
+    assert holders(project) == []
+    tap.run()
+    assert tap.states() == [{"bookmarks": {"a": "later"}}]
+    project.succeed("verify")
