@@ -12,6 +12,7 @@ use crate::{EraseOptions, erase};
 const PIPELINE: &str = "
 zone bronze: raw { location = 'raw' }
 zone silver: trusted { location = 'trusted' }
+zone gold: curated { location = 'curated' }
 source drop: files { location = 'in' }
 stream drop.people -> bronze {
   path = '*.csv'
@@ -21,8 +22,8 @@ stream drop.people -> bronze {
   columns { id: int64, email: string, age: int32 }
 }
 l1 silver.people { from drop.people }
-l1 silver.ages {
-  from drop.people
+l2 gold.ages {
+  from silver.people
   select id, age
   history by id
 }
@@ -59,7 +60,7 @@ fn an_erasure_may_be_killed_after_any_write() {
     let check = |lake: &TestLake, fault| {
         assert_eq!(lake.rows("select id from drop.people"), ["[2]"], "after {fault:?}");
         assert_eq!(lake.rows("select id from silver.people"), ["[2]"], "after {fault:?}");
-        assert_eq!(lake.rows("select id, age from silver.ages"), ["[2, 40]"], "after {fault:?}");
+        assert_eq!(lake.rows("select id, age from gold.ages"), ["[2, 40]"], "after {fault:?}");
         assert!(is_cleared(lake), "after {fault:?}");
     };
     let (_, writes) = erase_person(&start.fork(), None);
