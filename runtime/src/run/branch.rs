@@ -10,7 +10,6 @@ use elt_io::lake::catalog::{Catalog, zone_of};
 use elt_plan::Node;
 
 use super::options::RunOptions;
-use super::selection::SelectedNodes;
 use crate::exec::workspace::Workspace;
 use crate::strategy::{BranchNode, branch_nodes, with_upstream};
 
@@ -25,12 +24,13 @@ impl BranchRun {
     /// the copies that the branch no longer needs. Returns `None` for a run in production.
     pub(super) async fn start(
         workspace: &Workspace,
-        selected: &SelectedNodes<'_>,
+        selected: &[&Node],
+        by_name: bool,
         options: &RunOptions,
     ) -> Result<Option<BranchRun>> {
         let catalog = &workspace.catalog;
         let Some(name) = catalog.branch().cloned() else { return Ok(None) };
-        let (by_name, selected) = (if selected.by_name { &selected.nodes[..] } else { &[] }, &selected.nodes);
+        let by_name = if by_name { selected } else { &[] };
         let considered = with_upstream(workspace, selected);
         let nodes = phase("compare with production", branch_nodes(workspace, &considered, by_name)).await?;
         let mut unneeded = Vec::new();

@@ -65,7 +65,7 @@ pub fn run(
             Some(name) => Some(AdoptedBranch::open(&workspace.catalog, name).await?),
             None => None,
         };
-        let branch = BranchRun::start(&workspace, &selected, options).await?;
+        let branch = BranchRun::start(&workspace, &selected.nodes, selected.by_name, options).await?;
         let will_run = |node: &&Node| {
             node.schedule.enabled
                 && (selected.by_name || !node.schedule.manual)

@@ -89,9 +89,13 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
             return Ok(table);
         };
         let (update, rows) = (Update { runner, rule, options, inputs, stored, wanted }, table.rows());
+        let mark = ErasureMark::read(&workspace.catalog, &node).await?;
         if let (Some(branch), Adoption::Undecided) = (&run.adopted, &*adoption) {
             if let Some((change, counts)) = adoption.prepare(branch, job, update, &table).await? {
-                if commit(job, runner, &mut table, change, counts).await? {
+                if job.undo_if_erased(&mark).await? {
+                    change.discard().await;
+                    job.end_overtaken();
+                } else if commit(job, runner, &mut table, change, counts).await? {
                     *adoption = Adoption::Done;
                     assertions::check_stored(job, &table).await?;
                     job.reset_attempts();
@@ -104,7 +108,6 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
         }
         job.plan(strategy.action(), reason);
 
-        let mark = ErasureMark::read(&workspace.catalog, &node).await?;
         let parts_ended = match strategy.divide(update, &mut table, &parts_done, job).await? {
             Some(parts) => {
                 if job.undo_if_erased(&mark).await? {

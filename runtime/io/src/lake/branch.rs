@@ -8,6 +8,7 @@ use elt_plan::Node;
 use super::branch_folder::{BranchFolder, NodeMarker};
 use super::branch_name::BranchName;
 use super::catalog::Catalog;
+use super::rejects::ErasureMark;
 use crate::base::{Cause, Context, ErrorKind, Result};
 
 #[derive(Debug, thiserror::Error)]
@@ -114,6 +115,7 @@ async fn all_copies(catalog: &Catalog) -> Result<Vec<(BranchCopy, Option<NodeMar
 impl BranchCopy {
     /// It also removes the branch's ledger on this machine, whose errors may quote the node's values.
     pub async fn remove(&self, catalog: &Catalog) -> Result<()> {
+        ErasureMark::renew_file(&self.folder.erasure_mark()?).await?;
         remove_ledger(catalog, &self.branch)?;
         self.folder.remove_node(&self.node).await
     }

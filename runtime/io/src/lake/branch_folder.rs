@@ -16,6 +16,7 @@ const FORMAT_VERSION: u32 = 1;
 
 /// These have no dot before their extension, so no node has their names.
 const NAME_FILE: &str = "_branch";
+const ERASURE_MARK: &str = "_erased";
 const REJECTS: &str = "_rejects";
 const ICEBERG_MARKER: &str = "_iceberg";
 
@@ -61,6 +62,11 @@ impl BranchFolder {
 
     pub(super) fn iceberg_marker(&self) -> Result<File> {
         self.0.file(ICEBERG_MARKER)
+    }
+
+    /// The file of an `ErasureMark`. One serves all the zone's tables, since an erasure removes their folders.
+    pub(super) fn erasure_mark(&self) -> Result<File> {
+        self.document(ERASURE_MARK)
     }
 
     /// `None` if the branch has never run in this zone.

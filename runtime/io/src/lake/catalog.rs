@@ -282,7 +282,7 @@ impl Catalog {
         self.branch.as_ref().map(BranchView::nodes).unwrap_or_default()
     }
 
-    fn branch_holding(&self, node: &Node) -> Result<Option<BranchFolder>> {
+    pub(super) fn branch_holding(&self, node: &Node) -> Result<Option<BranchFolder>> {
         match self.branch() {
             Some(name) if self.is_in_branch(node)? => self.branch_folder(name, zone_of(node)).map(Some),
             _ => Ok(None),

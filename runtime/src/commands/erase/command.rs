@@ -51,6 +51,9 @@ pub fn erase(plan: &Plan, environment: &Environment, options: &EraseOptions) -> 
     // The count is recorded at once, since a second call would find no row.
     let run_id = uuid::Uuid::now_v7().to_string();
     let recorded = if options.is_confirmed { context.record(&run_id, &raw) } else { Ok(()) };
+    // Branches are cleared first, so that no table can be adopted with the rows. They are cleared again at the end, since
+    // one may run on production's tables in between.
+    let mut branches = context.remove_from_branches()?;
     let mut nodes = vec![raw];
     for &node in &context.downstream {
         let report = context.erase_from(node, (&flows, &pending), &nodes[1..])?;
@@ -71,7 +74,11 @@ pub fn erase(plan: &Plan, environment: &Environment, options: &EraseOptions) -> 
         let outcome = context.clear_ledger(&run_id).and(recorded).and_then(|()| record_all());
         ledger.errors.extend(outcome.err().map(|error| context.describe(stream, error)).transpose()?);
     }
-    nodes.extend(context.remove_from_branches()?.into_iter().chain([ledger]));
+    for later in context.remove_from_branches()? {
+        branches.retain(|earlier| (&earlier.name, &earlier.branch) != (&later.name, &later.branch));
+        branches.push(later);
+    }
+    nodes.extend(branches.into_iter().chain([ledger]));
     let related = related_streams(pipeline, (stream, &options.column), &context.downstream);
     Ok(EraseReport { dry_run: !options.is_confirmed, nodes, related })
 }

@@ -15,6 +15,7 @@ use crate::base::{QuerySession, Result, unique_name};
 use crate::lake::catalog::Catalog;
 use crate::lake::raw::{ErasedValues, masked_name};
 use crate::lake::table::{DataFile, DataFiles, ParquetWriter};
+use crate::storage::File;
 
 /// In the folder of a rule's rejects. Each erasure gives it new content.
 const MARK_FILE: &str = "erased.json";
@@ -35,12 +36,18 @@ pub struct ErasureMark(Option<Bytes>);
 
 impl ErasureMark {
     pub async fn read(catalog: &Catalog, rule: &Node) -> Result<ErasureMark> {
-        let file = catalog.rejects_of(rule)?.file(MARK_FILE)?;
+        let file = match catalog.branch_holding(rule)? {
+            Some(branch) => branch.erasure_mark()?,
+            None => catalog.rejects_of(rule)?.file(MARK_FILE)?,
+        };
         Ok(ErasureMark(file.read().await?))
     }
 
     pub async fn renew(catalog: &Catalog, rule: &Node) -> Result<()> {
-        let file = catalog.rejects_of(rule)?.file(MARK_FILE)?;
+        ErasureMark::renew_file(&catalog.rejects_of(rule)?.file(MARK_FILE)?).await
+    }
+
+    pub(crate) async fn renew_file(file: &File) -> Result<()> {
         let document = serde_json::json!({ "format_version": 1, "id": unique_name() });
         file.write_document(&document, PutMode::Overwrite).await.map(drop)
     }
