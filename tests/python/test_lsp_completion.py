@@ -154,6 +154,7 @@ async def test_an_l1_rule_is_offered_just_the_steps_that_it_may_have(shop: Edito
         "unpivot total into name, value",
         "explode status",
         "lookup status from silver.orders on order_id = order_id",
+        "python 'score.py' returns { id: int64 }",
         "snapshot by day",
         "slice by day on silver.orders.total",
     ]
