@@ -1,6 +1,6 @@
 //! The interface that every database driver implements.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 
 use super::cell::Cell;
 use super::dialect::Dialect;
@@ -76,6 +76,16 @@ pub trait Connection: Send {
         Err(Error::bug("the driver takes no Arrow batches"))
     }
 
+    /// Whether `copy` takes the place of `insert`. That is so for PostgreSQL, except over ODBC.
+    fn has_copy(&self) -> bool {
+        false
+    }
+
+    /// Sends each batch's columns. A `jsonb` column is an array of large strings, and any other has an elt type.
+    fn copy(&mut self, _: &CopyTarget, _batches: &mut dyn Iterator<Item = Result<Vec<ArrayRef>>>) -> Result<()> {
+        Err(Error::bug("the driver has no `copy`"))
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.execute(self.dialect().begin())
     }
@@ -84,6 +94,16 @@ pub trait Connection: Send {
     fn end(&mut self, commits: bool) -> Result<()> {
         self.execute(if commits { "commit" } else { "rollback" })
     }
+}
+
+/// The table that `Connection::copy` fills.
+pub struct CopyTarget<'a> {
+    /// Its quoted name.
+    pub table: &'a str,
+    /// The SQL types of all its columns.
+    pub types: &'a [String],
+    /// Whether it is a permanent table that this transaction has created.
+    pub is_new: bool,
 }
 
 impl dyn Connection + '_ {

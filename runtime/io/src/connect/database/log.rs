@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use elt_plan::DatabaseKind;
 
 use super::cell::Cell;
-use super::connection::Connection;
+use super::connection::{Connection, CopyTarget};
 use super::dialect::Dialect;
 use super::masking::{QueryLanguage, masked_sql};
 use super::query_column::QueryColumn;
@@ -147,6 +147,20 @@ impl Connection for LoggedConnection {
 
     fn append(&mut self, temporary_table: &str, rows: RecordBatch) -> Result<()> {
         self.logged_insert(temporary_table, rows.num_rows(), |inner| inner.append(temporary_table, rows))
+    }
+
+    fn has_copy(&self) -> bool {
+        self.inner.has_copy()
+    }
+
+    fn copy(&mut self, target: &CopyTarget, batches: &mut dyn Iterator<Item = Result<Vec<ArrayRef>>>) -> Result<()> {
+        let (start, mut rows) = (self.start_statement(&format!("insert into {}", target.table), "sending rows"), 0);
+        let count = |columns: &Result<Vec<ArrayRef>>| {
+            rows += columns.iter().flatten().next().map_or(0, |column| column.len());
+        };
+        let result = self.inner.copy(target, &mut batches.inspect(count));
+        self.log.statement_ended(&result, Some(rows), start);
+        result
     }
 
     fn begin(&mut self) -> Result<()> {

@@ -24,7 +24,7 @@ mod tls;
 mod watch;
 
 pub use cell::Cell;
-pub use connection::Connection;
+pub use connection::{Connection, CopyTarget};
 pub use connector::Connector;
 pub(crate) use connector::resolve_options;
 pub use dialect::Dialect;

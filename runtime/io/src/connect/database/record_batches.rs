@@ -32,7 +32,7 @@ impl BatchBuilder {
         Ok(BatchBuilder { columns: fields.iter().map(column).collect(), rows: 0, bytes: 0 })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, column: usize, cell: &Cell) {
         self.rows += usize::from(column == 0);
         self.bytes += cell.size();
@@ -108,7 +108,7 @@ impl ColumnBuilder {
         TypedBuilder::List(Box::new(items), Vec::new(), NullBufferBuilder::new(0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, cell: &Cell) {
         match (&mut self.builder, cell) {
             (_, Cell::Null) => return self.push_null(),
@@ -131,13 +131,19 @@ impl ColumnBuilder {
             (TypedBuilder::Text(texts), Cell::Text(text)) => texts.append_value(text),
             (TypedBuilder::Bytes(all), Cell::Bytes(bytes)) => all.append_value(bytes),
             (TypedBuilder::List(values, lengths, nulls), Cell::List(items)) => {
-                items.iter().for_each(|item| values.push(item));
+                values.push_all(items);
                 lengths.push(items.len());
                 nulls.append_non_null();
             }
             _ => self.push_other(cell),
         }
         self.is_type_fixed = true;
+    }
+
+    /// Keeps the recursion out of `push`, which could not be inlined otherwise.
+    #[inline(never)]
+    fn push_all(&mut self, cells: &[Cell]) {
+        cells.iter().for_each(|cell| self.push(cell));
     }
 
     /// For a value of another type than the builder's. It may change the type, and convert the earlier values.

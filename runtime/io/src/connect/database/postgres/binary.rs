@@ -9,7 +9,7 @@ use super::types::{list_of, scalar_column};
 use crate::connect::database::{BatchBuilder, Cell, Dialect, QueryColumn};
 
 /// The days from 1970 to 2000, the year from which the server counts.
-const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
 
 const SIGNATURE_AND_FLAGS_BYTES: usize = 15;
 
@@ -52,7 +52,8 @@ impl ColumnDecoder {
         }
     }
 
-    #[inline]
+    /// Inlined with `BatchBuilder::push`, a cell goes to its builder without being stored in between.
+    #[inline(always)]
     fn scalar<'a>(&self, mut bytes: &'a [u8]) -> Option<Cell<'a>> {
         let word = |text: &'static str| Cell::Text(text.into());
         Some(match self.data_type {
@@ -120,12 +121,11 @@ pub(super) fn read_row(
         Err(_) => return Some(false),
     }
     for (column, decoder) in decoders.iter().enumerate() {
-        let cell = match next_value(&mut bytes)? {
-            None => Cell::Null,
-            Some(value) if decoder.is_array => decoder.array(value)?,
-            Some(value) => decoder.scalar(value)?,
-        };
-        builder.push(column, &cell);
+        match next_value(&mut bytes)? {
+            None => builder.push(column, &Cell::Null),
+            Some(value) if decoder.is_array => builder.push(column, &decoder.array(value)?),
+            Some(value) => builder.push(column, &decoder.scalar(value)?),
+        }
     }
     bytes.is_empty().then_some(true)
 }
@@ -140,6 +140,7 @@ fn next_value<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 /// A `numeric` is a list of digits in base 10,000. The first is multiplied by 10,000 to the power of `weight`.
+#[inline]
 fn numeric(mut bytes: &[u8], scale: u8) -> Option<Cell<'static>> {
     let (count, weight, sign) = (bytes.try_get_u16().ok()?, bytes.try_get_i16().ok()?, bytes.try_get_u16().ok()?);
     bytes.try_get_u16().ok()?;
@@ -147,12 +148,31 @@ fn numeric(mut bytes: &[u8], scale: u8) -> Option<Cell<'static>> {
     if sign >= 0xc000 {
         return Some(Cell::Text("NaN".into()));
     }
-    let mut value: i128 = 0;
-    for place in 0..i32::from(count) {
-        let (digit, power) =
-            (i128::from(bytes.try_get_u16().ok()?), 4 * (i32::from(weight) - place) + i32::from(scale));
-        let factor = 10_i128.checked_pow(power.unsigned_abs())?;
-        value = value.checked_add(if power < 0 { digit / factor } else { digit.checked_mul(factor)? })?;
-    }
+    let (digits, _) = bytes.get(..2 * usize::from(count))?.as_chunks();
+    // The power of ten by which the last digit is multiplied in the unscaled number.
+    let last_power = 4 * (i32::from(weight) + 1 - i32::from(count)) + i32::from(scale);
+    let value = small_number(digits, last_power).map(i128::from).or_else(|| large_number(digits, last_power))?;
     Some(Cell::Decimal(if sign == 0 { value } else { -value }, scale))
+}
+
+/// `None` if the number needs more than 64 bits, whose arithmetic is several times as slow.
+#[inline]
+fn small_number(digits: &[[u8; 2]], last_power: i32) -> Option<u64> {
+    let append =
+        |number: u64, digit: &[u8; 2]| number.checked_mul(10_000)?.checked_add(u16::from_be_bytes(*digit).into());
+    let number = digits.iter().try_fold(0, append)?;
+    // Dividing by a constant is a multiplication.
+    match last_power {
+        -3 => Some(number / 1_000),
+        -2 => Some(number / 100),
+        -1 => Some(number / 10),
+        power => number.checked_mul(10_u64.checked_pow(power.try_into().ok()?)?),
+    }
+}
+
+fn large_number(digits: &[[u8; 2]], last_power: i32) -> Option<i128> {
+    digits.iter().rev().zip((last_power..).step_by(4)).try_fold(0_i128, |sum, (digit, power)| {
+        let (digit, factor) = (i128::from(u16::from_be_bytes(*digit)), 10_i128.checked_pow(power.unsigned_abs())?);
+        sum.checked_add(if power < 0 { digit / factor } else { digit.checked_mul(factor)? })
+    })
 }

@@ -1,26 +1,32 @@
 //! The driver for PostgreSQL. It reads and writes rows with `copy`.
 
 mod binary;
+mod encode;
 pub(super) mod logical;
 mod settings;
+mod socket_thread;
 mod types;
+mod upload;
 
 use std::error::Error as _;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use binary::ColumnDecoder;
-use bytes::Bytes;
-use futures::{SinkExt, TryStreamExt};
+use futures::TryStreamExt;
 pub(super) use settings::is_transient;
+use socket_thread::SocketThread;
+use tokio::sync::mpsc;
+use tokio_postgres::config::Host;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::{Client, CopyOutStream, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::endpoint::{ConnectionMode, DatabaseEndpoint};
 use super::error::{DriverError, error_kind, refusal_of};
 use super::session::ServerSession;
 use super::watch::Watch;
-use super::{BatchBuilder, Cell, Connection, Dialect, QueryColumn};
+use super::{BatchBuilder, Cell, Connection, CopyTarget, Dialect, QueryColumn};
 use crate::base::{Cause, Error, ErrorKind, Result};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +44,8 @@ impl Cause for PostgresError {
 }
 
 struct Postgres {
-    client: Client,
+    client: Arc<Client>,
+    thread: SocketThread,
     /// It must be aborted to close the socket at once, since it would wait for a running statement to end.
     socket_task: tokio::task::AbortHandle,
     purpose: ConnectionMode,
@@ -64,15 +71,17 @@ fn open(endpoint: &DatabaseEndpoint, purpose: ConnectionMode) -> Result<Postgres
     if let Ok(hosts @ 2..) = u32::try_from(config.get_hosts().len()) {
         config.connect_timeout(endpoint.timeout / hosts);
     }
+    let thread = SocketThread::start(config.get_hosts().iter().all(|host| matches!(host, Host::Tcp(_))))?;
     let (client, socket) = endpoint.within_timeout(async {
-        let connected = config.connect(connector).await;
+        let connected = thread.run(async move { config.connect(connector).await }).await;
         Ok(connected.inspect_err(|error| error.as_db_error().iter().for_each(|_| endpoint.note_refusal()))?)
     })?;
     let watch = Watch::new(endpoint);
     let activity = watch.activity.clone();
-    let socket_task = tokio::spawn(async move { activity.during(socket).await }).abort_handle();
+    let socket_task = thread.spawn(async move { activity.during(socket).await });
     let mut postgres = Postgres {
-        client,
+        client: Arc::new(client),
+        thread,
         socket_task,
         purpose,
         watch,
@@ -149,29 +158,39 @@ impl Postgres {
         Ok(())
     }
 
-    fn copy(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    fn download(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let (fields, decoders): (Vec<QueryColumn>, Vec<ColumnDecoder>) = self.decoders(query)?.into_iter().unzip();
-        let mut builder = BatchBuilder::new(&fields)?;
+        let builder = BatchBuilder::new(&fields)?;
         let query = recast(query, &decoders, |name, decoder| format!("{name}{}", decoder.cast()));
         let copy = format!("copy ({query}\n) to stdout (format binary)");
-        let mut messages = Box::pin(self.watch.wait(async { Ok(self.client.copy_out(&copy).await?) })?);
-        let (mut is_first, mut has_trailer) = (true, false);
-        loop {
-            let has_ended = self.watch.wait(async {
-                while !builder.is_full() {
-                    let Some(message) = messages.try_next().await? else { return Ok(true) };
-                    let read = binary::read_row(&message, std::mem::take(&mut is_first), &decoders, &mut builder);
-                    has_trailer = !read.ok_or(PostgresError::MalformedRow)?;
-                }
-                Ok(false)
-            })?;
-            match (has_ended, has_trailer) {
-                (false, _) => take(builder.finish()?)?,
-                (true, true) => return take(builder.finish()?),
-                (true, false) => return Err(PostgresError::EndedEarly.into()),
-            }
+        let messages = self.watch.wait(async { Ok(self.client.copy_out(&copy).await?) })?;
+        let (sender, mut batches) = mpsc::channel(1);
+        let (decoding, mut bulk_read) = (self.thread.run(decode(messages, decoders, builder, sender)), None);
+        while let Some(batch) = self.watch.wait(async { Ok(batches.recv().await) })? {
+            // The pauses start with the first full batch, so they do not delay a small query.
+            bulk_read.get_or_insert_with(|| self.thread.start_bulk_read());
+            take(batch)?;
+        }
+        take(self.watch.wait(decoding)?)
+    }
+}
+
+/// Sends each full batch, and returns the last.
+async fn decode(
+    messages: CopyOutStream,
+    decoders: Vec<ColumnDecoder>,
+    mut builder: BatchBuilder,
+    full_batches: mpsc::Sender<RecordBatch>,
+) -> Result<RecordBatch> {
+    let (mut messages, mut is_first, mut has_trailer) = (std::pin::pin!(messages), true, false);
+    while let Some(message) = messages.try_next().await? {
+        let read = binary::read_row(&message, std::mem::take(&mut is_first), &decoders, &mut builder);
+        has_trailer = !read.ok_or(PostgresError::MalformedRow)?;
+        if builder.is_full() {
+            full_batches.send(builder.finish()?).await.map_err(|_| Error::interrupted())?;
         }
     }
+    if has_trailer { builder.finish() } else { Err(PostgresError::EndedEarly.into()) }
 }
 
 impl Connection for Postgres {
@@ -189,7 +208,7 @@ impl Connection for Postgres {
 
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         // Preparing the query takes a lock, so its columns cannot change before the rows are copied.
-        self.in_transaction(|postgres| postgres.copy(query, take))
+        self.in_transaction(|postgres| postgres.download(query, take))
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -210,30 +229,16 @@ impl Connection for Postgres {
         self.watch.wait(self.simple_rows(if commits { "commit" } else { "rollback" })).map(drop)
     }
 
-    fn insert(&mut self, table: &str, _: &[String], rows: &[Vec<Cell>]) -> Result<()> {
-        let mut lines = Vec::new();
-        for row in rows {
-            for (index, cell) in row.iter().enumerate() {
-                match cell.text() {
-                    Some(text) => text.bytes().for_each(|byte| match byte {
-                        b'\\' => lines.extend(b"\\\\"),
-                        b'\n' => lines.extend(b"\\n"),
-                        b'\r' => lines.extend(b"\\r"),
-                        b'\t' => lines.extend(b"\\t"),
-                        _ => lines.push(byte),
-                    }),
-                    None => lines.extend(b"\\N"),
-                }
-                lines.push(if index + 1 == row.len() { b'\n' } else { b'\t' });
-            }
-        }
-        self.in_transaction(|postgres| {
-            postgres.watch.wait_for_upload(lines.len(), async {
-                let mut copy = std::pin::pin!(postgres.client.copy_in(&format!("copy {table} from stdin")).await?);
-                copy.send(Bytes::from(lines)).await?;
-                Ok(copy.finish().await.map(drop)?)
-            })
-        })
+    fn insert(&mut self, _: &str, _: &[String], _: &[Vec<Cell>]) -> Result<()> {
+        Err(Error::bug("PostgreSQL takes rows only through `copy`"))
+    }
+
+    fn has_copy(&self) -> bool {
+        true
+    }
+
+    fn copy(&mut self, target: &CopyTarget, batches: &mut dyn Iterator<Item = Result<Vec<ArrayRef>>>) -> Result<()> {
+        self.in_transaction(|own| upload::upload(&own.client, &own.thread, &own.watch, target, batches))
     }
 }
 

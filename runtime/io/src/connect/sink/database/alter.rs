@@ -1,12 +1,15 @@
-//! Changes a target's columns without blocking its readers for long.
+//! Creates a target, or changes its columns without blocking its readers for long.
 //!
 //! `alter table` needs a lock that waits for every open transaction that has read the table, and new readers queue
 //! behind that request. So each try waits only briefly, and a pause lets the readers through before the next.
 
 use std::time::{Duration, Instant};
 
+use super::columns::ColumnMapping;
 use super::error::{LockWait, TargetError};
+use super::records::delete_version;
 use super::session::TargetSession;
+use super::statements;
 use crate::base::{Result, elapsed_ms};
 use crate::connect::database::Dialect;
 
@@ -14,6 +17,42 @@ use crate::connect::database::Dialect;
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
 const PAUSE: Duration = Duration::from_secs(1);
+
+/// Creates the target, or adds the columns that it lacks.
+pub(super) fn create_or_add_columns(
+    session: &mut TargetSession,
+    mappings: &[ColumnMapping],
+    exists: bool,
+    on_wait: &dyn Fn(&str),
+    undo: &mut Vec<String>,
+) -> Result<()> {
+    let target = session.sql.target.clone();
+    if !exists {
+        if session.sql.commits_by_itself() {
+            // After a crash, the record of a target that was dropped by hand would describe the new, empty table.
+            delete_version(session)?;
+        }
+        let needs_primary_key = session.sql.dialect.is_mysql() && requires_primary_keys(session)?;
+        for (index, statement) in
+            statements::create_table(&session.sql, mappings, needs_primary_key).into_iter().enumerate()
+        {
+            session.run([statement])?;
+            undo.extend((index == 0 && session.sql.commits_by_itself()).then(|| format!("drop table {target}")));
+        }
+        return Ok(());
+    }
+    for mapping in mappings.iter().filter(|mapping| mapping.existing.is_none()) {
+        let (name, doing) = (session.sql.name(mapping), format!("adding the column `{}`", mapping.column.name));
+        alter(session, &format!("alter table {target} add {name} {}", mapping.sql_type), &doing, on_wait)?;
+        undo.extend(session.sql.commits_by_itself().then(|| format!("alter table {target} drop column {name}")));
+    }
+    Ok(())
+}
+
+fn requires_primary_keys(session: &mut TargetSession) -> Result<bool> {
+    let query = "show variables where variable_name in ('sql_require_primary_key', 'innodb_force_primary_key')";
+    Ok(session.connection.texts(query)?.concat().contains(&Some("ON".to_owned())))
+}
 
 /// `doing` describes the change for messages. `on_wait` is called once if the change has to wait.
 pub(super) fn alter(session: &mut TargetSession, statement: &str, doing: &str, on_wait: &dyn Fn(&str)) -> Result<()> {

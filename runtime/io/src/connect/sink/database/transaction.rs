@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use elt_plan::{Column, Type};
 
-use super::alter::alter;
+use super::alter::{alter, create_or_add_columns};
 use super::apply::{run_in_allowed_order, run_statements};
 use super::columns::{ColumnMapping, TargetColumn, is_same_name};
 use super::error::TargetError;
 use super::inspect::{foreign_keys, target_columns, unique_keys};
-use super::records::{delete_version, prepare_records, read_record, record_name, record_owner, record_version};
+use super::records::{prepare_records, read_record, record_name, record_owner, record_version};
 use super::resend::{ResendContext, resend_rows};
 use super::session::TargetSession;
-use super::staging::{StagedRows, stage};
+use super::staging::{StagedRows, fill_new_target, stage};
 use super::statements::{self, TargetSql, VERSIONS};
 use crate::base::{Result, elapsed_ms};
 use crate::connect::database::Dialect;
@@ -111,7 +111,11 @@ fn change_target(
     let mappings =
         session.map_columns(request.columns, key_from_target.as_deref().unwrap_or(request.key), &existing)?;
     let all_rows = mappings.iter().any(|mapping| mapping.existing.is_none());
+    // Even a publish that will not use it creates it, so that a missing privilege shows at once, and not at the next.
     session.run([statements::create_staging(&session.sql, &mappings, exists)])?;
+    if !exists && session.sql.fills_new_target_directly() {
+        return create_and_fill(session, request, &mappings).map(Some);
+    }
     tracing::info!("staging the rows");
     let mut change = (request.change)(all_rows)?;
     if !can_compare(&change.clears, &mappings) {
@@ -152,14 +156,40 @@ fn change_target(
         return Err(TargetError::WrongRowCount { in_target: count, in_table: request.count }.into());
     }
     session.run(statements::allow_identity_values(&session.sql, &mappings, false))?;
-    let unrecorded = run_after_and_record(session, request, &resend)?;
+    let counts = SentRows { deleted: (before + staged.counts.inserted).saturating_sub(request.count), ..staged.counts };
+    finish(session, request, &resend, counts, note).map(Some)
+}
+
+/// The first publish, without the staging table. No other session sees the target before the commit.
+fn create_and_fill(
+    session: &mut TargetSession,
+    request: &PublishRequest,
+    mappings: &[ColumnMapping],
+) -> Result<SendOutcome> {
+    tracing::info!("creating and filling the target");
+    let (create, add_key) = statements::create_table_before_key(&session.sql, mappings);
+    session.run([create])?;
+    let counts = fill_new_target(session, mappings, (request.change)(true)?)?;
+    session.run(add_key)?;
+    let resend = ResendContext { mappings, existing: &[], dropped: Vec::new(), is_key_from_target: false };
+    finish(session, request, &resend, counts, None)
+}
+
+/// All that follows the change of the target's rows, up to the commit.
+fn finish(
+    session: &mut TargetSession,
+    request: &PublishRequest,
+    resend: &ResendContext,
+    counts: SentRows,
+    note: Option<String>,
+) -> Result<SendOutcome> {
+    let unrecorded = run_after_and_record(session, request, resend)?;
     let unrecorded = unrecorded.map(|cause| format!("its owner was not recorded: {cause}"));
     let note = note.into_iter().chain(unrecorded).reduce(|first, second| format!("{first}; {second}"));
     session.run(
         statements::refresh_statistics(&session.sql).filter(|_| !session.sql.refreshes_statistics_after_commit()),
     )?;
-    let counts = SentRows { deleted: (before + staged.counts.inserted).saturating_sub(request.count), ..staged.counts };
-    Ok(Some(SendOutcome { counts, note, is_final: true }))
+    Ok(SendOutcome { counts, note, is_final: true })
 }
 
 /// The last steps before the commit. It returns the same as `record_owner`.
@@ -224,42 +254,6 @@ pub(super) fn dropped_columns<'e>(
     };
     let is_sent = |column: &TargetColumn| request.columns.iter().any(|own| is_named(column, &own.name));
     existing.iter().filter(|column| !is_sent(column)).filter(was_sent).collect()
-}
-
-/// Creates the target, or adds the columns that it lacks.
-fn create_or_add_columns(
-    session: &mut TargetSession,
-    mappings: &[ColumnMapping],
-    exists: bool,
-    on_wait: &dyn Fn(&str),
-    undo: &mut Vec<String>,
-) -> Result<()> {
-    let target = session.sql.target.clone();
-    if !exists {
-        if session.sql.commits_by_itself() {
-            // After a crash, the record of a target that was dropped by hand would describe the new, empty table.
-            delete_version(session)?;
-        }
-        let needs_primary_key = session.sql.dialect.is_mysql() && requires_primary_keys(session)?;
-        for (index, statement) in
-            statements::create_table(&session.sql, mappings, needs_primary_key).into_iter().enumerate()
-        {
-            session.run([statement])?;
-            undo.extend((index == 0 && session.sql.commits_by_itself()).then(|| format!("drop table {target}")));
-        }
-        return Ok(());
-    }
-    for mapping in mappings.iter().filter(|mapping| mapping.existing.is_none()) {
-        let (name, doing) = (session.sql.name(mapping), format!("adding the column `{}`", mapping.column.name));
-        alter(session, &format!("alter table {target} add {name} {}", mapping.sql_type), &doing, on_wait)?;
-        undo.extend(session.sql.commits_by_itself().then(|| format!("alter table {target} drop column {name}")));
-    }
-    Ok(())
-}
-
-fn requires_primary_keys(session: &mut TargetSession) -> Result<bool> {
-    let query = "show variables where variable_name in ('sql_require_primary_key', 'innodb_force_primary_key')";
-    Ok(session.connection.texts(query)?.concat().contains(&Some("ON".to_owned())))
 }
 
 /// Applies the staged rows to a target that has `count` rows. Returns its new number of rows.

@@ -1,6 +1,8 @@
 //! Converts a column's values to the form that a server takes, and refuses those that it cannot store.
 
-use arrow::array::{Array, ArrayRef};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray};
 
 use super::columns::{ColumnMapping, is_array};
 use super::error::{TargetError, ValueProblem};
@@ -12,23 +14,43 @@ pub(super) fn cells_to_send<'a>(
     dialect: Dialect,
     array: &'a ArrayRef,
 ) -> Result<Vec<Cell<'a>>> {
-    let data_type = &mapping.column.data_type;
-    let cells: Vec<Cell> = if data_type.is_nested() && !is_array(dialect, data_type) {
+    let cells: Vec<Cell> = if is_json(mapping, dialect) {
         let json = |value: Value| if value == Value::Null { Cell::Null } else { Cell::Text(value.to_json().into()) };
         values(array)?.into_iter().map(json).collect()
     } else {
         (0..array.len()).map(|row| for_dialect(dialect, Cell::at(array, row))).collect()
     };
-    // Instead of refusing a null, MySQL and SQLite may store the next number or the current time.
-    let definition = mapping.existing.as_ref().and_then(|existing| existing.definition.as_ref());
-    let is_null_refused = array.null_count() > 0 && definition.is_some_and(|definition| !definition.is_nullable);
-    match is_null_refused
+    match has_refused_null(mapping, array)
         .then_some(ValueProblem::Null)
         .or_else(|| cells.iter().find_map(|cell| problem_with(mapping, dialect, cell)))
     {
         Some(problem) => Err(TargetError::InvalidValue { column: mapping.column.name.clone(), problem }.into()),
         None => Ok(cells),
     }
+}
+
+/// As `cells_to_send`, for PostgreSQL's `copy`, which takes all but JSON as it is.
+pub(super) fn column_to_copy(mapping: &ColumnMapping, array: &ArrayRef) -> Result<ArrayRef> {
+    let checked_cells = || cells_to_send(mapping, Dialect::Postgres, array);
+    if is_json(mapping, Dialect::Postgres) {
+        return Ok(Arc::new(LargeStringArray::from_iter(checked_cells()?.iter().map(Cell::text))));
+    }
+    // The bytes may also have some that belong to no value, so only the cells can tell for certain.
+    let texts = array.as_list_opt::<i32>().map_or(array, |lists| lists.values()).as_string_opt::<i32>();
+    if has_refused_null(mapping, array) || texts.is_some_and(|texts| memchr::memchr(0, texts.value_data()).is_some()) {
+        checked_cells()?;
+    }
+    Ok(Arc::clone(array))
+}
+
+fn is_json(mapping: &ColumnMapping, dialect: Dialect) -> bool {
+    mapping.column.data_type.is_nested() && !is_array(dialect, &mapping.column.data_type)
+}
+
+/// Instead of refusing a null, MySQL and SQLite may store the next number or the current time.
+fn has_refused_null(mapping: &ColumnMapping, array: &ArrayRef) -> bool {
+    let definition = mapping.existing.as_ref().and_then(|existing| existing.definition.as_ref());
+    array.null_count() > 0 && definition.is_some_and(|definition| !definition.is_nullable)
 }
 
 fn problem_with(mapping: &ColumnMapping, dialect: Dialect, cell: &Cell) -> Option<ValueProblem> {
@@ -46,10 +68,10 @@ fn problem_with(mapping: &ColumnMapping, dialect: Dialect, cell: &Cell) -> Optio
         Cell::Bytes(bytes) => (0.0, bytes.len()),
         _ => (0.0, 0),
     };
-    let is_json = mapping.sql_type == "jsonb";
+    let is_jsonb = mapping.sql_type == "jsonb";
     Some(match (dialect, cell) {
         (Dialect::Postgres, Cell::Text(text))
-            if text.contains('\0') || is_json && text.replace("\\\\", "").contains("\\u0000") =>
+            if text.contains('\0') || is_jsonb && text.replace("\\\\", "").contains("\\u0000") =>
         {
             ValueProblem::NulCharacter
         }

@@ -20,7 +20,7 @@ pub(super) use rows::{
     without_cascades,
 };
 pub(super) use tables::{
-    create_schema, create_staging, create_table, create_temporary, drop_temporary, prepare_joins, refresh_statistics,
-    staging_to_fill,
+    create_schema, create_staging, create_table, create_table_before_key, create_temporary, drop_temporary,
+    prepare_joins, refresh_statistics, staging_to_fill,
 };
 pub(super) use tsql::{allow_identity_values, create_trial, create_warehouse_table, equal_texts, scratch_options};

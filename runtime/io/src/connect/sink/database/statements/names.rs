@@ -65,6 +65,11 @@ impl TargetSql {
         self.dialect.is_mysql() || self.dialect == Dialect::Oracle
     }
 
+    /// Whether the rows for a new target skip the staging table. A rollback must also undo `create table`.
+    pub(crate) fn fills_new_target_directly(&self) -> bool {
+        matches!(self.dialect, Dialect::Postgres | Dialect::Sqlite)
+    }
+
     /// Whether a publish takes the steps in `warehouse/`.
     pub(crate) fn is_warehouse(&self) -> bool {
         self.warehouse.is_some() || self.dialect == Dialect::Snowflake

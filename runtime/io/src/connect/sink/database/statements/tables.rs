@@ -94,6 +94,22 @@ pub(crate) fn staging_to_fill(sql: &TargetSql, mappings: &[ColumnMapping]) -> St
 /// Creates the target. Only key columns are `not null`, because a column that is dropped from the table stays in
 /// the target.
 pub(crate) fn create_table(sql: &TargetSql, mappings: &[ColumnMapping], needs_primary_key: bool) -> Vec<String> {
+    let (create, index) = table_and_key(sql, mappings, needs_primary_key, false);
+    [create].into_iter().chain(index).collect()
+}
+
+/// As `create_table`, where the second statement may wait until the table is filled. Building an index at once is
+/// several times as fast as inserting each row into it. SQLite cannot add a primary key later.
+pub(crate) fn create_table_before_key(sql: &TargetSql, mappings: &[ColumnMapping]) -> (String, Option<String>) {
+    table_and_key(sql, mappings, false, sql.dialect == Dialect::Postgres)
+}
+
+fn table_and_key(
+    sql: &TargetSql,
+    mappings: &[ColumnMapping],
+    needs_primary_key: bool,
+    adds_key_later: bool,
+) -> (String, Option<String>) {
     let target = &sql.target;
     let keys = || mappings.iter().filter(|mapping| mapping.is_key);
     // SQL Server's indexes ignore trailing spaces and zero bytes, so such a key might not be unique there.
@@ -114,7 +130,8 @@ pub(crate) fn create_table(sql: &TargetSql, mappings: &[ColumnMapping], needs_pr
     // `select *` leaves an invisible column out. MySQL has those from 8.0.23.
     let invisible = if sql.dialect == Dialect::MariaDb { "invisible" } else { "/*!80023 invisible */" };
     let numbered = needs_primary_key.then(|| format!("{ROW_NUMBER} bigint auto_increment {invisible} primary key"));
-    let primary_key = is_primary.then(|| format!("primary key ({key})")).or(numbered);
+    let mut primary_key = is_primary.then(|| format!("primary key ({key})")).or(numbered);
+    let add_key = primary_key.take_if(|_| adds_key_later).map(|key| format!("alter table {target} add {key}"));
     let columns = list(mappings.iter().map(column).chain(primary_key));
     let create = format!("create table {target} ({columns}){}", table_options(sql));
     // Snowflake has no indexes, and DuckDB uses none for a join.
@@ -129,7 +146,7 @@ pub(crate) fn create_table(sql: &TargetSql, mappings: &[ColumnMapping], needs_pr
         };
         format!("create index {name} on {table} ({key})")
     });
-    [create].into_iter().chain(index).collect()
+    (create, add_key.or(index))
 }
 
 /// Without statistics or an index on the staging table, PostgreSQL and SQLite would choose slow joins.
