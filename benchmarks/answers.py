@@ -1,6 +1,6 @@
 """Describes what a contender left in the current folder, with no help from it.
 
-Usage: answers.py rows|values|files TABLE... | sql QUERY | sums QUERY TABLE | dbt | graph ELT_BINARY
+Usage: answers.py rows|values|files TABLE... | sql QUERY | sums QUERY TABLE | dbt | graph ELT_BINARY | output COMMAND...
 """
 
 import hashlib
@@ -66,6 +66,10 @@ def dbt() -> object:
 def graph(elt: str) -> object:
     lineage = json.loads(subprocess.check_output([elt, "lineage", "--format", "json"]))
     return edges([(edge["from"], edge["to"]) for edge in lineage["edges"]])
+
+
+def output(*command: str) -> object:
+    return subprocess.check_output(command, text=True)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from peers import COLUMNS, typed
 from race import HERE, Contender, against_peers, agree, call, clone, clone_project, race, script, stay_under
-from servers import postgres
 
 TABLE = "lake/trusted/lineitem"
 MERGE = "l1 silver.lineitem { from tpch.lineitem\n merge by l_orderkey, l_linenumber }"
 CHANGED_ROWS = 60_000
-EXTRACTED_ROWS = 2_000_000
 SMALL_MEMORY = "256MiB"
 
 
@@ -99,32 +97,6 @@ def merge(elt: str, scratch: Path, title: str = "Merge among the newest tenth", 
 
 def spread(elt: str, scratch: Path) -> None:
     merge(elt, scratch, "Merge over the whole table", 1)
-
-
-def extract(elt: str, scratch: Path) -> None:
-    file = derived(scratch, "extract.csv", f"from lineitem limit {EXTRACTED_ROWS}")
-    replacements = {
-        "files { location = 'in' }": "postgres { url = secret('TPCH_URL') }",
-        "path = '*.csv'\n  format csv\n  load files": "table = 'lineitem'\n  load full",
-    }
-    # connectorx widens every decimal.
-    values = ", ".join(f"{name}::{kind}" for name, kind in COLUMNS.items())
-    answer = f"select count(*), sum(hash({values})) from '{{}}'"
-    with postgres() as create:
-        database = create()
-        database.sql(f"""
-            create table lineitem ({", ".join(f"{name} {kind}" for name, kind in COLUMNS.items())});
-            \\copy lineitem from '{file}' csv header
-            vacuum freeze analyze lineitem;
-        """)
-        url = os.environ["TPCH_URL"] = f"{database.url}?sslmode=disable"
-        ours, peer = project(file, "", replacements), script("peers", "extract_with_connectorx", url)
-        contenders = [
-            Contender("elt", [elt, "run"], ours, ["sql", answer.format("lake/raw/**/*.parquet")]),
-            Contender("connectorx", peer, Path.exists, ["sql", answer.format("lineitem.parquet")]),
-            Contender("in two parts", [*peer, "l_orderkey"], Path.exists, ["sql", answer.format("lineitem.parquet")]),
-        ]
-        against_peers("Extract", contenders, scratch)
 
 
 def scale(elt: str, scratch: Path) -> None:

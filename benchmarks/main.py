@@ -16,6 +16,7 @@ import feed
 import graphs
 import lineitem
 import marts
+import postgres
 import python_step
 import tpch
 import why
@@ -25,7 +26,9 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "json": lineitem.json,
     "merge": lineitem.merge,
     "spread": lineitem.spread,
-    "extract": lineitem.extract,
+    "extract": postgres.extract,
+    "publish": postgres.publish,
+    "copy": postgres.copy,
     "check": graphs.check,
     "scale": lineitem.scale,
     "spill": lineitem.spill,

@@ -5,6 +5,7 @@ Each function imports only its own library, since start-up is timed.
 """
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -93,6 +94,21 @@ def extract_with_connectorx(url: str, split_by: str | None = None) -> None:
     parts = {"partition_on": split_by, "partition_num": 2} if split_by else {}
     rows = connectorx.read_sql(url, "select * from lineitem", return_type="arrow", **parts)
     pyarrow.parquet.write_table(rows, "lineitem.parquet")
+
+
+def copy_with_dlt(source: str, target: str, file_format: str) -> None:
+    """dlt documents `connectorx` as its fastest backend. It loads CSV files with `copy`, and Parquet through ADBC."""
+    os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": str(Path("dlt-data").resolve())}
+    # Its files are read again at once, so compressing them would only take time.
+    os.environ["DATA_WRITER__DISABLE_COMPRESSION"] = "true"
+    import dlt
+    from dlt.sources.sql_database import sql_table
+
+    source, target = (url.replace("postgres:", "postgresql:", 1) for url in (source, target))
+    reflected = source.replace(":", "+psycopg2:", 1)
+    table = sql_table(reflected, "lineitem", backend="connectorx", backend_kwargs={"conn": source})
+    pipeline = dlt.pipeline("copy", destination=dlt.destinations.postgres(target), dataset_name="public")
+    pipeline.run(table, write_disposition="replace", loader_file_format=file_format)
 
 
 def queries_in(project: str) -> dict[str, str]:
