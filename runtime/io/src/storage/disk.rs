@@ -150,15 +150,15 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
 
 /// A file that gets its final name only when it is complete and synced. If it is dropped before that, it is removed.
 #[derive(Debug)]
-struct DraftFile {
-    file: File,
+pub(super) struct DraftFile {
+    pub(super) file: File,
     target: PathBuf,
     /// The temporary name. Its lock also stops another thread from seeking between a seek and its write.
     name: Mutex<Option<TempPath>>,
 }
 
 impl DraftFile {
-    fn new(target: PathBuf) -> io::Result<DraftFile> {
+    pub(super) fn new(target: PathBuf) -> io::Result<DraftFile> {
         let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
         create_folder(folder)?;
         let (file, name) =
@@ -182,7 +182,7 @@ impl DraftFile {
         Ok(())
     }
 
-    fn publish(&self, overwrite: bool) -> io::Result<PutResult> {
+    pub(super) fn publish(&self, overwrite: bool) -> io::Result<PutResult> {
         let name = self.name.lock().unwrap_or_else(PoisonError::into_inner).take().ok_or(io::ErrorKind::NotFound)?;
         if overwrite { name.persist(&self.target) } else { name.persist_noclobber(&self.target) }?;
         sync_parent(&self.target)?;

@@ -5,6 +5,7 @@ mod azure;
 mod cloud;
 mod damage;
 mod disk;
+mod disk_copy;
 mod document;
 mod file;
 mod folder;

@@ -9,6 +9,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
 use super::disk::DurableDisk;
+use super::disk_copy::DiskCopies;
 use super::sftp::SftpStore;
 use super::version::file_version;
 
@@ -22,17 +23,19 @@ pub struct Store {
     pub(crate) root: Arc<str>,
     /// The same store as `objects`, if it is an SFTP server.
     pub(crate) sftp: Option<SftpStore>,
+    /// `None` unless this is the real disk.
+    pub(super) copies: Option<Arc<DiskCopies>>,
 }
 
 impl Store {
     pub fn disk() -> Store {
         static DISK: LazyLock<Arc<DurableDisk>> = LazyLock::new(Arc::default);
-        Store::in_place_of_disk(DISK.clone())
+        Store { copies: Some(Arc::default()), ..Store::in_place_of_disk(DISK.clone()) }
     }
 
     /// Makes local paths refer to another store, such as one in memory for a test.
     pub fn in_place_of_disk(objects: Arc<dyn ObjectStore>) -> Store {
-        Store { objects, key: ObjectStoreUrl::local_filesystem(), root: Arc::default(), sftp: None }
+        Store { objects, key: ObjectStoreUrl::local_filesystem(), root: Arc::default(), sftp: None, copies: None }
     }
 
     /// The path on this machine's disk, or `None` for a cloud store.

@@ -98,7 +98,7 @@ impl Stores {
         let access = CloudAccess { location, options, ambient: place.ambient.then_some(&self.settings.variables) };
         let objects = access.build().map_err(|cause| OpenStoreError::NoAccess { owner: owner.to_owned(), cause })?;
         tracing::debug!(owner, ambient = place.ambient, "opened a cloud store");
-        Ok(Store { objects, key, root: location.root.into(), sftp: None })
+        Ok(Store { objects, key, root: location.root.into(), sftp: None, copies: None })
     }
 
     fn sftp(&self, owner: &str, place: &StorageLocation, location: SftpLocation, key: ObjectStoreUrl) -> Result<Store> {
@@ -115,6 +115,12 @@ impl Stores {
         }
         let login = Login::new(location, options, place.ambient, &self.settings);
         let server = SftpStore::new(login.ok_or_else(|| OpenStoreError::NoLogin { owner: owner.to_owned() })?);
-        Ok(Store { objects: Arc::new(server.clone()), key, root: location.root.into(), sftp: Some(server) })
+        Ok(Store {
+            objects: Arc::new(server.clone()),
+            key,
+            root: location.root.into(),
+            sftp: Some(server),
+            copies: None,
+        })
     }
 }

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tokio::io::AsyncWriteExt;
 
+use super::disk_copy::CopiedFile;
 use super::file::File;
 use super::folder::Folder;
 use super::parts::PART_SIZE;
@@ -50,6 +51,21 @@ impl File {
             return Err(error);
         }
         writer.shutdown().await.context(failed())
+    }
+
+    /// Copies a large file within one disk, and shows each part of it to `inspect`. For any other file it does nothing,
+    /// and returns false. This blocks.
+    pub(crate) fn copy_within_disk(&self, target: &File, inspect: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let paths = self.store.local_path(&self.path).zip(target.store.local_path(&target.path));
+        match (&self.store.copies, &target.store.copies, paths) {
+            (Some(_), Some(copies), Some((from, to))) => copies.copy(&from, &to, inspect),
+            _ => Ok(false),
+        }
+    }
+
+    /// A faster way to read a file that this command has made with `copy_within_disk`.
+    pub(crate) fn as_copied(&self) -> Option<CopiedFile> {
+        self.store.copies.as_ref()?.open(&self.store.local_path(&self.path)?)
     }
 }
 

@@ -79,26 +79,41 @@ async fn open(source: &ListedFile) -> Result<(ObjectMeta, Box<dyn Read + Send>)>
 }
 
 fn copy_and_hash(
-    mut bytes: impl Read,
+    bytes: impl Read,
     expected_size: u64,
     from: &File,
     to: &File,
     progress: &Progress,
     cancel: &Cancellation,
 ) -> Result<(u64, String)> {
-    let runtime = tokio::runtime::Handle::current();
-    let (mut writer, mut hasher) = (to.writer(), blake3::Hasher::new());
+    let mut hasher = blake3::Hasher::new();
+    let mut inspect = |part: &[u8]| {
+        hasher.update(part);
+        progress.advance(part.len() as u64);
+        cancel.check()
+    };
+    if !from.copy_within_disk(to, &mut inspect)? {
+        copy_in_parts(bytes, expected_size, from, to, &mut inspect)?;
+    }
+    Ok((hasher.count(), hasher.finalize().to_string()))
+}
+
+fn copy_in_parts(
+    mut bytes: impl Read,
+    expected_size: u64,
+    from: &File,
+    to: &File,
+    inspect: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let (runtime, mut writer) = (tokio::runtime::Handle::current(), to.writer());
     loop {
-        cancel.check()?;
         let mut part = Vec::with_capacity(expected_size.min(PART_SIZE as u64) as usize);
         let length =
             (&mut bytes).take(PART_SIZE as u64).read_to_end(&mut part).context(format_args!("cannot read {from}"))?;
-        hasher.update(&part);
+        inspect(&part)?;
         runtime.block_on(writer.put(part.into())).context(format_args!("cannot write {to}"))?;
-        progress.advance(length as u64);
         if length < PART_SIZE {
-            runtime.block_on(writer.shutdown()).context(format_args!("cannot write {to}"))?;
-            return Ok((hasher.count(), hasher.finalize().to_string()));
+            return runtime.block_on(writer.shutdown()).context(format_args!("cannot write {to}"));
         }
     }
 }
