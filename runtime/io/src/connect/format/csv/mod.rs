@@ -7,6 +7,7 @@ mod malformed;
 mod reader;
 mod records;
 mod sample;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod width;

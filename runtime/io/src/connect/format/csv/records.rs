@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2};
 
+use super::stops::Stops;
 use crate::connect::format::encoding::count_lines;
 
 #[derive(Clone, Debug)]
@@ -31,42 +32,23 @@ impl CsvSyntax {
     }
 
     /// The offset of the first delimiter or line end at or after `from`, or the length of the text.
+    pub(super) fn field_end(&self, bytes: &[u8], from: usize) -> usize {
+        self.next_end(bytes, &mut Stops::new(bytes, self.delimiter[0], from))
+    }
+
+    /// As `field_end`. It leaves `stops` after the delimiter.
     #[inline(always)]
-    pub(super) fn field_end(&self, bytes: &[u8], mut from: usize) -> usize {
+    fn next_end(&self, bytes: &[u8], stops: &mut Stops) -> usize {
         loop {
-            let found = find_stop(bytes, from, self.delimiter[0]);
-            let is_half = self.delimiter.len() > 1
-                && bytes.get(found) == self.delimiter.first()
-                && !bytes[found..].starts_with(&self.delimiter);
-            if !is_half {
+            let found = stops.next();
+            if self.delimiter.len() == 1 || bytes.get(found) != self.delimiter.first() {
+                return found;
+            } else if bytes[found..].starts_with(&self.delimiter) {
+                stops.skip_to(found + self.delimiter.len());
                 return found;
             }
-            from = found + 1;
         }
     }
-}
-
-/// Compares eight bytes at a time in a register. Fields are short, so this beats `memchr`, which is slower to start.
-#[inline(always)]
-fn find_stop(bytes: &[u8], mut from: usize, delimiter: u8) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    while let Some(eight) = bytes[from..].first_chunk() {
-        let word = u64::from_le_bytes(*eight);
-        // The lowest set bit marks the first equal byte. Higher bits may be false matches.
-        let equal = |byte: u8| {
-            let difference = word ^ (ONES * u64::from(byte));
-            difference.wrapping_sub(ONES) & !difference
-        };
-        let stops = (equal(delimiter) | equal(b'\n') | equal(b'\r')) & (ONES << 7);
-        if stops != 0 {
-            return from + stops.trailing_zeros() as usize / 8;
-        }
-        from += 8;
-    }
-    bytes[from..]
-        .iter()
-        .position(|&byte| byte == delimiter || byte == b'\n' || byte == b'\r')
-        .map_or(bytes.len(), |found| from + found)
 }
 
 /// The offset of the next line, given the offset of this line's CR or LF.
@@ -94,6 +76,7 @@ pub(super) struct CsvRecords<'a> {
     text: &'a str,
     syntax: &'a CsvSyntax,
     pub(super) position: usize,
+    stops: Stops<'a>,
     /// The fields read so far, as ranges of `text`. Offsets beyond the length of `text` continue in `unescaped`.
     pub(super) fields: Vec<(u32, u32)>,
     unescaped: String,
@@ -103,7 +86,8 @@ pub(super) struct CsvRecords<'a> {
 
 impl<'a> CsvRecords<'a> {
     pub(super) fn new(text: &'a str, syntax: &'a CsvSyntax) -> Self {
-        CsvRecords { text, syntax, position: 0, fields: Vec::new(), unescaped: String::new(), empty_rows: 0 }
+        let stops = Stops::new(text.as_bytes(), syntax.delimiter[0], 0);
+        CsvRecords { text, syntax, position: 0, stops, fields: Vec::new(), unescaped: String::new(), empty_rows: 0 }
     }
 
     #[inline(always)]
@@ -122,45 +106,45 @@ impl<'a> CsvRecords<'a> {
     #[inline]
     fn read_record(&mut self) -> CsvRecord {
         let (bytes, start, first_field) = (self.text.as_bytes(), self.position, self.fields.len());
+        // The loop works on local copies, which stay in registers.
+        let (syntax, mut stops, mut fields) = (self.syntax, self.stops, std::mem::take(&mut self.fields));
+        let (quote, delimiter, delimiter_length) = (syntax.quote, syntax.delimiter[0], syntax.delimiter.len());
         let (mut from, mut quote_error) = (start, None);
-        loop {
-            let end = match self.syntax.quote {
-                Some(quote) if bytes.get(from) == Some(&quote) => self.read_quoted(quote, from, &mut quote_error),
+        stops.skip_to(start);
+        let end = loop {
+            let (field, end) = match quote {
+                Some(quote) if bytes.get(from) == Some(&quote) => {
+                    let (field, after) = self.read_quoted(quote, from, &mut quote_error);
+                    stops.skip_to(after);
+                    let end = syntax.next_end(bytes, &mut stops);
+                    if end > after {
+                        check_after_quote(&bytes[from..after], &bytes[after..end], from, &mut quote_error);
+                    }
+                    (field, end)
+                }
                 _ => {
-                    let end = self.syntax.field_end(bytes, from);
-                    self.fields.push((from as u32, end as u32));
-                    end
+                    let end = if delimiter_length == 1 { stops.next() } else { syntax.next_end(bytes, &mut stops) };
+                    (from..end, end)
                 }
             };
-            if bytes.get(end) != self.syntax.delimiter.first() {
-                self.position = after_line_end(bytes, end);
-                return CsvRecord { bytes: start..end, fields: first_field..self.fields.len(), quote_error };
+            fields.push((field.start as u32, field.end as u32));
+            if bytes.get(end) != Some(&delimiter) {
+                break end;
             }
-            from = end + self.syntax.delimiter.len();
-        }
+            from = end + delimiter_length;
+        };
+        (self.position, self.stops, self.fields) = (after_line_end(bytes, end), stops, fields);
+        CsvRecord { bytes: start..end, fields: first_field..self.fields.len(), quote_error }
     }
 
-    fn read_quoted(&mut self, quote: u8, open: usize, quote_error: &mut Option<QuoteError>) -> usize {
+    /// Returns the field's range, and the offset after its closing quote.
+    fn read_quoted(&mut self, quote: u8, open: usize, quote_error: &mut Option<QuoteError>) -> (Range<usize>, usize) {
         let bytes = self.text.as_bytes();
         let Some((close, escaped)) = self.syntax.closing_quote(bytes, quote, open + 1) else {
-            *quote_error = quote_error
-                .filter(|earlier| *earlier != QuoteError::TextAfterQuote)
-                .or(Some(QuoteError::UnclosedQuote(open)));
-            self.fields.push((open as u32, bytes.len() as u32));
-            return bytes.len();
+            note_error(quote_error, QuoteError::UnclosedQuote(open));
+            return (open..bytes.len(), bytes.len());
         };
-        let range = if escaped { self.unescape(quote, open + 1..close) } else { open + 1..close };
-        self.fields.push((range.start as u32, range.end as u32));
-        let end = self.syntax.field_end(bytes, close + 1);
-        // If the field spans lines, its opening quote was most likely a stray one, and the field now includes every row
-        // up to the next quote.
-        if !bytes[close + 1..end].trim_ascii().is_empty() {
-            let spans_lines = count_lines(&bytes[open..close]) > 0;
-            *quote_error = quote_error
-                .filter(|earlier| *earlier != QuoteError::TextAfterQuote)
-                .or(Some(if spans_lines { QuoteError::UnclosedQuote(open) } else { QuoteError::TextAfterQuote }));
-        }
-        end
+        (if escaped { self.unescape(quote, open + 1..close) } else { open + 1..close }, close + 1)
     }
 
     fn unescape(&mut self, quote: u8, range: Range<usize>) -> Range<usize> {
@@ -179,6 +163,21 @@ impl<'a> CsvRecords<'a> {
         let is_one_value = record.fields.len() == 1 && !self.text[record.bytes.clone()].trim_start().is_empty();
         !is_one_value && record.quote_error.is_none() && self.texts(record).all(|text| text.trim_start().is_empty())
     }
+}
+
+/// Only white space may follow a closing quote. `open` is the offset of `quoted`.
+fn check_after_quote(quoted: &[u8], rest: &[u8], open: usize, quote_error: &mut Option<QuoteError>) {
+    if !rest.trim_ascii().is_empty() {
+        // If the field spans lines, its opening quote was most likely a stray one, and the field now includes every row
+        // up to the next quote.
+        let spans_lines = count_lines(quoted) > 0;
+        note_error(quote_error, if spans_lines { QuoteError::UnclosedQuote(open) } else { QuoteError::TextAfterQuote });
+    }
+}
+
+/// A record keeps its first unclosed quote.
+fn note_error(quote_error: &mut Option<QuoteError>, found: QuoteError) {
+    *quote_error = quote_error.filter(|earlier| *earlier != QuoteError::TextAfterQuote).or(Some(found));
 }
 
 impl Iterator for CsvRecords<'_> {
