@@ -57,7 +57,8 @@ pub mod internal {
     pub use crate::provenance::{Derived, Fate, Keys, Link, ROW_NUMBER, RowSearch, RuleTrace, TraceEngine};
     pub use crate::python_node::PythonNode;
     pub use crate::refresh::{
-        Change, QueryEngine, RefreshEngine, Replaces, StoredTotals, TotalsNode, executable_with_totals, refresh,
+        Change, QueryEngine, QueryRows, RefreshEngine, Replaces, StoredTotals, TotalsNode, executable_with_totals,
+        refresh,
     };
     pub use crate::row_error::RowError;
     pub use crate::sql::{

@@ -9,6 +9,7 @@ use super::engine::TraceEngine;
 use super::links::{Numbered, Tracer};
 use super::operator::{Operator, Part};
 use crate::optimiser::{Id, Ids, Relation};
+use crate::refresh::QueryRows;
 use crate::refresh::{JoinKey, KeyedStep, Queries, Restriction, can_be_key};
 
 type Inputs<Rows> = Vec<Option<Numbered<Rows>>>;
@@ -46,7 +47,7 @@ impl<Engine: TraceEngine> Tracer<'_, Engine> {
         };
         let Numbered { number, held: Some((rows, ids)), .. } = self.hold(rows, needed)? else { return Ok(None) };
         let rows = self.queries.engine.only_followed(&rows)?;
-        if Engine::count(&rows) == 0 {
+        if rows.count() == 0 {
             return Ok(None);
         }
         Ok(Some(Numbered { relation: Queries::<Engine>::scan(&rows, &ids)?, number, held: Some((rows, ids)) }))

@@ -9,7 +9,7 @@ use datafusion_common::{Result, internal_err, not_impl_err};
 use datafusion_expr::lit;
 use elt_plan::REMOVED_ROW;
 
-use super::engine::{Change, RefreshEngine, StoredTotals};
+use super::engine::{Change, QueryRows, RefreshEngine, StoredTotals};
 use super::operators::{Detached, JoinKey, KeyedStep, can_be_key, has_no_effect, join_keys, needs, union_of};
 use super::restrict::{Queries, Restriction};
 use super::totals::TotalsNode;
@@ -144,7 +144,7 @@ impl<Engine: RefreshEngine> Queries<'_, Engine> {
     }
 
     fn without_empty(change: Change<Engine::Rows>) -> Change<Engine::Rows> {
-        let has_rows = |rows: &Engine::Rows| Engine::count(rows) > 0;
+        let has_rows = |rows: &Engine::Rows| rows.count() > 0;
         Change { added: change.added.filter(has_rows), removed: change.removed.filter(has_rows) }
     }
 
@@ -215,11 +215,7 @@ impl<Engine: RefreshEngine> Queries<'_, Engine> {
         }
         let one_row =
             Relation::Limit { input: Box::new(input.current.clone()), order: Vec::new(), skip: 0, fetch: Some(1) };
-        if Engine::count(&self.collect(one_row, &[])?) == 0 {
-            not_impl_err!("a refresh to an empty input")
-        } else {
-            Ok(())
-        }
+        if self.collect(one_row, &[])?.count() == 0 { not_impl_err!("a refresh to an empty input") } else { Ok(()) }
     }
 
     /// A `history` is not a function of its input, since it remembers earlier runs. So it gets the current rows of the

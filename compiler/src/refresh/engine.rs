@@ -55,16 +55,18 @@ pub enum Replaces {
     AllFiles,
 }
 
+/// A query's result, which can be read many times.
+pub trait QueryRows: Clone {
+    fn count(&self) -> u64;
+
+    fn has_null(&self, column: usize) -> bool;
+
+    fn source(&self) -> Arc<dyn TableSource>;
+}
+
 /// Runs queries, and finds the rows that have certain keys.
 pub trait QueryEngine {
-    /// A query's result, which can be read many times.
-    type Rows: Clone;
-
-    fn count(rows: &Self::Rows) -> u64;
-
-    fn has_null(rows: &Self::Rows, column: usize) -> bool;
-
-    fn source(rows: &Self::Rows) -> Arc<dyn TableSource>;
+    type Rows: QueryRows;
 
     fn collect(&mut self, query: &Executable) -> Result<Self::Rows>;
 

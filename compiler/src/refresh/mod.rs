@@ -19,7 +19,7 @@ mod restrict;
 mod totals;
 mod totals_update;
 
-pub use engine::{Change, QueryEngine, RefreshEngine, Replaces, StoredTotals};
+pub use engine::{Change, QueryEngine, QueryRows, RefreshEngine, Replaces, StoredTotals};
 pub use entry::{executable_with_totals, refresh};
 pub(crate) use obstacles::refreshability;
 pub(crate) use operators::{Detached, JoinKey, KeyedStep, can_be_key, has_no_effect, join_keys, needs, union_of};

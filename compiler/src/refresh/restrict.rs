@@ -10,7 +10,7 @@ use arrow::datatypes::{Field, Schema};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::Expr;
 
-use super::engine::{QueryEngine, RefreshEngine};
+use super::engine::{QueryEngine, QueryRows, RefreshEngine};
 use super::operators::{Detached, JoinKey, KeyedStep, join_keys, needs, scan_of, union_of};
 use crate::analysis::table_name;
 use crate::executable::Executable;
@@ -103,7 +103,7 @@ impl<Engine: QueryEngine> Queries<'_, Engine> {
     }
 
     pub(crate) fn scan(rows: &Engine::Rows, ids: &[Id]) -> Result<Relation> {
-        scan_of("rows", Engine::source(rows), ids)
+        scan_of("rows", rows.source(), ids)
     }
 
     /// The values of `keys` in the rows of all the parts. A row is left out if a null in it can match nothing.
@@ -156,7 +156,7 @@ impl<Engine: QueryEngine> Queries<'_, Engine> {
     /// Whether it asks for no row in which all columns are null.
     fn excludes_nulls(restriction: &Restriction<Engine::Rows>) -> bool {
         let is_copy = |value: &Expr| Id::of(if let Expr::Cast(cast) = value { &cast.expr } else { value }).is_some();
-        restriction.values.iter().any(|(column, value)| is_copy(value) && !Engine::has_null(&restriction.keys, *column))
+        restriction.values.iter().any(|(column, value)| is_copy(value) && !restriction.keys.has_null(*column))
     }
 }
 

@@ -5,7 +5,7 @@ use datafusion_expr::utils::disjunction;
 use datafusion_expr::{Expr, cast, lit};
 use datafusion_functions_aggregate::sum::sum;
 
-use super::engine::{Change, RefreshEngine, Replaces, StoredTotals};
+use super::engine::{Change, QueryRows, RefreshEngine, Replaces, StoredTotals};
 use super::operators::{scan_of, union_of};
 use super::restrict::{Queries, Restriction};
 use super::totals::TotalsNode;
@@ -59,14 +59,14 @@ impl<'a, Engine: RefreshEngine> TotalsUpdate<'a, '_, Engine> {
             return Ok(None);
         }
         let summed = self.summed([change.added, change.removed.map(|rows| self.negated(rows))])?;
-        Ok(Some(self.without_zeros(summed)?).filter(|rows| Engine::count(rows) > 0))
+        Ok(Some(self.without_zeros(summed)?).filter(|rows| rows.count() > 0))
     }
 
     /// The large files stay as they are, unless a group has vanished. Its key must not outlive its rows.
     fn store(&mut self, all: &[Option<Relation>; 2], rest: &Engine::Rows, touched: &Relation) -> Result<()> {
         if all[0].is_some() {
             let vanished = self.summed([Some(touched.clone()), None])?.filter(vec![self.row_count().eq(lit(0_i64))]);
-            if Engine::count(&self.queries.collect(vanished, &[])?) > 0 {
+            if self.queries.collect(vanished, &[])?.count() > 0 {
                 let summed = self.summed(all.clone())?;
                 let rows = self.without_zeros(summed)?;
                 return self.queries.engine.store_totals(&self.node.name, &rows, Replaces::AllFiles);

@@ -6,6 +6,7 @@ use std::fmt;
 
 use elt_io::base::Result;
 use elt_io::lake::catalog::Catalog;
+use elt_io::lake::raw::has_manifest;
 use elt_io::lake::table::{InputPosition, Table, TableState};
 use elt_io::storage::OnDamage;
 use elt_plan::{Node, NodeKind, Rule, fingerprint};
@@ -16,9 +17,6 @@ use crate::exec::read::FileInput;
 use crate::exec::workspace::Workspace;
 
 const CONCURRENT_READS: usize = 16;
-
-/// Relative to a stream's folder.
-const FIRST_MANIFEST: &str = "_elt/0000000001.json";
 
 pub(crate) struct BranchNode {
     pub(crate) reason: BranchReason,
@@ -80,7 +78,7 @@ pub(crate) async fn branch_nodes(
             Some(_) if !will_run && states.contains_key(&node.name) && !catalog.is_in_branch(node)? => None,
             Some(rule) => compare(workspace, rule, states.get(&node.name), &found),
             None if read.contains(&node.name) => None,
-            None if catalog.production_folder_of(node)?.file(FIRST_MANIFEST)?.exists().await? => None,
+            None if has_manifest(&catalog.production_folder_of(node)?).await? => None,
             None => Some(BranchNode { reason: BranchReason::Missing, definition: String::new() }),
         };
         found.extend(own.map(|own| (node.name.clone(), own)));

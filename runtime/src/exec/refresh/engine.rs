@@ -11,7 +11,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{ScalarUDF, TableSource};
-use elt_compiler::internal::{Change, Executable, QueryEngine, RefreshEngine, Replaces, StoredTotals};
+use elt_compiler::internal::{Change, Executable, QueryEngine, QueryRows, RefreshEngine, Replaces, StoredTotals};
 use elt_io::base::{Error, Rows};
 use elt_io::lake::table::{DataFile, DataFiles, TotalsFiles};
 use elt_plan::{Node, WHOLE};
@@ -153,18 +153,6 @@ impl Refresher {
 
 impl QueryEngine for Refresher {
     type Rows = Spool;
-
-    fn count(rows: &Spool) -> u64 {
-        rows.count()
-    }
-
-    fn has_null(rows: &Spool, column: usize) -> bool {
-        rows.has_null(column)
-    }
-
-    fn source(rows: &Spool) -> Arc<dyn TableSource> {
-        provider_as_source(Arc::new(rows.clone()))
-    }
 
     fn collect(&mut self, query: &Executable) -> Result<Spool> {
         self.collect_as(query, query.plan().schema().as_arrow())

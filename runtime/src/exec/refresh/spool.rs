@@ -12,11 +12,12 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::datasource::TableType;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, TableSource};
 use datafusion::physical_plan::ExecutionPlan;
+use elt_compiler::internal::QueryRows;
 use elt_io::base::{Context, Error, Result, Rows};
 use elt_io::lake::matching::{Rereadable, only, unmatched};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -70,10 +71,6 @@ impl Spool {
         self.0.count
     }
 
-    pub(crate) fn has_null(&self, column: usize) -> bool {
-        self.0.has_null[column]
-    }
-
     pub(crate) fn read(&self) -> Rows {
         let contents = Arc::clone(&self.0);
         let spilled = stream::iter(self.0.spilled.clone()).map(move |bytes| contents.read_back(bytes));
@@ -96,6 +93,20 @@ impl Spool {
             }
         }
         Ok(rest)
+    }
+}
+
+impl QueryRows for Spool {
+    fn count(&self) -> u64 {
+        Spool::count(self)
+    }
+
+    fn has_null(&self, column: usize) -> bool {
+        self.0.has_null[column]
+    }
+
+    fn source(&self) -> Arc<dyn TableSource> {
+        provider_as_source(Arc::new(self.clone()))
     }
 }
 

@@ -113,18 +113,6 @@ impl RuleTracer<'_> {
 impl QueryEngine for RuleTracer<'_> {
     type Rows = Spool;
 
-    fn count(rows: &Spool) -> u64 {
-        rows.count()
-    }
-
-    fn has_null(rows: &Spool, column: usize) -> bool {
-        rows.has_null(column)
-    }
-
-    fn source(rows: &Spool) -> Arc<dyn TableSource> {
-        provider_as_source(Arc::new(rows.clone()))
-    }
-
     fn collect(&mut self, query: &Executable) -> Result<Spool> {
         Ok(self.tracer.collect(self.run(query, Planner::default())?, query.plan().schema().as_arrow())?)
     }

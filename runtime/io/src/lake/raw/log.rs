@@ -402,6 +402,11 @@ impl ManifestLog {
     }
 }
 
+/// Whether the stream that has this folder has landed anything.
+pub async fn has_manifest(folder: &Folder) -> Result<bool> {
+    folder.file(&format!("_elt/{}", file_name(1)))?.exists().await
+}
+
 pub(super) fn file_name(number: usize) -> String {
     format!("{number:010}.json")
 }

@@ -18,7 +18,7 @@ pub(crate) use changes::{Capture, OPERATION, POSITION_FILE};
 pub use erased_values::{ErasedValues, canonical_texts, is_field_separator, masked_fields, masked_name};
 pub use erasure::{Erasure, RewrittenFile, add_erased, new_values};
 pub use file::{LandedFile, Original};
-pub use log::ManifestLog;
+pub use log::{ManifestLog, has_manifest};
 pub use manifest::Manifest;
 pub(crate) use manifest::{ReplacedRecords, WatermarkCoverage};
 pub(crate) use mark::WatermarkSummary;

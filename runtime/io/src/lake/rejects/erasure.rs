@@ -11,10 +11,11 @@ use futures::TryStreamExt;
 use object_store::PutMode;
 
 use super::row::schema;
+use super::store::files_in;
 use crate::base::{QuerySession, Result, unique_name};
 use crate::lake::catalog::Catalog;
 use crate::lake::raw::{ErasedValues, masked_name};
-use crate::lake::table::{DataFile, DataFiles, ParquetWriter};
+use crate::lake::table::{DataFiles, ParquetWriter};
 use crate::storage::File;
 
 /// In the folder of a rule's rejects. Each erasure gives it new content.
@@ -77,10 +78,7 @@ pub struct RejectFiles(DataFiles);
 
 impl RejectFiles {
     pub async fn list(catalog: &Catalog, rule: &Node) -> Result<RejectFiles> {
-        let folder = catalog.rejects_of(rule)?;
-        let listed = folder.tree(None).await?.into_iter().filter(|(path, _)| path != MARK_FILE);
-        let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
-        Ok(RejectFiles(DataFiles { folder, files }))
+        files_in(catalog.rejects_of(rule)?).await.map(RejectFiles)
     }
 
     pub fn is_empty(&self) -> bool {

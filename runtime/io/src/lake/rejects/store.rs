@@ -66,11 +66,8 @@ impl RejectStore {
 
     /// Reads a rule's stored rejects, and adds the damaged files to `found`.
     pub async fn verify(catalog: &Catalog, rule: &Node, found: &mut DamagedFiles, cancel: &Cancellation) -> Result<()> {
-        let folder = catalog.rejects_of(rule)?;
-        let listed = folder.tree(None).await?.into_iter().filter(|(path, _)| path.ends_with(".parquet"));
-        let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
         let remedy = format!("remove it; `elt run -s {} --rebuild` finds the rejects again", rule.name);
-        DataFiles { folder, files }.verify(found, &remedy, cancel).await
+        files_in(catalog.rejects_of(rule)?).await?.verify(found, &remedy, cancel).await
     }
 
     /// Adds the rejects that a branch has stored in `source`. They keep their names, so a retry leaves no second copy.
@@ -83,23 +80,19 @@ impl RejectStore {
         instance: i64,
         session: &QuerySession,
     ) -> Result<()> {
-        let listed = source.tree(None).await?.into_iter();
-        let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
-        let (files, target) = (DataFiles { folder: source.clone(), files }, catalog.rejects_of(rule)?);
+        let (files, target) = (files_in(source.clone()).await?, catalog.rejects_of(rule)?);
         let (mut ids, mut newest) = (files.clone().read_all(&Arc::new(schema().project(&[0])?), session), 0);
         while let Some(rows) = ids.try_next().await? {
             newest = newest.max(arrow::compute::max(rows.column(0).as_primitive::<Int64Type>()).unwrap_or(0));
         }
-        for (number, file) in files.files.iter().enumerate() {
-            let mut writer = ParquetWriter::with_checksums(&target, file.path.clone(), &schema())?;
-            let mut batches = files.read(number, &schema(), session);
-            while let Some(rows) = batches.try_next().await? {
-                let mut columns = rows.columns().to_vec();
-                let shift = |id: i64| id.saturating_sub(newest).saturating_add(instance);
-                columns[0] = Arc::new(rows.column(0).as_primitive::<Int64Type>().unary::<_, Int64Type>(shift));
-                writer.write(&RecordBatch::try_new(schema(), columns)?).await?;
-            }
-            writer.close().await?;
+        let renumbered = |rows: &RecordBatch| {
+            let mut columns = rows.columns().to_vec();
+            let shift = |id: i64| id.saturating_sub(newest).saturating_add(instance);
+            columns[0] = Arc::new(rows.column(0).as_primitive::<Int64Type>().unary::<_, Int64Type>(shift));
+            Ok(RecordBatch::try_new(schema(), columns)?)
+        };
+        for number in 0..files.files.len() {
+            copy_edited(&files, number, &target, &renumbered, session).await?;
         }
         RejectStore::withhold_earlier(catalog, rule, session).await
     }
@@ -114,31 +107,41 @@ impl RejectStore {
         for folder in
             catalog.rejects_of(rule)?.folders().await?.into_iter().filter(|folder| folder.path != store.folder.path)
         {
-            for (path, meta) in folder.tree(None).await? {
-                let files = DataFiles {
-                    folder: folder.clone(),
-                    files: vec![DataFile { path, size: meta.size, ..DataFile::default() }],
-                };
-                // The copy keeps the file's name, so that a retry does not leave a second copy.
-                let mut writer = ParquetWriter::with_checksums(&store.folder, files.files[0].path.clone(), &schema())?;
-                let mut batches = files.read(0, &schema(), session);
-                let copied = async {
-                    while let Some(rows) = batches.try_next().await? {
-                        writer.write(&without_values(&rows)?).await?;
-                    }
-                    writer.close().await
-                };
-                let file = folder.file(&files.files[0].path)?;
-                match copied.await {
+            let files = files_in(folder).await?;
+            for (number, listed) in files.files.iter().enumerate() {
+                let file = files.folder.file(&listed.path)?;
+                match copy_edited(&files, number, &store.folder, &without_values, session).await {
                     // Another run has just moved this file.
                     Err(_) if !file.exists().await? => {}
                     Err(error) => return Err(error),
-                    Ok(_) => file.remove().await?,
+                    Ok(()) => file.remove().await?,
                 }
             }
         }
         Ok(())
     }
+}
+
+pub(super) async fn files_in(folder: Folder) -> Result<DataFiles> {
+    let listed = folder.tree(None).await?.into_iter().filter(|(path, _)| path.ends_with(".parquet"));
+    let files = listed.map(|(path, meta)| DataFile { path, size: meta.size, ..DataFile::default() }).collect();
+    Ok(DataFiles { folder, files })
+}
+
+/// The copy keeps the file's name, so that a retry does not leave a second copy.
+async fn copy_edited(
+    files: &DataFiles,
+    number: usize,
+    target: &Folder,
+    edit: &(dyn Fn(&RecordBatch) -> Result<RecordBatch> + Sync),
+    session: &QuerySession,
+) -> Result<()> {
+    let mut writer = ParquetWriter::with_checksums(target, files.files[number].path.clone(), &schema())?;
+    let mut batches = files.read(number, &schema(), session);
+    while let Some(rows) = batches.try_next().await? {
+        writer.write(&edit(&rows)?).await?;
+    }
+    writer.close().await.map(drop)
 }
 
 fn without_values(rows: &RecordBatch) -> Result<RecordBatch> {
