@@ -1,12 +1,14 @@
 //! A filter of fixed size over the new keys, with which most stored rows need not be read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::Fields;
+use arrow::datatypes::SchemaRef;
 use elt_io::base::Result;
-use elt_io::lake::table::{Bounds, DataFile};
+use elt_io::lake::table::{Bounds, DataFile, DataFiles, RowRanges};
+use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::operators::hashes;
@@ -17,12 +19,17 @@ const BITS_PER_KEY: u32 = 7;
 /// A run holds the summaries of all its tasks in memory. Beyond this size, a summary says only that every key may be
 /// new.
 const MAX_SUMMARY_WORDS: usize = 1 << 18;
+/// More new keys than this are unlikely to miss many row groups.
+const MAX_KEPT_KEY_BYTES: usize = 8 << 20;
 
 pub(crate) struct KeyFilter {
     /// A Bloom filter in which all bits of a key are in one word.
     words: Vec<u64>,
     /// For each file, the bounds of its key columns; `None` once a new key has fallen within them.
     unmatched_files: Vec<Option<Vec<(usize, Bounds)>>>,
+    schema: SchemaRef,
+    /// The new keys and their size, while they are few and all in this process.
+    keys: Option<(Vec<RecordBatch>, usize)>,
 }
 
 /// The content of a `KeyFilter`, in a form that can be sent to another process.
@@ -42,10 +49,12 @@ impl KeySummary {
 }
 
 impl KeyFilter {
-    pub(crate) fn new<'a>(key: &Fields, files: impl Iterator<Item = &'a DataFile>) -> KeyFilter {
+    pub(crate) fn new<'a>(schema: SchemaRef, files: impl Iterator<Item = &'a DataFile>) -> KeyFilter {
+        let key = schema.fields();
         let bounds =
             |file| Some((0..).zip(key).filter_map(|(index, field)| Some((index, Bounds::of(file, field)?))).collect());
-        KeyFilter { words: vec![0; 1 << WORD_BITS], unmatched_files: files.map(bounds).collect() }
+        let unmatched_files = files.map(bounds).collect();
+        KeyFilter { words: vec![0; 1 << WORD_BITS], unmatched_files, schema, keys: Some(Default::default()) }
     }
 
     /// `key` is the key's columns.
@@ -60,7 +69,20 @@ impl KeyFilter {
             }
             file.take_if(|_| within.count_set_bits() > 0);
         }
+        if let Some((batches, bytes)) = &mut self.keys {
+            *bytes += key.iter().map(|column| column.get_array_memory_size()).sum::<usize>();
+            batches.push(RecordBatch::try_new(Arc::clone(&self.schema), key.to_vec())?);
+        }
+        self.keys.take_if(|(_, bytes)| *bytes > MAX_KEPT_KEY_BYTES);
         Ok(())
+    }
+
+    /// The row groups that may have one of the new keys.
+    pub(super) async fn row_groups(&self, files: &DataFiles) -> Result<RowRanges> {
+        match &self.keys {
+            Some((keys, _)) => files.that_may_have(&self.schema, &|| stream::iter(keys.clone()).map(Ok).boxed()).await,
+            None => files.all_row_groups().await,
+        }
     }
 
     /// Whether the file with this index may have one of the new keys.
@@ -68,9 +90,10 @@ impl KeyFilter {
         self.unmatched_files[file].is_none()
     }
 
-    pub(super) fn may_be_new(&self, key: &[ArrayRef]) -> Result<BooleanArray> {
+    pub(super) fn may_be_new(&self, key: &[ArrayRef]) -> Result<BooleanBuffer> {
         let is_set = |(word, bits): (usize, u64)| self.words[word] & bits == bits;
-        Ok(BooleanBuffer::from_iter(hashes(key)?.iter().map(bits).map(is_set)).into())
+        let hashes = hashes(key)?;
+        Ok(BooleanBuffer::collect_bool(hashes.len(), |row| is_set(bits(&hashes[row]))))
     }
 
     pub(crate) fn summary(&self) -> KeySummary {
@@ -84,6 +107,7 @@ impl KeyFilter {
     }
 
     pub(crate) fn absorb(&mut self, summary: &KeySummary) {
+        self.keys = None;
         if summary.lets_all_through {
             self.words.fill(u64::MAX);
         }

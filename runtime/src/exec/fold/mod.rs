@@ -14,6 +14,7 @@ mod keys;
 mod row;
 mod sorted_rows;
 mod step;
+mod stored;
 mod tags;
 mod timeline;
 mod trace;

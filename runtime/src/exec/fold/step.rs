@@ -21,6 +21,7 @@ use super::key_filter::{KeyFilter, KeySummary};
 use super::keys::BatchFold;
 use super::row::{FROM_KEPT_FILE, FROM_TABLE, TimedRow};
 use super::sorted_rows::SortedRows;
+use super::stored::StoredFiles;
 use super::tags::FoldSchemas;
 use super::timeline::Timeline;
 use crate::exec::operators::{StepExec, StepGrouping, leaf, partition};
@@ -69,7 +70,7 @@ impl FoldStep {
     /// An empty filter for the new keys. `None` if all stored rows must be read anyway, or if there are none.
     pub(crate) fn key_filter(&self) -> Result<Option<KeyFilter>> {
         let (key, files) = (self.schemas.key_schema()?, self.table.files.iter().chain(&self.kept.files));
-        Ok((!self.visits_all_keys() && files.clone().next().is_some()).then(|| KeyFilter::new(key.fields(), files)))
+        Ok((!self.visits_all_keys() && files.clone().next().is_some()).then(|| KeyFilter::new(key, files)))
     }
 
     /// Returns the step's plan, given the plan of its new rows.
@@ -172,16 +173,14 @@ impl FoldStep {
     }
 
     fn stored_rows(self: &Arc<Self>, files: Vec<(i64, usize)>, filter: Option<Arc<KeyFilter>>) -> Rows {
-        let step = Arc::clone(self);
-        let read = move |(origin, number)| {
-            let (step, filter) = (Arc::clone(&step), filter.clone());
-            async move {
-                Arc::clone(&step.schemas)
-                    .stored_rows(origin, number, step.files(origin), filter.as_deref(), &step.session)
-                    .await
-            }
+        let of_origin = |origin: i64| StoredFiles {
+            schemas: Arc::clone(&self.schemas),
+            origin,
+            files: self.files(origin).clone(),
+            numbers: files.iter().filter(|(own, _)| *own == origin).map(|(_, number)| *number).collect(),
+            session: self.session.clone(),
         };
-        stream::iter(files).then(read).try_flatten().boxed()
+        stream::iter([FROM_TABLE, FROM_KEPT_FILE].map(of_origin)).flat_map(move |own| own.read(filter.clone())).boxed()
     }
 
     /// `rows` must be tagged, and must include all rows of each of their keys.

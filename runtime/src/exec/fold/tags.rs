@@ -1,5 +1,6 @@
 //! Brings new and stored rows to one schema: the rule's columns, and then tags that say where each row is from.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int8Array, Int64Array, RecordBatch, new_null_array};
@@ -9,10 +10,9 @@ use elt_compiler::internal::KeyedNode;
 use elt_io::base::{QuerySession, Result, Rows};
 use elt_io::lake::table::DataFiles;
 use elt_plan::{Keyed, VALID_FROM, VALID_TO};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::StreamExt;
 use parquet::arrow::arrow_reader::RowSelection;
 
-use super::key_filter::KeyFilter;
 use super::row::{FILE_SHIFT, FROM_TABLE, RowKind};
 
 /// The origin, position, kind and times of a row, as `row.rs` defines them.
@@ -77,28 +77,18 @@ impl FoldSchemas {
         Ok(RecordBatch::try_new(Arc::clone(&self.tagged), columns)?)
     }
 
-    /// Reads and tags one file's rows. With a filter, it reads the keys first, and then only the rows whose keys may be
-    /// new.
-    pub(super) async fn stored_rows(
+    /// Reads and tags some ranges of one file's rows, or all of them.
+    pub(super) fn stored_rows(
         self: Arc<Self>,
         origin: i64,
         number: usize,
         files: &DataFiles,
-        filter: Option<&KeyFilter>,
+        ranges: Option<Vec<Range<usize>>>,
         session: &QuerySession,
-    ) -> Result<Rows> {
-        let (mut selection, mut wanted): (_, Box<dyn Iterator<Item = usize> + Send>) = (None, Box::new(0..));
-        if let Some(filter) = filter {
-            let keys = files.read(number, &self.key_schema()?, session);
-            let found: Vec<_> = keys.map(|keys| filter.may_be_new(keys?.columns())).try_collect().await?;
-            let rows = Vec::from_iter(
-                (0..).zip(found.iter().flat_map(|found| found.values())).filter(|(_, is)| *is).map(|(row, _)| row),
-            );
-            if rows.is_empty() {
-                return Ok(stream::empty().boxed());
-            }
-            (selection, wanted) = (Some(RowSelection::from_filters(&found)), Box::new(rows.into_iter()));
-        }
+    ) -> Rows {
+        let count = files.files[number].rows as usize;
+        let selection = ranges.as_ref().map(|own| RowSelection::from_consecutive_ranges(own.iter().cloned(), count));
+        let mut wanted = ranges.unwrap_or_else(|| Vec::from_iter(std::iter::once(0..usize::MAX))).into_iter().flatten();
         let stored =
             files.read_some(number, if origin == FROM_TABLE { &self.table } else { &self.kept }, selection, session);
         let tag = move |rows: Result<RecordBatch>| {
@@ -122,7 +112,7 @@ impl FoldSchemas {
             ];
             Ok(RecordBatch::try_new(Arc::clone(&self.tagged), [&rows.columns()[..width], &tags].concat())?)
         };
-        Ok(stored.map(tag).boxed())
+        stored.map(tag).boxed()
     }
 }
 

@@ -6,6 +6,7 @@ use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
+use elt_compiler::internal::QueryRows;
 use elt_io::base::Result;
 use elt_io::lake::table::DataFile;
 use elt_plan::{BATCH, Node, ROW, arrow_schema};

@@ -15,6 +15,7 @@ mod earlier;
 mod errors;
 mod field_ids;
 mod files;
+mod group_rewrite;
 mod iceberg;
 mod log;
 mod lost_manifests;

@@ -1,18 +1,19 @@
-//! Writes stored rows to new files, without the rows that are deleted. A large row group from which no row is deleted
-//! is copied without being decoded.
+//! Writes stored rows to new files, without the rows that are deleted. A large row group stays one row group. If no
+//! row is deleted from it, it is copied without being decoded.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder};
 use arrow::compute::filter_record_batch;
 use elt_plan::{Column, arrow_schema};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::RowSelection;
-use parquet::file::metadata::RowGroupMetaData;
 use serde::{Deserialize, Serialize};
 
 use super::data_file::DataFile;
 use super::files::DataFiles;
+use super::group_rewrite::GroupRewrite;
 use super::parquet::{ParquetReader, REMEDY};
 use super::record::{CHANGES, as_change_file};
 use super::state::KEPT;
@@ -24,6 +25,19 @@ use crate::storage::{Folder, OnDamage};
 /// A row group that is below both of these sizes is not copied, so that it is joined with its neighbours.
 const MIN_COPIED_ROWS: i64 = 32 << 10;
 const MIN_COPIED_BYTES: i64 = 4 << 20;
+
+/// How many row groups are edited while an earlier one is written.
+const CONCURRENT_EDITS: usize = 3;
+
+/// What is done with a row group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Treatment {
+    Copy,
+    /// Its rows are deleted a column at a time.
+    Edit,
+    /// Its remaining rows are written like new ones.
+    Decode,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rewrite {
@@ -89,24 +103,44 @@ impl Rewrite {
             let (mut source, mut deleted) =
                 (ParquetReader::new(files.folder.file(&listed.path)?, listed.size), deleted.clone());
             deleted.sort_unstable();
+            deleted.dedup();
             let footer = source.metadata().await.advise(REMEDY)?;
             let can_copy = listed.is_partitioned_by(&self.partition_by)
                 && output.writer(listed.partition.clone()).await?.can_copy(footer.file_metadata());
             let mut end = 0;
-            let groups = Vec::from_iter(footer.row_groups().iter().map(|group: &RowGroupMetaData| {
+            let groups = Vec::from_iter(footer.row_groups().iter().enumerate().map(|(index, group)| {
                 let rows = end..end + group.num_rows() as usize;
                 end = rows.end;
                 let is_large = group.num_rows() >= MIN_COPIED_ROWS || group.compressed_size() >= MIN_COPIED_BYTES;
-                let is_copied = can_copy && is_large && within(&deleted, &rows).is_empty();
-                (is_copied.then_some(group), rows)
+                let treatment = match within(&deleted, &rows).len() {
+                    count if !can_copy || !is_large || count > rows.len() / 2 => Treatment::Decode,
+                    0 => Treatment::Copy,
+                    _ => Treatment::Edit,
+                };
+                (treatment, index, rows)
             }));
-            for run in groups.chunk_by(|(one, _), (next, _)| one.is_none() && next.is_none()) {
+            for run in groups.chunk_by(|one, next| one.0 == next.0 && one.0 != Treatment::Copy) {
                 cancel.check()?;
-                if let [(Some(group), _)] = run {
-                    output.writer(listed.partition.clone()).await?.copy(&mut source, group).await.advise(REMEDY)?;
+                let (treatment, first, _) = run[0];
+                if treatment == Treatment::Copy {
+                    let writer = output.writer(listed.partition.clone()).await?;
+                    writer.copy(&mut source, footer.row_group(first)).await.advise(REMEDY)?;
+                    continue;
+                } else if treatment == Treatment::Edit {
+                    let schema = Arc::clone(output.writer(listed.partition.clone()).await?.schema());
+                    let edits = Vec::from_iter(run.iter().map(|(_, group, rows)| GroupRewrite {
+                        file: DataFiles { folder: files.folder.clone(), files: vec![listed.clone()] },
+                        source: source.clone(),
+                        schema: Arc::clone(&schema),
+                        session: session.clone(),
+                        group: *group,
+                        rows: rows.clone(),
+                        deleted: within(&deleted, rows).iter().map(|&row| row as usize - rows.start).collect(),
+                    }));
+                    self.write_edited(edits, listed, cancel, output, record).await?;
                     continue;
                 }
-                let rows = run[0].1.start..run[run.len() - 1].1.end;
+                let rows = run[0].2.start..run[run.len() - 1].2.end;
                 if self.records_deleted && listed.is_partitioned_by(&self.partition_by) {
                     let selection = RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), end);
                     let batches = cancel.stream(files.read_some(number, &layout.schema, Some(selection), session));
@@ -131,6 +165,27 @@ impl Rewrite {
         }
         record.close().await?;
         output.close().await
+    }
+
+    async fn write_edited(
+        &self,
+        edits: Vec<GroupRewrite>,
+        file: &DataFile,
+        cancel: &Cancellation,
+        output: &mut RollingWriter<'_>,
+        record: &mut RollingWriter<'_>,
+    ) -> Result<()> {
+        let tasks = stream::iter(edits).map(|edit| tokio::spawn(edit.run()));
+        let mut edited = tasks.buffered(CONCURRENT_EDITS);
+        while let Some(group) = edited.try_next().await? {
+            cancel.check()?;
+            let (remaining, deleted) = group?;
+            output.writer(file.partition.clone()).await?.write_columns(remaining).await?;
+            if self.records_deleted {
+                record.writer(file.partition.clone()).await?.write(&deleted).await?;
+            }
+        }
+        Ok(())
     }
 }
 

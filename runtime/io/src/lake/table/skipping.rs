@@ -82,6 +82,16 @@ impl DataFiles {
         Ok(found)
     }
 
+    /// Every row group, as `that_may_have` divides the files.
+    pub async fn all_row_groups(&self) -> Result<RowRanges> {
+        let (mut ranges, no_columns) = (Vec::new(), Schema::empty());
+        for number in 0..self.files.len() {
+            let groups = self.row_groups(number, &no_columns).await?;
+            ranges.push((number, groups.into_iter().map(|((_, rows), _)| rows).collect()));
+        }
+        Ok(RowRanges { files: self.clone(), ranges })
+    }
+
     async fn row_groups(&self, number: usize, columns: &Schema) -> Result<Vec<(RowGroupPlace, ColumnBounds)>> {
         let file = &self.files[number];
         let whole = vec![((number, 0..file.rows as usize), Vec::new())];

@@ -36,10 +36,14 @@ pub struct FileLayout {
     pub for_iceberg: bool,
 }
 
-/// A refresh rewrites each file from which it deletes a row, so a table that can be refreshed has smaller files.
+/// A refresh or a keyed step rewrites each file from which it deletes a row, so their tables have smaller files.
 pub fn file_bytes(node: &Node) -> u64 {
     let is_refreshed = node.rule().and_then(Rule::refresh_plan).is_some_and(|plan| !plan.usually_appends);
-    if is_refreshed { FILE_BYTES / 8 } else { FILE_BYTES }
+    match node.rule().and_then(Rule::keyed) {
+        _ if is_refreshed => FILE_BYTES / 8,
+        Some(_) => FILE_BYTES / 4,
+        None => FILE_BYTES,
+    }
 }
 
 type PartitionValues = BTreeMap<String, Option<String>>;

@@ -5,6 +5,7 @@
 //! that one, and the files have the same size.
 
 use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::*;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, Type as Physical};
@@ -17,7 +18,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::values::{Dictionary, PlainValue, pack, put_length};
+use super::values::{Dictionary, PlainValue, Values, pack, put_length};
 
 /// In statistics, a longer text is truncated to this length.
 const MAX_BOUND_BYTES: usize = 64;
@@ -27,29 +28,33 @@ pub(super) fn supports(data_type: &DataType) -> bool {
     matches!(data_type, Int32 | Int64 | Date32 | Timestamp(TimeUnit::Microsecond, _) | Decimal128(..=18, _) | Utf8)
 }
 
+/// A chunk's bytes, and what the file's footer says of them.
+pub(super) type EncodedColumn = (Bytes, ColumnCloseResult);
+
 /// Encodes a column chunk. Each array in `pages` becomes one data page.
-pub(super) fn encode(pages: &[ArrayRef], column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {
-    let nulls = Some(pages.iter().map(|page| page.null_count() as u64).sum());
-    let chunk = ColumnChunk { pages, column: &column };
-    match (pages.first().map(|page| page.data_type()), column.physical_type()) {
-        (Some(DataType::Int32), _) => chunk.numbers(present::<Int32Type, _>(pages, |number| number), nulls),
-        (Some(DataType::Date32), _) => chunk.numbers(present::<Date32Type, _>(pages, |days| days), nulls),
-        (Some(DataType::Int64), _) => chunk.numbers(present::<Int64Type, _>(pages, |number| number), nulls),
-        (Some(DataType::Timestamp(..)), _) => {
-            chunk.numbers(present::<TimestampMicrosecondType, _>(pages, |time| time), nulls)
-        }
+pub(super) fn encode(pages: &[ArrayRef], column: ColumnDescPtr) -> Result<EncodedColumn> {
+    let rows = pages.iter().map(|page| PageRows { count: page.len(), nulls: page.nulls().cloned() });
+    let chunk = ColumnChunk { pages: rows.collect(), column };
+    match (pages.first().map(|page| page.data_type()), chunk.column.physical_type()) {
+        (Some(DataType::Int32), _) => chunk.numbers(present::<Int32Type, _>(pages, |number| number)),
+        (Some(DataType::Date32), _) => chunk.numbers(present::<Date32Type, _>(pages, |days| days)),
+        (Some(DataType::Int64), _) => chunk.numbers(present::<Int64Type, _>(pages, |number| number)),
+        (Some(DataType::Timestamp(..)), _) => chunk.numbers(present::<TimestampMicrosecondType, _>(pages, |time| time)),
         (Some(DataType::Decimal128(..)), Physical::INT32) => {
-            chunk.numbers(present::<Decimal128Type, _>(pages, |digits| digits as i32), nulls)
+            chunk.numbers(present::<Decimal128Type, _>(pages, |digits| digits as i32))
         }
         (Some(DataType::Decimal128(..)), _) => {
-            chunk.numbers(present::<Decimal128Type, _>(pages, |digits| digits as i64), nulls)
+            chunk.numbers(present::<Decimal128Type, _>(pages, |digits| digits as i64))
         }
-        _ => chunk.texts(nulls),
+        _ => chunk.texts(present_texts(pages)),
     }
 }
 
 /// The values that are not null.
-fn present<T: ArrowPrimitiveType, S>(pages: &[ArrayRef], stored: impl Fn(T::Native) -> S + Copy) -> Vec<S> {
+fn present<T: ArrowPrimitiveType, S: PlainValue<'static>>(
+    pages: &[ArrayRef],
+    stored: impl Fn(T::Native) -> S + Copy,
+) -> Values<S> {
     let mut values = Vec::with_capacity(pages.iter().map(|page| page.len()).sum());
     for page in pages.iter().map(|page| page.as_primitive::<T>()) {
         match page.null_count() {
@@ -57,43 +62,61 @@ fn present<T: ArrowPrimitiveType, S>(pages: &[ArrayRef], stored: impl Fn(T::Nati
             _ => values.extend(page.iter().flatten().map(stored)),
         }
     }
-    values
+    Values::of(values)
 }
 
-struct ColumnChunk<'a> {
-    pages: &'a [ArrayRef],
-    column: &'a ColumnDescPtr,
+fn present_texts(pages: &[ArrayRef]) -> Values<&[u8]> {
+    let mut values: Vec<&[u8]> = Vec::with_capacity(pages.iter().map(|page| page.len()).sum());
+    for page in pages.iter().map(|page| page.as_string::<i32>()) {
+        let bytes = page.value_data();
+        match page.null_count() {
+            0 => values
+                .extend(page.value_offsets().array_windows().map(|&[start, end]| &bytes[start as usize..end as usize])),
+            _ => values.extend(page.iter().flatten().map(str::as_bytes)),
+        }
+    }
+    Values::of(values)
 }
 
-impl ColumnChunk<'_> {
-    fn numbers<T: PlainValue + Ord>(&self, values: Vec<T>, nulls: Option<u64>) -> Result<(Bytes, ColumnCloseResult)>
+/// The rows of one data page, without their values.
+pub(super) struct PageRows {
+    pub(super) count: usize,
+    pub(super) nulls: Option<NullBuffer>,
+}
+
+impl PageRows {
+    /// How many of the rows are not null.
+    pub(super) fn values(&self) -> usize {
+        self.count - self.nulls.as_ref().map_or(0, NullBuffer::null_count)
+    }
+}
+
+pub(super) struct ColumnChunk {
+    pub(super) pages: Vec<PageRows>,
+    pub(super) column: ColumnDescPtr,
+}
+
+impl ColumnChunk {
+    fn null_count(&self) -> u64 {
+        self.pages.iter().map(|page| (page.count - page.values()) as u64).sum()
+    }
+
+    pub(super) fn numbers<'a, T: PlainValue<'a> + Ord>(&self, values: Values<T>) -> Result<EncodedColumn>
     where
         Statistics: From<ValueStatistics<T>>,
     {
-        let dictionary = Dictionary::of(&values);
-        let distinct = dictionary.as_ref().map_or(&values, |dictionary| &dictionary.entries);
+        let (distinct, nulls) = (values.entries(), Some(self.null_count()));
         let ends = distinct.first().map(|&first| {
             distinct.iter().fold((first, first), |(least, greatest), &one| (least.min(one), greatest.max(one)))
         });
         let (least, greatest) = ends.unzip();
         let statistics =
             ValueStatistics::new(least, greatest, None, nulls, false).with_backwards_compatible_min_max(true);
-        self.write(&values, dictionary, statistics.into())
+        self.write(&values, statistics.into())
     }
 
-    fn texts(&self, nulls: Option<u64>) -> Result<(Bytes, ColumnCloseResult)> {
-        let mut values: Vec<&[u8]> = Vec::with_capacity(self.pages.iter().map(|page| page.len()).sum());
-        for page in self.pages.iter().map(|page| page.as_string::<i32>()) {
-            let bytes = page.value_data();
-            match page.null_count() {
-                0 => values.extend(
-                    page.value_offsets().array_windows().map(|&[start, end]| &bytes[start as usize..end as usize]),
-                ),
-                _ => values.extend(page.iter().flatten().map(str::as_bytes)),
-            }
-        }
-        let dictionary = Dictionary::of(&values);
-        let distinct = dictionary.as_ref().map_or(&values, |dictionary| &dictionary.entries);
+    pub(super) fn texts(&self, values: Values<&[u8]>) -> Result<EncodedColumn> {
+        let (distinct, nulls) = (values.entries(), Some(self.null_count()));
         let (mut least, mut greatest) = (distinct.first().copied(), distinct.first().copied());
         if let (Some(least), Some(greatest)) = (&mut least, &mut greatest) {
             // The first four bytes decide nearly every comparison.
@@ -116,19 +139,14 @@ impl ColumnChunk<'_> {
             nulls,
             false,
         );
-        self.write(
-            &values,
-            dictionary,
-            statistics.with_min_is_exact(is_exact(least)).with_max_is_exact(is_exact(greatest)).into(),
-        )
+        self.write(&values, statistics.with_min_is_exact(is_exact(least)).with_max_is_exact(is_exact(greatest)).into())
     }
 
-    fn write<T: PlainValue>(
-        &self,
-        mut values: &[T],
-        dictionary: Option<Dictionary<T>>,
-        statistics: Statistics,
-    ) -> Result<(Bytes, ColumnCloseResult)> {
+    fn write<'a, T: PlainValue<'a>>(&self, values: &Values<T>, statistics: Statistics) -> Result<EncodedColumn> {
+        let (mut values, dictionary) = match values {
+            Values::Plain(values) => (values.as_slice(), None),
+            Values::Indexed(dictionary) => (&[][..], Some(dictionary)),
+        };
         let mut sink = TrackedWrite::new(Vec::new());
         let (mut writer, mut snappy, mut plain_size) =
             (SerializedPageWriter::new(&mut sink), snap::raw::Encoder::new(), 0);
@@ -151,12 +169,12 @@ impl ColumnChunk<'_> {
             indices = all;
         }
         let encoding = if dictionary.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
-        for page in self.pages {
+        for page in &self.pages {
             body.clear();
             if self.column.max_def_level() > 0 {
                 put_levels(page, &mut body);
             }
-            let count = page.len() - page.null_count();
+            let count = page.values();
             match &dictionary {
                 Some(dictionary) => {
                     body.push(dictionary.width());
@@ -164,7 +182,7 @@ impl ColumnChunk<'_> {
                 }
                 None => T::put(values.split_off(..count).ok_or_else(too_few_values)?, &mut body),
             }
-            let (num_values, levels) = (page.len() as u32, Encoding::RLE);
+            let (num_values, levels) = (page.count as u32, Encoding::RLE);
             put(&body, &|buf| Page::DataPage {
                 buf,
                 num_values,
@@ -175,7 +193,7 @@ impl ColumnChunk<'_> {
             })?;
         }
         let (bytes, rows) =
-            (Bytes::from(sink.into_inner()?), self.pages.iter().map(|page| page.len() as u64).sum::<u64>());
+            (Bytes::from(sink.into_inner()?), self.pages.iter().map(|page| page.count as u64).sum::<u64>());
         let metadata = ColumnChunkMetaData::builder(self.column.clone())
             .set_compression(Compression::SNAPPY)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, encoding])
@@ -199,12 +217,12 @@ fn too_few_values() -> ParquetError {
 }
 
 /// Writes the definition levels, which say which rows are not null. Their length in bytes comes first.
-fn put_levels(page: &ArrayRef, body: &mut Vec<u8>) {
+fn put_levels(page: &PageRows, body: &mut Vec<u8>) {
     let mut levels = Vec::new();
-    match page.nulls().filter(|nulls| nulls.null_count() > 0) {
+    match page.nulls.as_ref().filter(|nulls| nulls.null_count() > 0) {
         Some(nulls) => pack(&Vec::from_iter(nulls.iter().map(u16::from)), 1, &mut levels),
         None => {
-            put_length(page.len() << 1, &mut levels);
+            put_length(page.count << 1, &mut levels);
             levels.push(1);
         }
     }

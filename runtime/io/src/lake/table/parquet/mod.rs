@@ -2,7 +2,9 @@
 
 mod checksums;
 mod column;
+mod decode;
 mod reader;
+mod removal;
 mod row_group;
 #[cfg(test)]
 mod tests;
@@ -10,5 +12,7 @@ mod values;
 mod writer;
 
 pub(crate) use reader::{ParquetReader, REMEDY, ReaderFactory};
+pub(super) use removal::remove_from_group;
+pub(super) use row_group::ColumnRows;
 pub(crate) use writer::is_written_by_us;
 pub use writer::{FILE_BYTES, ParquetWriter};

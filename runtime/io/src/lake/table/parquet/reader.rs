@@ -28,6 +28,7 @@ const TAIL_BYTES: usize = 64 << 10;
 pub(crate) const REMEDY: &str =
     "`elt run --rebuild` builds a table again, and `elt verify` lists all damage with its remedy";
 
+#[derive(Clone)]
 pub struct ParquetReader {
     file: File,
     size: u64,

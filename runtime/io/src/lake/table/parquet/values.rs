@@ -1,13 +1,13 @@
 //! The two Parquet encodings that every reader supports: plain values, and bit-packed indices into a dictionary.
 
 /// A column with more distinct values than fit here gains little from a dictionary.
-pub(super) const DICTIONARY_BYTES: usize = 64 << 10;
-const MAX_ENTRIES: usize = 1 << 13;
-const MAX_SLOT_BITS: u32 = 15;
+pub(super) const DICTIONARY_BYTES: usize = 128 << 10;
+const MAX_ENTRIES: usize = 1 << 14;
+const MAX_SLOT_BITS: u32 = 16;
 
 const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-pub(super) trait PlainValue: Copy + PartialEq {
+pub(super) trait PlainValue<'a>: Copy + PartialEq {
     /// A 64-bit hash of the value. If `is_word_unique` is true, no other value has the same word.
     fn word(self) -> u64;
 
@@ -20,9 +20,12 @@ pub(super) trait PlainValue: Copy + PartialEq {
     }
 
     fn put(values: &[Self], bytes: &mut Vec<u8>);
+
+    /// Reads what `put` wrote. Returns `None` if there are fewer than `count` values.
+    fn get(bytes: &'a [u8], count: usize, values: &mut Vec<Self>) -> Option<()>;
 }
 
-impl PlainValue for i32 {
+impl PlainValue<'_> for i32 {
     fn word(self) -> u64 {
         self.cast_unsigned().into()
     }
@@ -30,9 +33,14 @@ impl PlainValue for i32 {
     fn put(values: &[i32], bytes: &mut Vec<u8>) {
         bytes.extend(values.iter().flat_map(|number| number.to_le_bytes()));
     }
+
+    fn get(bytes: &[u8], count: usize, values: &mut Vec<i32>) -> Option<()> {
+        values.extend(bytes.as_chunks().0.get(..count)?.iter().copied().map(i32::from_le_bytes));
+        Some(())
+    }
 }
 
-impl PlainValue for i64 {
+impl PlainValue<'_> for i64 {
     fn word(self) -> u64 {
         self.cast_unsigned()
     }
@@ -40,9 +48,14 @@ impl PlainValue for i64 {
     fn put(values: &[i64], bytes: &mut Vec<u8>) {
         bytes.extend(values.iter().flat_map(|number| number.to_le_bytes()));
     }
+
+    fn get(bytes: &[u8], count: usize, values: &mut Vec<i64>) -> Option<()> {
+        values.extend(bytes.as_chunks().0.get(..count)?.iter().copied().map(i64::from_le_bytes));
+        Some(())
+    }
 }
 
-impl PlainValue for &[u8] {
+impl<'a> PlainValue<'a> for &'a [u8] {
     /// A text of up to seven bytes is packed into the word, with its length. A longer one is hashed, and the top bit is
     /// set.
     #[inline]
@@ -75,6 +88,62 @@ impl PlainValue for &[u8] {
             bytes.extend_from_slice(text);
         }
     }
+
+    fn get(mut bytes: &'a [u8], count: usize, values: &mut Vec<&'a [u8]>) -> Option<()> {
+        for _ in 0..count {
+            let length = u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?);
+            values.push(bytes.split_off(..length as usize)?);
+        }
+        Some(())
+    }
+}
+
+/// The values of a column chunk that are not null.
+pub(super) enum Values<T> {
+    Plain(Vec<T>),
+    Indexed(Dictionary<T>),
+}
+
+impl<'a, T: PlainValue<'a>> Values<T> {
+    pub(super) fn of(values: Vec<T>) -> Values<T> {
+        Dictionary::of(&values).map_or(Values::Plain(values), Values::Indexed)
+    }
+
+    /// Each value at least once.
+    pub(super) fn entries(&self) -> &[T] {
+        match self {
+            Values::Plain(entries) | Values::Indexed(Dictionary { entries, .. }) => entries,
+        }
+    }
+
+    pub(super) fn get(&self, index: usize) -> T {
+        match self {
+            Values::Plain(values) => values[index],
+            Values::Indexed(Dictionary { entries, indices }) => entries[usize::from(indices[index])],
+        }
+    }
+
+    /// `removed` must be sorted and distinct.
+    pub(super) fn remove(&mut self, removed: &[usize]) {
+        match self {
+            Values::Plain(values) => remove_sorted(values, removed),
+            Values::Indexed(dictionary) => {
+                remove_sorted(&mut dictionary.indices, removed);
+                dictionary.remove_unused();
+                if dictionary.entries.is_empty() {
+                    *self = Values::Plain(Vec::new());
+                }
+            }
+        }
+    }
+}
+
+fn remove_sorted<T: Copy>(values: &mut Vec<T>, removed: &[usize]) {
+    for (earlier, &index) in removed.iter().enumerate() {
+        let end = removed.get(earlier + 1).copied().unwrap_or(values.len());
+        values.copy_within(index + 1..end, index - earlier);
+    }
+    values.truncate(values.len() - removed.len());
 }
 
 pub(super) struct Dictionary<T> {
@@ -82,9 +151,9 @@ pub(super) struct Dictionary<T> {
     pub(super) indices: Vec<u16>,
 }
 
-impl<T: PlainValue> Dictionary<T> {
+impl<'a, T: PlainValue<'a>> Dictionary<T> {
     /// Returns `None` if there are too many distinct values for a dictionary to help.
-    pub(super) fn of(values: &[T]) -> Option<Dictionary<T>> {
+    fn of(values: &[T]) -> Option<Dictionary<T>> {
         let max_entries = MAX_ENTRIES.min(values.len() / 2);
         let bits = MAX_SLOT_BITS.min((4 * max_entries).checked_ilog2()? + 1);
         // A hash table with linear probing. A slot holds 0 if it is empty, and otherwise an entry's index plus 1.
@@ -115,6 +184,18 @@ impl<T: PlainValue> Dictionary<T> {
         Some(Dictionary { entries, indices })
     }
 
+    fn remove_unused(&mut self) {
+        let mut is_used = vec![false; self.entries.len()];
+        self.indices.iter().for_each(|&index| is_used[usize::from(index)] = true);
+        let unused = Vec::from_iter((0..is_used.len()).filter(|&entry| !is_used[entry]));
+        if !unused.is_empty() {
+            let used_before = |count: &mut u16, &is: &bool| Some(std::mem::replace(count, *count + u16::from(is)));
+            let renumbered = Vec::from_iter(is_used.iter().scan(0, used_before));
+            self.indices.iter_mut().for_each(|index| *index = renumbered[usize::from(*index)]);
+            remove_sorted(&mut self.entries, &unused);
+        }
+    }
+
     /// The number of bits in one index.
     pub(super) fn width(&self) -> u8 {
         (self.entries.len().next_power_of_two().ilog2() as u8).max(1)
@@ -136,6 +217,33 @@ pub(super) fn pack(numbers: &[u16], width: u8, bytes: &mut Vec<u8>) {
             bytes.truncate(end);
         }
     }
+}
+
+/// Appends `count` numbers, from runs that are bit-packed or that repeat one number. Returns `None` if there are fewer.
+pub(super) fn unpack(mut bytes: &[u8], width: u8, count: usize, numbers: &mut Vec<u16>) -> Option<()> {
+    let (width, end) = (usize::from(Some(width).filter(|width| *width <= 16)?), numbers.len() + count);
+    let half = |bits: u64| [0, 1, 2, 3].map(|index| (bits >> (index * width) & ((1 << width) - 1)) as u16);
+    while numbers.len() < end {
+        let (header, wanted) = (get_length(&mut bytes)?, end - numbers.len());
+        if header & 1 == 0 {
+            let number = bytes.split_off(..width.div_ceil(8))?.iter().rfold(0, |own, &byte| own << 8 | u16::from(byte));
+            numbers.extend(std::iter::repeat_n(number, wanted.min(header >> 1)));
+            continue;
+        }
+        for _ in 0..wanted.div_ceil(8).min(header >> 1) {
+            let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
+            let bits = u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+            numbers.extend_from_slice([half(bits as u64), half((bits >> (4 * width)) as u64)].as_flattened());
+            bytes.split_off(..width)?;
+        }
+    }
+    numbers.truncate(end);
+    Some(())
+}
+
+fn get_length(bytes: &mut &[u8]) -> Option<usize> {
+    let own = bytes.split_off(..bytes.iter().take(5).position(|&byte| byte < 0x80)? + 1)?;
+    Some(own.iter().rfold(0, |length, &byte| length << 7 | usize::from(byte & 0x7f)))
 }
 
 /// Writes a variable-length integer, with seven bits in each byte.

@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
 use super::reader::{self, ParquetReader};
-use super::row_group::{EncodedChunk, EncodedRowGroup, PAGE_ROWS, encode};
+use super::row_group::{ColumnRows, EncodedChunk, EncodedRowGroup, PAGE_ROWS, columns_of, encode, moved_to_start};
 use super::{checksums, values};
 use crate::base::{Context, Error, Result, own_bytes, unique_name};
 use crate::lake::table::data_file::DataFile;
@@ -147,10 +147,7 @@ impl ParquetWriter {
         self.flush().await?;
         let contents = source.chunks(&reader::chunk_ranges(group)).await?;
         let chunk = |(column, bytes): (&ColumnChunkMetaData, Bytes)| {
-            let (start, bytes_written) = column.byte_range();
-            let moved =
-                column.clone().into_builder().set_data_page_offset(column.data_page_offset() - start.cast_signed());
-            let metadata = moved.set_dictionary_page_offset(column.dictionary_page_offset().map(|_| 0)).build()?;
+            let (bytes_written, metadata) = (bytes.len() as u64, moved_to_start(column)?);
             let (rows_written, bloom_filter, column_index, offset_index) =
                 (group.num_rows().unsigned_abs(), None, None, None);
             Ok(EncodedChunk::Bytes(
@@ -159,6 +156,14 @@ impl ParquetWriter {
             ))
         };
         self.append(group.columns().iter().zip(contents).map(chunk).collect()).await
+    }
+
+    /// Appends a row group whose columns may be encoded already.
+    pub(in crate::lake::table) async fn write_columns(&mut self, columns: Vec<ColumnRows>) -> Result<()> {
+        self.flush().await?;
+        let encode = self.encoder();
+        self.encoding = Some(tokio::task::spawn_blocking(move || encode(columns)));
+        Ok(())
     }
 
     /// Writes the collected rows as a row group, even if it is small.
@@ -172,10 +177,14 @@ impl ParquetWriter {
     }
 
     fn next_group(&mut self) -> impl FnOnce() -> EncodedRowGroup + use<> {
-        let (pages, schema, layout) =
-            (std::mem::take(&mut self.buffered).0, Arc::clone(&self.schema), self.writer.schema_descr().clone());
+        let (pages, schema, encode) = (std::mem::take(&mut self.buffered).0, Arc::clone(&self.schema), self.encoder());
+        move || encode(columns_of(pages, &schema)?)
+    }
+
+    fn encoder(&self) -> impl FnOnce(Vec<ColumnRows>) -> EncodedRowGroup + use<> {
+        let (schema, layout) = (Arc::clone(&self.schema), self.writer.schema_descr().clone());
         let encoders = self.encoders.create_column_writers(self.writer.flushed_row_groups().len());
-        move || encode(pages, &schema, &layout, encoders?)
+        move |columns| encode(columns, &schema, &layout, encoders?)
     }
 
     async fn finish_encoding(&mut self) -> Result<()> {
