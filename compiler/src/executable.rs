@@ -5,7 +5,7 @@ use datafusion_expr::{Expr, LogicalPlan};
 use elt_plan::Pipeline;
 
 use crate::analysis::is_unique;
-use crate::optimiser::{self, Optimised, OptimiserSettings};
+use crate::optimiser::{self, Optimised, OptimiserSettings, Plans};
 use crate::sql::{analyse, dialect};
 
 /// What a plan is executed for.
@@ -19,15 +19,23 @@ pub enum Goal {
 }
 
 /// A plan for DataFusion's physical planner. It is behind a trait object for the same reason as the runtime's `Erased`.
-pub struct Executable(Box<dyn AsRef<LogicalPlan> + Send + Sync>);
+pub struct Executable(Box<dyn AsRef<Plans> + Send + Sync>);
 
 impl Executable {
-    pub(crate) fn new(plan: LogicalPlan) -> Executable {
-        Executable(Box::new(Box::new(plan)))
+    /// The function that marks a join as one of points and ranges. See `optimiser/linear/ranges.rs`.
+    pub const IN_RANGE: &str = optimiser::IN_RANGE;
+
+    pub(crate) fn new(plans: Plans) -> Executable {
+        Executable(Box::new(Box::new(plans)))
     }
 
     pub fn plan(&self) -> &LogicalPlan {
-        (*self.0).as_ref()
+        &(*self.0).as_ref().usual
+    }
+
+    /// A slower plan with the same rows, whose operators can spill to disk.
+    pub fn spillable_plan(&self) -> Result<LogicalPlan> {
+        ((*self.0).as_ref().spillable)()
     }
 }
 

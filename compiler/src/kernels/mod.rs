@@ -30,7 +30,7 @@ mod truncate;
 mod zone;
 
 pub(crate) use adapter::Adapter;
-pub(crate) use aggregates::{Choice, ExactAggregate};
+pub(crate) use aggregates::{Choice, ExactAggregate, incremental, interpolation, nth_present};
 pub(crate) use arithmetic::Arithmetic;
 pub(crate) use chain::{MAX_NESTED_CALLS, arithmetic_call};
 pub(crate) use convert::Convert;

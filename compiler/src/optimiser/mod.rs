@@ -5,6 +5,8 @@
 //! |---|---|---|
 //! | `convert` | A typed `LogicalPlan` | A `Relation`: every column has an id of its own, subqueries are joins, and ties are broken |
 //! | `rules` | A `Relation` | A faster `Relation` with the same rows. This stage can be left out |
+//! | `spillable` | A `Relation` | A slower `Relation` whose operators can spill to disk. Only for a query that has run out of memory |
+//! | `linear` | A `Relation` | A `Relation` without the joins and windows that would take quadratic time. This stage can be left out |
 //! | `sortable` | A `Relation` | A `Relation` that sorts only by plain values |
 //! | `emit` | A `Relation` | A `LogicalPlan` without the columns that nothing reads |
 
@@ -17,12 +19,14 @@ mod decorrelate;
 mod emit;
 mod floats;
 mod guard;
+mod linear;
 mod only_row;
 mod relation;
 mod rules;
 mod settings;
 mod sortable;
 mod sorted_lists;
+mod spillable;
 
 use std::sync::Arc;
 
@@ -34,6 +38,7 @@ use datafusion_expr::LogicalPlan;
 pub(crate) use emit::join_key;
 pub(crate) use guard::case;
 pub use guard::guarded;
+pub(crate) use linear::IN_RANGE;
 pub(crate) use relation::{Aggregate, JoinKind, Relation};
 pub(crate) use rules::is_movable;
 pub(crate) use settings::OptimiserSettings;
@@ -56,8 +61,36 @@ pub(crate) fn optimise(plan: &LogicalPlan, settings: &OptimiserSettings) -> Resu
     Ok(Optimised { relation, results, columns })
 }
 
-/// The stages `sortable` and `emit`. The plan has the columns `results`, under the names in `schema`.
+pub(crate) struct Plans {
+    pub(crate) usual: LogicalPlan,
+    /// Few queries need this plan, so it is made on demand.
+    pub(crate) spillable: Box<dyn Fn() -> Result<LogicalPlan> + Send + Sync>,
+}
+
+/// The stages after `rules`. The plans have the columns `results`, under the names in `schema`.
 pub(crate) fn finish(
+    relation: Relation,
+    (results, schema): (&[Id], &DFSchema),
+    columns: &mut Columns,
+    optimise: bool,
+) -> Result<Plans> {
+    let (original, own_columns) = (relation.clone(), columns.clone());
+    let (results, schema) = (results.to_vec(), schema.clone());
+    let last_stages = move |mut relation: Relation, columns: &mut Columns, must_spill: bool| {
+        if optimise && must_spill {
+            relation = spillable::with_spillable_operators(relation, columns)?;
+        }
+        if optimise {
+            relation = linear::without_quadratic_work(relation, columns)?;
+        }
+        emitted(relation, (&results, &schema), columns, optimise)
+    };
+    let usual = last_stages(relation, columns, false)?;
+    Ok(Plans { usual, spillable: Box::new(move || last_stages(original.clone(), &mut own_columns.clone(), true)) })
+}
+
+/// Only the stages `sortable` and `emit`.
+pub(crate) fn emitted(
     relation: Relation,
     (results, schema): (&[Id], &DFSchema),
     columns: &mut Columns,

@@ -46,7 +46,7 @@ fn with_totals(plan: &LogicalPlan, pipeline: &Pipeline, node: &Node) -> Result<O
     if !has_grouping || node.rule().is_none_or(|rule| rule.redactions().next().is_some()) {
         return Ok(Optimised { relation, results, columns });
     }
-    let whole = optimiser::finish(relation.clone(), (&results, plan.schema()), &mut columns.clone(), true)?;
+    let whole = optimiser::emitted(relation.clone(), (&results, plan.schema()), &mut columns.clone(), true)?;
     let mut rewriter = TotalsRewriter {
         pipeline,
         labels: node.columns.iter().flat_map(|column| &column.labels).collect(),

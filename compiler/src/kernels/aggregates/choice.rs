@@ -62,18 +62,22 @@ impl AggregateUDFImpl for Choice {
         if let ("arg_max" | "arg_min", [value, key]) = (self.name, call.expr_fields) {
             return Ok(Box::new(Extreme { value: empty(value), key: empty(key), is_max: self.name == "arg_max" }));
         }
-        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
-        let options = call.exprs.iter().skip(1).map(|option| option.evaluate(&no_rows));
-        let (fraction, descending) = match options.collect::<Result<Vec<_>>>()?.as_slice() {
-            [ColumnarValue::Scalar(ScalarValue::Boolean(Some(descending)))] => (None, *descending),
-            [
-                ColumnarValue::Scalar(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))),
-                ColumnarValue::Scalar(ScalarValue::Boolean(Some(descending))),
-            ] => (Some(*fraction), *descending),
-            _ => return Err(row_error("a percentile must be a constant from 0 to 1")),
-        };
+        let (fraction, descending) = constants(&call)?;
         Ok(Box::new(Collected { parts: vec![empty(&call.return_field)], bytes: 0, fraction, descending }))
     }
+}
+
+/// The fraction of a percentile, and whether the order is descending.
+pub(super) fn constants(call: &AccumulatorArgs) -> Result<(Option<f64>, bool)> {
+    let (no_rows, mut fraction, mut descending) = (RecordBatch::new_empty(Arc::new(Schema::empty())), None, false);
+    for option in call.exprs.iter().skip(1) {
+        match option.evaluate(&no_rows)? {
+            ColumnarValue::Scalar(ScalarValue::Boolean(Some(own))) => descending = own,
+            ColumnarValue::Scalar(ScalarValue::Float64(Some(own @ 0.0..=1.0))) => fraction = Some(own),
+            _ => return Err(row_error("a percentile must be a constant from 0 to 1")),
+        }
+    }
+    Ok((fraction, descending))
 }
 
 /// For `mode`, or with a fraction for `percentile_disc`.
@@ -174,7 +178,7 @@ impl Accumulator for Extreme {
 }
 
 /// The rows that are not null.
-fn present(values: &ArrayRef) -> impl Iterator<Item = usize> + use<> {
+pub(super) fn present(values: &ArrayRef) -> impl Iterator<Item = usize> + use<> {
     let nulls = values.logical_nulls();
     (0..values.len()).filter(move |&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
 }

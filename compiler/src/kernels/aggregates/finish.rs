@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Schema, UInt64Type, i256};
 use datafusion_common::{Result, ScalarValue, internal_err};
 use datafusion_expr::function::AccumulatorArgs;
-use datafusion_expr::{Accumulator, ColumnarValue, EmitTo, GroupsAccumulator};
+use datafusion_expr::{Accumulator, ColumnarValue, EmitTo, GroupsAccumulator, ScalarUDF, Volatility, create_udf};
 
 use crate::kernels::decimal::{Decimal, Rounding, decimals};
 use crate::row_error::row_error;
@@ -101,12 +101,28 @@ fn percentile(mut values: Vec<f64>, fraction: f64) -> Option<f64> {
     let last = values.len().checked_sub(1)?;
     let position = fraction * last as f64;
     let (_, &mut before, later) = values.select_nth_unstable_by((position as usize).min(last), f64::total_cmp);
-    let (after, weight) = (later.iter().copied().min_by(f64::total_cmp).unwrap_or(before), position.fract());
-    Some(match after - before {
+    Some(interpolate(before, later.iter().copied().min_by(f64::total_cmp).unwrap_or(before), position.fract()))
+}
+
+/// The value at the fraction `weight` of the way from `before` to `after`.
+pub(super) fn interpolate(before: f64, after: f64, weight: f64) -> f64 {
+    match after - before {
         _ if weight == 0.0 || before == after => before,
         gap if gap.is_finite() => before + gap * weight,
         _ => before * (1.0 - weight) + after * weight,
-    })
+    }
+}
+
+/// `interpolate` as a function of three columns. `after` is null if `before` is the last value.
+pub(crate) fn interpolation() -> ScalarUDF {
+    let each_row = |arguments: &[ColumnarValue]| {
+        let columns = ColumnarValue::values_to_arrays(arguments)?;
+        let [before, after, weight] = [0, 1, 2].map(|index| columns[index].as_primitive::<Float64Type>());
+        let rows = before.iter().zip(after).zip(weight);
+        let results = rows.map(|((before, after), weight)| Some(interpolate(before?, after.or(before)?, weight?)));
+        Ok(ColumnarValue::Array(Arc::new(results.collect::<Float64Array>())))
+    };
+    create_udf("Interpolate", vec![DataType::Float64; 3], DataType::Float64, Volatility::Immutable, Arc::new(each_row))
 }
 
 #[derive(Debug)]

@@ -6,6 +6,7 @@ mod bins;
 mod choice;
 mod extremes;
 mod finish;
+mod frames;
 mod moments;
 mod recompute;
 mod summary;
@@ -25,8 +26,10 @@ use datafusion_expr::{
     Volatility, create_udf,
 };
 use datafusion_functions_aggregate::min_max::{max_udaf, min_udaf};
+pub(crate) use finish::interpolation;
 use finish::{Finish, Finished};
-use recompute::Recompute;
+pub(crate) use frames::{incremental, nth_present};
+use recompute::{Recompute, starter};
 
 use super::decimal::{Decimal, Rounding};
 
@@ -87,27 +90,9 @@ impl ExactAggregate {
     }
 
     fn recomputed(&self, call: &AccumulatorArgs) -> Recompute {
-        let AccumulatorArgs { ignore_nulls, is_reversed, is_distinct, .. } = *call;
-        let (function, name, schema) = (self.clone(), call.name.to_owned(), call.schema.clone());
-        let (result, exprs, fields) = (Arc::clone(&call.return_field), call.exprs.to_vec(), call.expr_fields.to_vec());
         let sorts_values = self.collects_distinct(call);
-        let is_distinct = is_distinct && !sorts_values;
-        Recompute::new(
-            sorts_values,
-            Box::new(move || {
-                function.accumulator(AccumulatorArgs {
-                    return_field: Arc::clone(&result),
-                    schema: &schema,
-                    ignore_nulls,
-                    order_bys: &[],
-                    is_reversed,
-                    name: &name,
-                    is_distinct,
-                    exprs: &exprs,
-                    expr_fields: &fields,
-                })
-            }),
-        )
+        let call = AccumulatorArgs { is_distinct: call.is_distinct && !sorts_values, ..call.clone() };
+        Recompute::new(sorts_values, starter(Arc::new(self.clone().into()), &call))
     }
 }
 

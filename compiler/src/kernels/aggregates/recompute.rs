@@ -1,16 +1,37 @@
 //! Any aggregate over a moving frame, computed again from the frame's rows for each result.
 
 use std::fmt;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt64Array, make_comparator};
 use arrow::compute::{SortOptions, concat, take_arrays};
 use datafusion_common::{Result, ScalarValue, internal_err};
-use datafusion_expr::Accumulator;
+use datafusion_expr::function::AccumulatorArgs;
+use datafusion_expr::{Accumulator, AggregateUDF};
 
-type Start = Box<dyn Fn() -> Result<Box<dyn Accumulator>> + Send + Sync>;
+/// Makes an accumulator that has seen no row.
+pub(super) type Start = Box<dyn Fn() -> Result<Box<dyn Accumulator>> + Send + Sync>;
+
+pub(super) fn starter(function: Arc<AggregateUDF>, call: &AccumulatorArgs) -> Start {
+    let AccumulatorArgs { ignore_nulls, is_reversed, is_distinct, .. } = *call;
+    let (name, schema) = (call.name.to_owned(), call.schema.clone());
+    let (result, exprs, fields) = (Arc::clone(&call.return_field), call.exprs.to_vec(), call.expr_fields.to_vec());
+    Box::new(move || {
+        function.accumulator(AccumulatorArgs {
+            return_field: Arc::clone(&result),
+            schema: &schema,
+            ignore_nulls,
+            order_bys: &[],
+            is_reversed,
+            name: &name,
+            is_distinct,
+            exprs: &exprs,
+            expr_fields: &fields,
+        })
+    })
+}
 
 pub(super) struct Recompute {
-    /// Makes an accumulator that has seen no row.
     start: Start,
     /// Whether the accumulator gets each value of the first argument once, in ascending order.
     sorts_distinct: bool,

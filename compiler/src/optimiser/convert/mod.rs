@@ -8,6 +8,7 @@ mod joins;
 mod limits;
 mod lists;
 mod nodes;
+mod null_rows;
 mod references;
 mod subqueries;
 mod ties;

@@ -11,6 +11,7 @@ use datafusion_functions_aggregate::count::count;
 use datafusion_functions_aggregate::first_last::first_value_udaf;
 
 use super::converter::{Converted, Converter};
+use super::null_rows::{FieldPair, null_searches};
 use crate::alias::unaliased;
 use crate::kernels::Kernel;
 use crate::optimiser::columns::{Id, ids_in, renaming, substitute};
@@ -129,32 +130,17 @@ fn join_for_row(
     let select = Arc::new(LogicalPlan::Projection(Projection::try_new(selected, Arc::clone(&select.input))?));
     let (members, columns) = convert_subquery(converter, &subquery.with_plan(Arc::clone(&select)), rows)?;
     let reads_outer = may_read_outer(converter, &members, rows);
-    let (mut equal, mut not_different, mut null_fields, mut null_members) = (vec![], vec![], vec![], vec![]);
+    let mut pairs = Vec::new();
     for ((field, member), planned) in fields.iter().zip(columns).zip(select.schema().fields()) {
-        let nullable = [field.nullable(&rows.scope.schema)?, planned.is_nullable()].map(|own| own || reads_outer);
-        let field = convert_operand(converter, field, rows)?;
-        null_fields.extend(nullable[0].then(|| field.clone().is_null()));
-        null_members.extend(nullable[1].then(|| member.expr().is_null()));
-        let is_equal = with_comparable_operands(field.eq(member.expr()), converter.columns)?;
-        not_different.push(if nullable.contains(&true) { is_equal.clone().is_not_false() } else { is_equal.clone() });
-        equal.push(is_equal);
+        let is_nullable = reads_outer || field.nullable(&rows.scope.schema)? || planned.is_nullable();
+        pairs.push(FieldPair { field: convert_operand(converter, field, rows)?, member, is_nullable });
     }
+    let equal = pairs.iter().map(|pair| pair.is_equal(pair.member, converter.columns)).collect::<Result<_>>()?;
     attach(converter, rows, kind, members.copy()?, equal, subquery)?;
     if kind == JoinKind::Semi {
         return Ok(None);
     }
-    // These joins may compare each pair of rows, so one side of each has only the rows with a null. For the outer rows, a
-    // key that only those rows match has that effect.
-    let mut searches = Vec::new();
-    if let Some(has_null) = disjunction(null_members) {
-        searches.push((members.copy()?.filter(vec![has_null]), not_different.clone()));
-    }
-    if let Some(has_null) = disjunction(null_fields) {
-        let always = converter.columns.add(&DataType::Boolean);
-        not_different.push(has_null.eq(always.expr()));
-        searches.push((members.compute(vec![(always, lit(true))]), not_different));
-    }
-    let marks = searches.into_iter().map(|(members, on)| {
+    let marks = null_searches(&members, &pairs, converter.columns)?.into_iter().map(|(members, on)| {
         let mark = converter.columns.add(&DataType::Boolean);
         attach(converter, rows, JoinKind::Mark(mark), members, on, subquery).map(|()| mark.expr())
     });

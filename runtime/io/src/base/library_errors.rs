@@ -4,7 +4,8 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use elt_compiler::internal::{RowError, internal_failure, plain_message};
 
-use super::error::{Cause, Error, ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result};
+use super::out_of_memory::OutOfMemory;
 
 #[doc(hidden)]
 impl Error {
@@ -52,21 +53,11 @@ fn from_own_store<'e>(error: &'e (dyn std::error::Error + 'static)) -> Option<&'
     std::error::Error::source(inner.downcast_ref::<object_store::Error>()?)?.downcast_ref::<Error>()
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the query needs more memory than it may use; raise `--memory`, or split the rule")]
-struct OutOfMemory;
-
-impl Cause for OutOfMemory {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::OutOfMemory
-    }
-}
-
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Error {
         let text = plain_message(&error);
         let without_values = match error.find_root() {
-            DataFusionError::ResourcesExhausted(_) => return OutOfMemory.into(),
+            DataFusionError::ResourcesExhausted(message) => return OutOfMemory::from_message(message).into(),
             DataFusionError::External(cause) => match (cause.downcast_ref::<Error>(), cause.downcast_ref::<RowError>())
             {
                 (Some(own), _) => return own.clone(),

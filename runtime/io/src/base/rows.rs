@@ -16,7 +16,7 @@ struct StreamDropped;
 impl Cause for StreamDropped {}
 
 /// The memory that these rows use. If they are a slice of larger buffers, only the slice counts.
-pub(crate) fn own_bytes(rows: &RecordBatch) -> Result<usize> {
+pub fn own_bytes(rows: &RecordBatch) -> Result<usize> {
     Ok(rows.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<_, _>>()?)
 }
 

@@ -39,8 +39,10 @@ impl Planner {
     /// This does not call the session's own planner, which would run DataFusion's logical optimiser.
     pub(crate) async fn plan(&self, query: &Executable, session: &QuerySession) -> elt_io::base::Result<PlannedQuery> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
+        let is_low_memory = !session.config().options().optimizer.prefer_hash_join;
+        let spillable = is_low_memory.then(|| query.spillable_plan()).transpose()?;
         Ok(PlannedQuery {
-            plan: planner.create_physical_plan(query.plan(), &**session).await?,
+            plan: planner.create_physical_plan(spillable.as_ref().unwrap_or(query.plan()), &**session).await?,
             context: session.task_ctx(),
         })
     }

@@ -21,7 +21,10 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
 
-use crate::exec::operators::{BarrierExec, BarrierRequirement, PlanRef, stream_window};
+use crate::exec::operators::{
+    BarrierExec, BarrierRequirement, PlanRef, drop_repeated_members, join_by_sorting, join_ranges, own_sort,
+    stream_window,
+};
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -29,9 +32,12 @@ type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 /// run. The differential test compares the results of both lists. Barriers hide constants and sort orders, so no rule
 /// can be wrong about those.
 pub(super) fn physical_rules(optimise: bool) -> Vec<PhysicalRule> {
-    let rules: [(PhysicalRule, bool); 11] = [
+    let rules: [(PhysicalRule, bool); 15] = [
         // Keeps the order of a query's result. Tested by `tests/cases/sql/ordering.case`.
         (Arc::new(OutputRequirements::new_add_mode()), true),
+        // These two are tested by `tests/python/test_spilling.py`.
+        (Arc::new(EachNode("JoinRanges", join_ranges)), false),
+        (Arc::new(EachNode("JoinBySorting", join_by_sorting)), false),
         // Holds the smaller side of a join in memory. Tested by `tests/cases/sql/filters.case`.
         (Arc::new(JoinSelection::new()), false),
         // Tested by `tests/python/engine_reports/`, on tables of several files.
@@ -49,7 +55,10 @@ pub(super) fn physical_rules(optimise: bool) -> Vec<PhysicalRule> {
         (Arc::new(SanityCheckPlan::new()), true),
         // Tested by `tests/suite/faults.rs` and `tests/cases/sql/guards.case`.
         (Arc::new(EachNode("GuardJoins", guard_join)), true),
-        // It comes last, since its nodes ask for no order of their input. Tested by `tests/suite/faults.rs`.
+        // Tested by `tests/python/test_spilling.py`.
+        (Arc::new(EachNode("DropRepeatedMembers", drop_repeated_members)), false),
+        // These two come last, since their nodes ask for no order of their input. Tested by `tests/suite/faults.rs`.
+        (Arc::new(EachNode("OwnSort", own_sort)), false),
         (Arc::new(EachNode("StreamWindows", stream_window)), true),
     ];
     rules.into_iter().filter(|(_, is_needed)| optimise || *is_needed).map(|(rule, _)| rule).collect()

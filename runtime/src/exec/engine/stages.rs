@@ -20,7 +20,7 @@ use super::planner::{PlannedQuery, Planner};
 use crate::exec::operators::PlanRef;
 
 /// The operators that compute each partition only from the same partition of their inputs.
-const PARTITION_WISE: [&str; 22] = [
+const PARTITION_WISE: [&str; 23] = [
     "AggregateExec",
     "BarrierExec",
     "BoundedWindowAggExec",
@@ -38,6 +38,7 @@ const PARTITION_WISE: [&str; 22] = [
     "SortExec",
     "SortExec(TopK)",
     "SortMergeJoinExec",
+    "SortedRangeJoinExec",
     "StepExec",
     "StreamingTableExec",
     "TapExec",
@@ -210,5 +211,5 @@ fn is_divisible_broadcast(node: &PlanRef) -> Option<bool> {
         return holds_all.then(|| is_of_right(join.join_type()));
     }
     let looped = node.downcast_ref::<NestedLoopJoinExec>().map(|join| is_of_right(join.join_type()));
-    looped.or(node.is::<CrossJoinExec>().then_some(true))
+    looped.or((node.is::<CrossJoinExec>() || node.name() == "RangeJoinExec").then_some(true))
 }

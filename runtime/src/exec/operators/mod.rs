@@ -2,7 +2,10 @@
 
 mod barrier;
 mod hash;
+mod joins;
 mod leaf;
+mod range_join;
+mod sort;
 mod spilling;
 mod step;
 mod tap;
@@ -10,7 +13,10 @@ mod windows;
 
 pub(super) use barrier::{BarrierExec, BarrierRequirement};
 pub(super) use hash::hashes;
+pub(super) use joins::{drop_repeated_members, join_by_sorting};
 pub(crate) use leaf::{leaf, partition};
+pub(super) use range_join::join_ranges;
+pub(super) use sort::own_sort;
 pub(super) use step::{StepExec, StepGrouping};
 pub(super) use tap::TapExec;
 pub(super) use windows::stream_window;

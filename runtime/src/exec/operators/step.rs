@@ -39,8 +39,8 @@ pub(crate) struct StepExec {
     grouping: StepGrouping,
     run: StepFunction,
     properties: Arc<PlanProperties>,
-    /// Whether it replaces a node in a finished plan, and so must keep that node's properties.
-    is_replacement: bool,
+    /// The name of the node that it replaces in a finished plan. It then keeps that node's name and properties.
+    replaces: Option<String>,
 }
 
 impl StepExec {
@@ -61,7 +61,7 @@ impl StepExec {
             input.pipeline_behavior(),
             input.boundedness(),
         );
-        Arc::new(StepExec { input, grouping, run, properties: Arc::new(properties), is_replacement: false })
+        Arc::new(StepExec { input, grouping, run, properties: Arc::new(properties), replaces: None })
     }
 
     pub(crate) fn instead_of(
@@ -74,7 +74,7 @@ impl StepExec {
             grouping: StepGrouping::Any,
             run,
             properties: Arc::clone(node.properties()),
-            is_replacement: true,
+            replaces: Some(node.name().to_owned()),
         })
     }
 }
@@ -93,7 +93,7 @@ impl DisplayAs for StepExec {
 
 impl ExecutionPlan for StepExec {
     fn name(&self) -> &str {
-        "StepExec"
+        self.replaces.as_deref().unwrap_or("StepExec")
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -127,7 +127,7 @@ impl ExecutionPlan for StepExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         let input = children.pop().unwrap_or_else(|| Arc::clone(&self.input));
-        if self.is_replacement {
+        if self.replaces.is_some() {
             return Ok(Arc::new(StepExec { input, ..Arc::unwrap_or_clone(self) }));
         }
         Ok(StepExec::over(input, self.schema(), self.grouping.clone(), Arc::clone(&self.run)))

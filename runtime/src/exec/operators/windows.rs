@@ -9,15 +9,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches, partition};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, WindowExpr};
-use elt_io::base::Result;
+use elt_io::base::{Result, own_bytes};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::step::StepExec;
+
+/// A small partition must not fail the query just because its sorts have filled the memory.
+const UNCOUNTED_BYTES: usize = 4 << 20;
 
 pub(in crate::exec) fn stream_window(
     node: &Arc<dyn ExecutionPlan>,
@@ -35,10 +39,8 @@ pub(in crate::exec) fn stream_window(
     // The functions of one node share their partitions.
     let keys = functions.first().map(|function| function.partition_by().to_vec()).unwrap_or_default();
     let schema = node.schema();
-    if keys.is_empty() {
-        return Ok(Some(Arc::new(WindowAggExec::try_new(functions, Arc::clone(input), false)?)));
-    }
-    let run = move |input, _| {
+    let run = move |input, context: Arc<TaskContext>| {
+        let memory = MemoryConsumer::new("WindowPartition").register(context.memory_pool());
         let (functions, schema) = (functions.clone(), Arc::clone(&schema));
         let extend = move |whole: Result<(RecordBatch, Vec<Range<usize>>)>| {
             let (rows, partitions) = whole?;
@@ -48,7 +50,7 @@ pub(in crate::exec) fn stream_window(
             }
             Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
         };
-        whole_partitions(input, keys.clone()).map(extend).boxed()
+        whole_partitions(input, keys.clone(), memory).map(extend).boxed()
     };
     Ok(Some(StepExec::instead_of(node.as_ref(), Arc::clone(input), Arc::new(run))))
 }
@@ -65,6 +67,9 @@ fn needs_whole_partition(function: &dyn WindowExpr, node: &Arc<dyn ExecutionPlan
 }
 
 fn partitions(rows: &RecordBatch, keys: &[Arc<dyn PhysicalExpr>]) -> Result<Vec<Range<usize>>> {
+    if keys.is_empty() {
+        return Ok(Vec::from_iter((rows.num_rows() > 0).then_some(0..rows.num_rows())));
+    }
     let values = keys.iter().map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
     Ok(partition(&values.collect::<Result<Vec<_>, _>>()?)?.ranges())
 }
@@ -80,11 +85,13 @@ fn evaluate(function: &dyn WindowExpr, rows: &RecordBatch, partitions: &[Range<u
 fn whole_partitions(
     sorted: SendableRecordBatchStream,
     keys: Vec<Arc<dyn PhysicalExpr>>,
+    memory: MemoryReservation,
 ) -> impl Stream<Item = Result<(RecordBatch, Vec<Range<usize>>)>> {
-    let start = (sorted.schema(), sorted.fuse(), Vec::<RecordBatch>::new(), keys);
-    stream::try_unfold(start, |(schema, mut sorted, mut held, keys)| async move {
+    let start = (sorted.schema(), sorted.fuse(), Vec::<RecordBatch>::new(), keys, memory);
+    stream::try_unfold(start, |(schema, mut sorted, mut held, keys, memory)| async move {
         // The last partition may go on in the next batch, so it is held back.
-        let mut rest = Vec::new();
+        let (mut rest, mut bytes) = (Vec::new(), 0_usize);
+        memory.free();
         while rest.is_empty()
             && let Some(rows) = sorted.try_next().await?
         {
@@ -98,6 +105,9 @@ fn whole_partitions(
                 held.push(rows.slice(0, last.start));
                 rest.push(rows.slice(last.start, last.len()));
             } else {
+                // The rows will be copied into one batch.
+                bytes += 2 * own_bytes(&rows)?;
+                memory.try_resize(bytes.saturating_sub(UNCOUNTED_BYTES))?;
                 held.push(rows);
             }
         }
@@ -106,6 +116,6 @@ fn whole_partitions(
         }
         let whole = concat_batches(&schema, &held)?;
         let ranges = partitions(&whole, &keys)?;
-        Ok(Some(((whole, ranges), (schema, sorted, rest, keys))))
+        Ok(Some(((whole, ranges), (schema, sorted, rest, keys, memory))))
     })
 }

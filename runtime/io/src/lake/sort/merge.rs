@@ -1,4 +1,4 @@
-//! Merges sorted runs into record batches, and never splits a key between two batches.
+//! Merges sorted runs into record batches.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -11,9 +11,15 @@ use arrow::row::Rows as Keys;
 
 use crate::base::{Result, own_bytes};
 
-/// When a batch reaches either size, it ends with the last row of the current key.
-const BATCH_ROWS: usize = 8_192;
-pub(super) const BATCH_BYTES: usize = 2 << 20;
+/// A batch ends when it reaches either size.
+#[derive(Clone, Copy)]
+pub(super) struct BatchLimits {
+    pub(super) rows: usize,
+    pub(super) bytes: usize,
+    /// Whether it then still takes the remaining rows of its last key.
+    pub(super) whole_keys: bool,
+}
+
 /// A stretch is a series of rows that come from one input batch. One of this length ends the output batch, so that it
 /// usually need not be copied.
 const LONG_STRETCH_ROWS: usize = 2_048;
@@ -39,6 +45,7 @@ pub(super) struct RunMerger {
     heap: BinaryHeap<RunHead>,
     /// The number of the output batch that is being built.
     round: usize,
+    limits: BatchLimits,
 }
 
 struct RunHead {
@@ -104,10 +111,11 @@ impl PartialEq for RunHead {
 impl Eq for RunHead {}
 
 impl RunMerger {
-    pub(super) fn new(runs: Vec<SortedRun>) -> Result<RunMerger> {
+    pub(super) fn new(runs: Vec<SortedRun>, limits: BatchLimits) -> Result<RunMerger> {
         Ok(RunMerger {
             heap: runs.into_iter().filter_map(|run| RunHead::of(run).transpose()).collect::<Result<_>>()?,
             round: 0,
+            limits,
         })
     }
 
@@ -115,12 +123,20 @@ impl RunMerger {
         self.round += 1;
         let (mut sources, mut stretches) = (Vec::new(), Vec::<(usize, Range<usize>)>::new());
         let (mut rows, mut bytes, mut last_key) = (0, 0, None::<Vec<u8>>);
-        while self.heap.peek().is_some_and(|next| last_key.as_ref().is_none_or(|last| next.key() == last))
+        let limits = self.limits;
+        while self
+            .heap
+            .peek()
+            .is_some_and(|next| last_key.as_ref().is_none_or(|last| limits.whole_keys && next.key() == last))
             && let Some(mut head) = self.heap.pop()
         {
             let length = head.cursor.batch.rows.num_rows();
             let bound = last_key.as_deref().or(self.heap.peek().map(RunHead::key));
-            let (end, cursor) = (bound.map_or(length, |bound| head.stretch(bound)), &mut *head.cursor);
+            let (mut end, cursor) = (bound.map_or(length, |bound| head.stretch(bound)), &mut *head.cursor);
+            if !limits.whole_keys && end > cursor.row + 1 {
+                let room = (limits.rows - rows).min((limits.bytes - bytes).div_ceil(cursor.row_bytes.max(1)));
+                end = end.min(cursor.row + room);
+            }
             cursor.source.take_if(|(round, _)| *round != self.round);
             let (_, source) = *cursor.source.get_or_insert_with(|| {
                 sources.push(cursor.batch.rows.clone());
@@ -129,7 +145,7 @@ impl RunMerger {
             stretches.push((source, cursor.row..end));
             (rows, bytes) = (rows + end - cursor.row, bytes + (end - cursor.row) * cursor.row_bytes);
             if last_key.is_none()
-                && (rows >= BATCH_ROWS || bytes >= BATCH_BYTES || end - cursor.row >= LONG_STRETCH_ROWS)
+                && (rows >= limits.rows || bytes >= limits.bytes || end - cursor.row >= LONG_STRETCH_ROWS)
             {
                 last_key = Some(cursor.batch.keys.row(end - 1).data().to_vec());
             }

@@ -1,4 +1,4 @@
-//! Sorts rows by key in bounded memory, and never splits a key between two record batches.
+//! Sorts rows by key in bounded memory. It spills when it is refused memory, and never fails for lack of it.
 //!
 //! DataFusion's `SortExec` stops reading while it spills, and its merge moves one row at a time. This sort spills on
 //! another thread while it reads, and moves rows that are already in order as whole slices.
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{partition, take_record_batch};
+use arrow::compute::{SortOptions, partition, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows as Keys, SortField};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
@@ -25,18 +25,39 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use self::merge::{BATCH_BYTES, RunMerger, SortedBatch, SortedRun, key_prefix};
+use self::merge::{BatchLimits, RunMerger, SortedBatch, SortedRun, key_prefix};
 use crate::base::{Context, Error, Result, Rows, elapsed_ms, from_thread};
 use crate::storage::OnePass;
 
+const WHOLE_KEYS: BatchLimits = BatchLimits { rows: 8_192, bytes: 2 << 20, whole_keys: true };
 const BUFFER_BYTES: usize = 128 << 10;
 const SPILL_FAILED: &str = "cannot keep sorted rows in the temporary folder";
 
 /// Sorts the rows by the columns at the indices `key`. All the rows of one key come in the same record batch.
 pub fn whole_groups(rows: Rows, schema: &SchemaRef, key: &[usize], context: Arc<TaskContext>) -> Result<Rows> {
     let fields = key.iter().map(|&index| SortField::new(schema.field(index).data_type().clone())).collect();
-    let sorter = KeySorter { schema: Arc::clone(schema), key: key.to_vec(), converter: RowConverter::new(fields)? };
+    let (schema, key, converter) = (Arc::clone(schema), key.to_vec(), RowConverter::new(fields)?);
+    let sorter = KeySorter { schema, key, converter, result: WHOLE_KEYS, spilled: WHOLE_KEYS };
     Ok(stream::once(Arc::new(sorter).sort(rows, context)).try_flatten().boxed())
+}
+
+/// Sorts the rows by the columns at these indices, into record batches of the session's size.
+pub fn sorted(rows: Rows, schema: &SchemaRef, key: &[(usize, SortOptions)], context: Arc<TaskContext>) -> Result<Rows> {
+    let field =
+        |&(index, options): &(usize, _)| SortField::new_with_options(schema.field(index).data_type().clone(), options);
+    let converter = RowConverter::new(key.iter().map(field).collect())?;
+    // Each column of a batch has a fixed cost.
+    let min_bytes = schema.fields().len().max(16) << 11;
+    let (schema, key) = (Arc::clone(schema), key.iter().map(|(index, _)| *index).collect());
+    // A query may have many sorts, and each holds a batch of every run that it merges.
+    let bytes = |share: usize| (memory_limit(&context) / share).min(WHOLE_KEYS.bytes).max(min_bytes);
+    let result = BatchLimits { rows: context.session_config().batch_size(), bytes: bytes(64), whole_keys: false };
+    let sorter = KeySorter { schema, key, converter, result, spilled: BatchLimits { bytes: bytes(1_024), ..result } };
+    Ok(stream::once(Arc::new(sorter).sort(rows, context)).try_flatten().boxed())
+}
+
+fn memory_limit(context: &TaskContext) -> usize {
+    if let MemoryLimit::Finite(bytes) = context.memory_pool().memory_limit() { bytes } else { usize::MAX }
 }
 
 /// For sorted rows, returns the range of the rows of each key.
@@ -48,6 +69,8 @@ struct KeySorter {
     schema: SchemaRef,
     key: Vec<usize>,
     converter: RowConverter,
+    result: BatchLimits,
+    spilled: BatchLimits,
 }
 
 /// A sorted run in a temporary file, and the file's size.
@@ -55,10 +78,9 @@ type SpilledRun = (File, u64);
 
 impl KeySorter {
     async fn sort(self: Arc<Self>, mut input: Rows, context: Arc<TaskContext>) -> Result<Rows> {
-        let pool = context.memory_pool();
-        let limit = if let MemoryLimit::Finite(bytes) = pool.memory_limit() { bytes } else { usize::MAX };
+        let (pool, limit) = (context.memory_pool(), memory_limit(&context));
         // Each run that is being merged has a batch or two in memory.
-        let max_runs = (limit / (8 * BATCH_BYTES)).clamp(8, 128);
+        let max_runs = (limit / (8 * self.spilled.bytes)).clamp(8, if self.spilled.whole_keys { 128 } else { 32 });
         let reservation = MemoryConsumer::new("sort by key").with_can_spill(true).register(pool);
         let (mut held, mut spilling) = (Vec::<SortedRun>::new(), None);
         while let Some(rows) = input.try_next().await? {
@@ -96,7 +118,7 @@ impl KeySorter {
         let spilled = wait_for_spill(spilling).await?;
         Ok(from_thread(2, move |send| {
             held.extend(self.read(spilled));
-            let mut merge = RunMerger::new(held)?;
+            let mut merge = RunMerger::new(held, self.result)?;
             while let Some(rows) = merge.next(&self.schema)? {
                 send(rows)?;
             }
@@ -111,7 +133,8 @@ impl KeySorter {
 
     fn sorted(&self, rows: RecordBatch) -> Result<SortedBatch> {
         let keys = self.keys(&rows)?;
-        if keys.iter().is_sorted() {
+        // An operator of a query may return slices of one large batch, and only a copy lets go of that.
+        if self.result.whole_keys && keys.iter().is_sorted() {
             return Ok(SortedBatch { rows, keys });
         }
         let mut order: Vec<_> = keys.iter().map(|key| (key_prefix(key.data()), key)).zip(0_u32..).collect();
@@ -124,7 +147,8 @@ impl KeySorter {
     fn spill(&self, runs: Vec<SortedRun>, others: &[SpilledRun]) -> Result<SpilledRun> {
         let start = Instant::now();
         let pass = OnePass::new(tempfile::tempfile().context(SPILL_FAILED)?, total_bytes(others));
-        let (mut writer, mut merge) = (BufWriter::with_capacity(BUFFER_BYTES, pass), RunMerger::new(runs)?);
+        let (mut writer, mut merge) =
+            (BufWriter::with_capacity(BUFFER_BYTES, pass), RunMerger::new(runs, self.spilled)?);
         while let Some(rows) = merge.next(&self.schema)? {
             packed::write(&rows, &mut writer).context(SPILL_FAILED)?;
         }
