@@ -64,6 +64,8 @@ pub struct Tree {
     added: String,
     pub(super) nodes: Vec<ParsedNode>,
     pub records: Vec<ParsedRecord>,
+    /// For a sheet, the column of each node. One null node stands for all the empty cells up to the next node.
+    pub(super) columns: Vec<u16>,
 }
 
 impl Tree {
@@ -133,9 +135,16 @@ impl Tree {
         })
     }
 
-    /// The child at `index`, in constant time. No child of `node` may have children.
-    pub(super) fn nth_leaf(&self, node: NodeId, index: usize) -> Option<NodeId> {
-        (node + 1..self.nodes[node as usize].end).nth(index)
+    /// The cells in a row of a sheet, each after its column from 0. Most empty cells are left out.
+    pub fn cells(&self, row: NodeId) -> impl Iterator<Item = (usize, NodeId)> {
+        self.children(row).map(|cell| (usize::from(self.columns[cell as usize]), cell))
+    }
+
+    /// `None` for a column after the row's last cell.
+    pub(super) fn cell(&self, row: NodeId, column: usize) -> Option<NodeId> {
+        let columns = &self.columns[row as usize + 1..self.nodes[row as usize].end as usize];
+        let started = columns.partition_point(|&own| usize::from(own) <= column);
+        (column <= usize::from(*columns.last()?)).then_some(row + started as NodeId)
     }
 
     /// An element's children that are not attributes.

@@ -125,7 +125,7 @@ fn one_sheet(format: &'static str, mut sheet: Sheet) -> Result<StreamDraft, Read
         let tree = tree?;
         for row in tree.records.iter().filter(|row| row.line >= start) {
             let mut is_unreadable = false;
-            for (index, cell) in tree.children(row.node).enumerate() {
+            for (index, cell) in tree.cells(row.node) {
                 match (tree.kind(cell), tree.text(cell)) {
                     (ParsedKind::Null, _) => {}
                     _ if Merged::of(&tree, cell) == Merged::Across

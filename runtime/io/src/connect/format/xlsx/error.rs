@@ -4,8 +4,9 @@ use elt_plan::excerpt;
 
 use crate::base::Cause;
 
-/// `calamine` holds all the sheets of an `.xls` or `.ods` file in memory, with the empty cells between their values.
-pub(super) const MAX_CELLS_IN_MEMORY: usize = 20_000_000;
+/// `calamine` holds all the sheets of an `.xls` file in memory, with the empty cells between their values. In an `.ods`
+/// file, one short element may stand for any number of cells.
+pub(super) const MAX_CELLS: usize = 20_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SheetError {
@@ -38,6 +39,8 @@ pub(super) enum WorkbookError {
     #[error("{cause}")]
     Library { cause: String },
 }
+
+pub(super) const NO_RESULT: &str = "its formula has no saved result; open the workbook in a spreadsheet, and save it";
 
 pub(super) fn library(error: impl ToString) -> WorkbookError {
     WorkbookError::Library { cause: error.to_string() }

@@ -39,8 +39,16 @@ impl Merged {
 /// first.
 pub fn headings(tree: &Tree, row: NodeId) -> Vec<String> {
     let heading = |cell| if Merged::of(tree, cell) == Merged::Across { "" } else { tree.text(cell) };
-    tree.children(row).map(heading).map(str::to_owned).collect()
+    let mut headings = Vec::new();
+    for (column, cell) in tree.cells(row) {
+        headings.resize(column, String::new());
+        headings.push(heading(cell).to_owned());
+    }
+    headings
 }
+
+/// The cells of a row that are not empty, by their columns from 0.
+pub(super) type SheetRow = BTreeMap<usize, SheetCell>;
 
 #[derive(Clone)]
 pub(super) struct SheetCell {
@@ -68,6 +76,11 @@ impl Merges {
         Merges { ranges, open: BTreeMap::new(), width: MIN_FILLED_COLUMNS }
     }
 
+    /// Must be called before `visit` for its top left cell.
+    pub(super) fn add(&mut self, range: Dimensions) {
+        self.ranges.insert(range.start, range);
+    }
+
     /// Must be called for each cell that has a value.
     pub(super) fn visit(&mut self, place: (u32, u32), cell: &SheetCell) {
         self.width = self.width.max(place.1 as usize + 1);
@@ -78,7 +91,7 @@ impl Merges {
 
     /// Copies each range's value into the cells that it covers in this row. An `Across` cell gets no text, because it
     /// shares the text of the cell on its left.
-    pub(super) fn fill(&mut self, row: u32, cells: &mut Vec<SheetCell>) {
+    pub(super) fn fill(&mut self, row: u32, cells: &mut SheetRow) {
         self.open.retain(|_, (range, _)| range.end.0 >= row);
         // Ranges overlap only in a damaged sheet.
         let mut free = 0;
@@ -87,11 +100,11 @@ impl Merges {
             if start < free || start >= end {
                 continue;
             }
-            cells.resize(cells.len().max(end), SheetCell::EMPTY);
             if range.start.0 < row {
-                cells[start] = SheetCell { merged: Merged::Down, ..value.clone() };
+                cells.insert(start, SheetCell { merged: Merged::Down, ..value.clone() });
             }
-            cells[start + 1..end].fill(SheetCell { kind: value.kind, text: String::new(), merged: Merged::Across });
+            let across = SheetCell { kind: value.kind, text: String::new(), merged: Merged::Across };
+            cells.extend((start + 1..end).map(|column| (column, across.clone())));
             free = end;
         }
     }

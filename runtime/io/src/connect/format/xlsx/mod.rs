@@ -4,6 +4,7 @@ mod cells;
 mod error;
 mod merges;
 mod ods;
+mod ods_cell;
 mod parts;
 mod reader;
 mod rows;

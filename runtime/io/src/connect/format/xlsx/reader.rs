@@ -118,7 +118,7 @@ impl Format for Xlsx {
         }
         // A header has several rows if the cell with a declared name is merged downwards.
         let continues_header = |record: &&ParsedRecord| {
-            let mut cells = bindings.iter().flatten().filter_map(|&field| first.nth_leaf(record.node, field));
+            let mut cells = bindings.iter().flatten().filter_map(|&field| first.cell(record.node, field));
             cells.any(|cell| Merged::of(&first, cell) == Merged::Down)
         };
         let height = 1 + first.records[header + 1..].iter().take_while(continues_header).count();
@@ -142,9 +142,8 @@ impl Format for Xlsx {
             let (tree, typer, bindings) = (tree?, Arc::clone(&typer), Arc::clone(&bindings));
             Ok(Box::new(move |wanted: PieceOptions| {
                 let cells = |&field: &usize| -> Vec<PathMatch> {
-                    let cell = |record: &ParsedRecord| {
-                        tree.nth_leaf(record.node, field).map_or(PathMatch::Absent, PathMatch::One)
-                    };
+                    let cell =
+                        |record: &ParsedRecord| tree.cell(record.node, field).map_or(PathMatch::Absent, PathMatch::One);
                     tree.records.iter().map(cell).collect()
                 };
                 let column = |(target, fields): (&ColumnTarget, &Vec<usize>)| match fields.is_empty() {

@@ -1,4 +1,4 @@
-//! Gathers a sheet's cells into trees. Each record is an array of its cells, starting at column A.
+//! Gathers a sheet's cells into trees. Each record is an array of its cells, with one node for each gap between them.
 
 use std::sync::mpsc::SyncSender;
 
@@ -6,13 +6,16 @@ use calamine::{DataRef, Dimensions};
 use elt_plan::FileOptions;
 
 use super::error::WorkbookError;
-use super::merges::{Merged, Merges, SheetCell};
+use super::merges::{Merged, Merges, SheetCell, SheetRow};
 use super::values::{LAST_DAY, LAST_DAY_FROM_1904, value};
 use crate::connect::format::error::ReadError;
 use crate::connect::format::limits::{BLOCK_BYTES, MAX_HEADER_LINES, MAX_RECORD_BYTES};
-use crate::connect::format::tree::{ParsedKind, ParsedRecord, TextSpan, Tree};
+use crate::connect::format::tree::{NodeId, ParsedKind, ParsedRecord, TextSpan, Tree};
 
 pub(super) const MAX_SHEET_COLUMNS: u32 = 16_384;
+
+/// In the text of a row, which a reject shows, a longer gap is one `…`.
+const MAX_SHOWN_GAP: usize = 255;
 
 /// Takes cells in order, and sends trees of whole rows. Rows and columns count from 0.
 pub(super) struct RowSender {
@@ -22,7 +25,7 @@ pub(super) struct RowSender {
     merges: Merges,
     last_day: f64,
     tree: Tree,
-    row: Vec<SheetCell>,
+    row: SheetRow,
     row_index: u32,
     row_size: usize,
 }
@@ -37,6 +40,11 @@ impl RowSender {
     pub(super) fn start(&mut self, merges: Vec<Dimensions>, has_1904_epoch: bool) {
         self.merges = Merges::new(merges);
         self.last_day = if has_1904_epoch { LAST_DAY_FROM_1904 } else { LAST_DAY };
+    }
+
+    /// For a format that states a range with its top left cell.
+    pub(super) fn add_merge(&mut self, range: Dimensions) {
+        self.merges.add(range);
     }
 
     /// False once the receiver has been dropped.
@@ -77,8 +85,7 @@ impl RowSender {
         self.row_size += text.len();
         let cell = SheetCell { kind, text, merged: Merged::No };
         self.merges.visit(place, &cell);
-        self.row.resize(self.row.len().max(column as usize + 1), SheetCell::EMPTY);
-        self.row[column as usize] = cell;
+        self.row.insert(column as usize, cell);
         Ok(())
     }
 
@@ -98,24 +105,33 @@ impl RowSender {
 }
 
 /// A row with no value of its own is skipped, even if merged cells extend into it. It would only repeat the row above.
-pub(super) fn push_row(tree: &mut Tree, row: &[SheetCell], line: u64) {
-    if row.iter().all(|cell| cell.merged != Merged::No || cell.text.trim_start().is_empty()) {
+pub(super) fn push_row(tree: &mut Tree, row: &SheetRow, line: u64) {
+    if row.values().all(|cell| cell.merged != Merged::No || cell.text.trim_start().is_empty()) {
         return;
     }
-    let texts: Vec<&str> = row
-        .iter()
-        .map(|cell| if matches!(cell.kind, ParsedKind::Invalid | ParsedKind::CellError) { "#" } else { &cell.text })
-        .collect();
-    let (text, node) =
-        (tree.add_text(&[&texts.join(",")]), tree.push(ParsedKind::Array, TextSpan::default(), TextSpan::default()));
-    let mut value = TextSpan::default();
-    for cell in row {
+    let node = push_node(tree, 0, ParsedKind::Array, Default::default());
+    let (mut value, mut texts, mut next) = (TextSpan::default(), Vec::with_capacity(row.len()), 0);
+    for (&column, cell) in row {
+        if column > next {
+            value = TextSpan::default();
+            push_node(tree, next, ParsedKind::Null, Default::default());
+            let (text, count) = if column - next > MAX_SHOWN_GAP { ("…", 1) } else { ("", column - next) };
+            texts.extend(std::iter::repeat_n(text, count));
+        }
         if cell.merged != Merged::Across {
             value = tree.add_text(&[&cell.text]);
         }
         let name = tree.add_text(&[cell.merged.name()]);
-        tree.push(cell.kind, name, value);
+        push_node(tree, column, cell.kind, (name, value));
+        texts.push(if matches!(cell.kind, ParsedKind::Invalid | ParsedKind::CellError) { "#" } else { &cell.text });
+        next = column + 1;
     }
+    let text = tree.add_text(&[&texts.join(",")]);
     tree.close(node, text);
     tree.records.push(ParsedRecord { node, line, text });
+}
+
+fn push_node(tree: &mut Tree, column: usize, kind: ParsedKind, (name, text): (TextSpan, TextSpan)) -> NodeId {
+    tree.columns.push(u16::try_from(column).unwrap_or(u16::MAX));
+    tree.push(kind, name, text)
 }

@@ -76,7 +76,11 @@ pub(in crate::connect::format) fn store_without(
                 (kind.to_owned(), text, tree.name(node).to_owned())
             };
             for record in tree.records.iter().filter(|record| !lines.contains(&record.line)) {
-                let row = StoredRow { sheet, line: record.line, cells: tree.children(record.node).map(cell).collect() };
+                let mut row = StoredRow { sheet, line: record.line, cells: Vec::new() };
+                for (column, node) in tree.cells(record.node) {
+                    row.cells.resize_with(column, || ("empty".to_owned(), String::new(), String::new()));
+                    row.cells.push(cell(node));
+                }
                 writeln!(output, "{}", serde_json::to_string(&row).map_err(failed)?).map_err(failed)?;
             }
         }
@@ -115,7 +119,7 @@ pub(super) fn open_stored(file: Seekable, options: &FileOptions) -> Result<Sheet
             let Some(line) = lines.next() else { break };
             let row: StoredRow = serde_json::from_str(&line.map_err(failed)?).map_err(failed)?;
             if Some(row.sheet) == chosen && row.line > skip {
-                push_row(&mut tree, &Vec::from_iter(row.cells.into_iter().map(&cell)), row.line);
+                push_row(&mut tree, &row.cells.into_iter().map(&cell).enumerate().collect(), row.line);
             }
         }
         Ok::<_, ReadError>(Some(tree).filter(|tree| !tree.records.is_empty()))

@@ -2,11 +2,11 @@
 
 use std::io::BufReader;
 
-use calamine::{Data, DataRef, Ods, Range, Reader, Sheet, Xls, XlsOptions, Xlsb, Xlsx, XlsxError};
+use calamine::{Data, DataRef, Range, Reader, Sheet, Xls, XlsOptions, Xlsb, Xlsx, XlsxError};
 use zip::ZipArchive;
 
-use super::error::{MAX_CELLS_IN_MEMORY, WorkbookError, library};
-use super::ods::{self, TableFacts, UntypedCell};
+use super::error::{MAX_CELLS, NO_RESULT, WorkbookError, library};
+use super::ods::Ods;
 use super::parts::{SheetFacts, sheet_facts};
 use super::rows::RowSender;
 use crate::connect::format::seekable::Seekable;
@@ -20,7 +20,7 @@ pub(super) enum Workbook {
     Xlsx(Xlsx<Input>, Seekable),
     Xlsb(Xlsb<Input>),
     Xls(Xls<Input>),
-    Ods(Ods<Input>, Vec<TableFacts>),
+    Ods(Ods),
 }
 
 impl Workbook {
@@ -33,10 +33,10 @@ impl Workbook {
                 return Err(WorkbookError::Password);
             }
             let mut options = XlsOptions::default();
-            options.max_cells = MAX_CELLS_IN_MEMORY;
+            options.max_cells = MAX_CELLS;
             return Xls::new_with_options(input(), options).map(Workbook::Xls).map_err(library);
         }
-        let mut package = match ZipArchive::new(input()) {
+        let package = match ZipArchive::new(input()) {
             Ok(package) => package,
             Err(error) if start == ZIP_START => return Err(library(error)),
             Err(_) => return Err(WorkbookError::UnknownKind),
@@ -44,8 +44,7 @@ impl Workbook {
         if package.file_names_raw().any(|name| name.eq_ignore_ascii_case(b"xl/workbook.bin")) {
             Xlsb::new(input()).map(Workbook::Xlsb).map_err(library)
         } else if package.index_for_name("mimetype").is_some() {
-            let facts = ods::table_facts(&mut package)?;
-            Ok(Workbook::Ods(Ods::new(input()).map_err(library)?, facts))
+            Ods::open(package).map(Workbook::Ods)
         } else {
             Ok(Workbook::Xlsx(Xlsx::new(input()).map_err(library)?, file))
         }
@@ -56,7 +55,7 @@ impl Workbook {
             Workbook::Xlsx(workbook, _) => workbook.sheets_metadata(),
             Workbook::Xlsb(workbook) => workbook.sheets_metadata(),
             Workbook::Xls(workbook) => workbook.sheets_metadata(),
-            Workbook::Ods(workbook, _) => workbook.sheets_metadata(),
+            Workbook::Ods(workbook) => &workbook.sheets,
         }
     }
 
@@ -80,29 +79,8 @@ impl Workbook {
                 drop(workbook);
                 used_cells(&range).try_for_each(|(place, cell)| rows.add(place, &borrowed(cell)))
             }
-            Workbook::Ods(mut workbook, facts) => {
-                let TableFacts { merges, untyped, .. } =
-                    facts.into_iter().rfind(|facts| facts.name == sheet).unwrap_or_default();
-                rows.start(merges, false);
-                let range = workbook.worksheet_range(sheet).map_err(library)?;
-                drop(workbook);
-                let mut untyped = untyped.into_iter().peekable();
-                for (place, cell) in used_cells(&range) {
-                    while let Some(earlier) = untyped.next_if(|other| other.0 < place) {
-                        add_untyped(earlier, rows)?;
-                    }
-                    rows.add(place, &ods::with_usual_times(borrowed(cell)))?;
-                }
-                untyped.try_for_each(|cell| add_untyped(cell, rows))
-            }
+            Workbook::Ods(workbook) => workbook.read_sheet(sheet, rows),
         }
-    }
-}
-
-fn add_untyped((place, text): UntypedCell, rows: &mut RowSender) -> Result<(), WorkbookError> {
-    match text {
-        Some(text) => rows.add(place, &DataRef::SharedString(&text)),
-        None => rows.add_invalid(place, NO_RESULT),
     }
 }
 
@@ -132,8 +110,6 @@ fn read_xlsx(
     }
     Ok(())
 }
-
-const NO_RESULT: &str = "its formula has no saved result; open the workbook in a spreadsheet, and save it";
 
 /// If a formula's cell has no real result, returns the reason.
 fn missing_result(result: &DataRef, facts: &SheetFacts) -> Option<&'static str> {
