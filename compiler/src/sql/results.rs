@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::sqlparser::ast::{
     BinaryOperator, Distinct, ExcludeSelectItem, Expr, GroupByExpr, Ident, OrderByKind, PipeOperator, Query, Select,
-    SelectItem, SetExpr, Spanned, Value, WildcardAdditionalOptions, visit_expressions,
+    SelectFlavor, SelectItem, SetExpr, Spanned, Value, WildcardAdditionalOptions, visit_expressions,
 };
 use datafusion_expr::{self as logical, cast};
 use elt_grammar::internal::Span;
@@ -28,6 +28,11 @@ pub(super) const INNER_FIRST: &str = "inner first";
 
 /// Names each unnamed result by its text. DataFusion's own names would show our rewrites.
 pub(super) fn name_results(select: &mut Select) {
+    // `from t` names no result and means all columns, but DataFusion would return none.
+    if select.flavor == SelectFlavor::FromFirstNoSelect {
+        select.flavor = SelectFlavor::Standard;
+        select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+    }
     let mut taken = HashSet::new();
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expression) = item else { continue };
