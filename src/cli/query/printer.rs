@@ -11,6 +11,8 @@ use crate::cli::{Outcome, printable, tell, written};
 
 /// The widths of a table's columns are measured on this many rows. Later rows are printed as they arrive.
 const MEASURED_ROWS: usize = 1_000;
+/// Long rows end the measuring sooner.
+const MEASURED_BYTES: usize = 4 << 20;
 
 pub(super) fn print_query(
     plan: &Plan,
@@ -20,8 +22,8 @@ pub(super) fn print_query(
     format: QueryFormat,
 ) -> Outcome {
     let out = BufWriter::new(io::stdout());
-    let mut printer =
-        Printer { format, out, result: Ok(()), names: Vec::new(), rows: 0, buffered: Vec::new(), grid: None };
+    let (names, buffered) = Default::default();
+    let mut printer = Printer { format, out, result: Ok(()), names, rows: 0, buffered, buffered_bytes: 0, grid: None };
     elt::query_at(plan, environment, at, sql, &mut printer)?;
     let ending = match format {
         QueryFormat::Table => printer.flush_buffered(),
@@ -40,6 +42,7 @@ struct Printer {
     rows: usize,
     /// A table's first rows, until the widths of its columns are known.
     buffered: Vec<Vec<Value>>,
+    buffered_bytes: usize,
     grid: Option<Grid>,
 }
 
@@ -65,7 +68,9 @@ impl QueryOutput for Printer {
             (QueryFormat::Table, Some(grid)) => grid.line(&cells(values)),
             (QueryFormat::Table, None) => {
                 self.buffered.push(values.to_vec());
-                if self.rows == MEASURED_ROWS { self.flush_buffered() } else { String::new() }
+                self.buffered_bytes += values.iter().map(|value| plain(value).len()).sum::<usize>();
+                let is_measured = self.rows == MEASURED_ROWS || self.buffered_bytes >= MEASURED_BYTES;
+                if is_measured { self.flush_buffered() } else { String::new() }
             }
         };
         self.write(&text);
