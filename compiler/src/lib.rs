@@ -23,6 +23,7 @@ mod python_node;
 mod refresh;
 mod row_error;
 mod scalar;
+mod schema;
 mod source_file;
 mod sql;
 mod steps;

@@ -1,10 +1,13 @@
 //! A stored rule or a query as a DataFusion logical plan, for the runtime.
 
+use std::sync::Arc;
+
 use datafusion_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use elt_plan::Rule;
 
 use crate::diagnostic::Problem;
 use crate::lower::{LowerError, Lowering, is_in_slice};
+use crate::schema::projection;
 use crate::sql::{self, Scope, SqlPurpose, SqlText, Usage};
 use crate::steps::{lower_step, preserves};
 
@@ -32,7 +35,7 @@ pub(crate) fn lower_steps(
         visit(index, &lowering.plan);
     }
     let visible: Vec<Expr> = lowering.visible_columns().map(ident).collect();
-    let mut result = LogicalPlanBuilder::from(lowering.plan).project(visible)?;
+    let mut result = LogicalPlanBuilder::from(projection(visible, Arc::new(lowering.plan))?);
     if !rule.partition_by.is_empty() {
         // In this order, a writer needs only one partition's file open at a time.
         let key = rule.keyed().into_iter().flat_map(|keyed| &keyed.by);

@@ -20,20 +20,20 @@ pub(super) enum Denied {
 
 pub(super) fn check(project: &Project, deny: Option<Denied>, format: CheckFormat) -> Outcome {
     let files = project.files()?;
-    let compilation = elt::compile(&files);
+    let (found, nodes) = project.check(&files);
     if format == CheckFormat::Human {
-        diagnostics::show(&compilation.diagnostics, &files);
+        diagnostics::show(&found, &files);
     }
-    let plan = compilation.plan.map(|plan| project.bind(plan)).transpose()?;
-    let annotations = || annotation::locate(&compilation.diagnostics, &files, &project.directory);
+    let nodes = nodes.transpose()?;
+    let annotations = || annotation::locate(&found, &files, &project.directory);
     match format {
         CheckFormat::Human => {}
-        CheckFormat::Json => print_json(&serde_json::json!({ "diagnostics": compilation.diagnostics }))?,
+        CheckFormat::Json => print_json(&serde_json::json!({ "diagnostics": found }))?,
         CheckFormat::Github => print(&github::commands(&annotations()))?,
         CheckFormat::Sarif => print_json(&sarif::log(&annotations()))?,
     }
-    let nodes = plan.ok_or(Failure::Reported)?.pipeline().nodes.len();
-    let warnings: Vec<_> = compilation.diagnostics.iter().filter(|own| own.severity == Severity::Warning).collect();
+    let nodes = nodes.ok_or(Failure::Reported)?;
+    let warnings: Vec<_> = found.iter().filter(|own| own.severity == Severity::Warning).collect();
     if let (Some(Denied::Warnings), Some(first)) = (deny, warnings.first()) {
         let (count, code) = (warnings.len(), first.code);
         return Err(Failure::Pipeline(format!(

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use elt::{Parameters, Plan, SourceFile};
+use elt::{Compilation, Diagnostic, Parameters, Plan, SourceFile};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Failure, Outcome, diagnostics};
@@ -60,6 +60,12 @@ impl Project {
         SourceFile::with_named_files(files, |named| {
             named.iter().map(|path| directory.join(path)).filter(|path| path.is_file()).map(read).collect()
         })
+    }
+
+    /// The diagnostics, and the number of nodes if none of them is an error.
+    pub(super) fn check(&self, files: &[SourceFile]) -> (Vec<Diagnostic>, Option<Outcome<usize>>) {
+        let (diagnostics, nodes) = Compilation::check(files, &self.parameters);
+        (diagnostics, nodes.map(|nodes| nodes.map_err(|error| Failure::Usage(error.to_string()))))
     }
 
     /// Compiles the project, and shows its errors and warnings.
@@ -152,7 +158,9 @@ pub(super) fn walk(directory: &Path, depth: usize) -> impl Iterator<Item = walkd
         let is_stored = || entry.file_type().is_dir() && ["_delta_log", "_elt/0000000001.json"].iter().any(has);
         entry.depth() == 0 || !is_hidden(entry.file_name()) && !is_stored()
     };
-    let is_other = |entry: &DirEntry| !is_source(Path::new(entry.file_name())) || entry.path().is_dir();
+    // The listing says what an entry is, so only a link needs a call to the file system.
+    let is_folder = |entry: &DirEntry| entry.file_type().is_dir() || entry.path_is_symlink() && entry.path().is_dir();
+    let is_other = move |entry: &DirEntry| !is_source(Path::new(entry.file_name())) || is_folder(entry);
     let entries = WalkDir::new(directory).max_depth(depth).into_iter().filter_entry(may_hold_sources);
     entries.filter(move |entry| !entry.as_ref().is_ok_and(is_other)).map(|entry| entry.map(DirEntry::into_path))
 }

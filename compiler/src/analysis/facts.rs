@@ -8,7 +8,7 @@ use elt_plan::{Column, Node};
 use super::flow::Flow;
 
 /// What the analysis knows about a node, in addition to what the plan stores.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct NodeFacts {
     /// One for each column.
     pub(crate) flows: Vec<Arc<Flow>>,
@@ -19,7 +19,7 @@ pub(crate) struct NodeFacts {
 }
 
 /// What only the warnings use. It proves nothing, and has no effect on the plan.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct WarningFacts {
     pub(crate) repeats: Vec<RepeatedColumns>,
     /// Timestamps that were truncated, or cast from a date.
@@ -31,7 +31,7 @@ pub(crate) struct WarningFacts {
 }
 
 /// Columns that describe one thing, such as an order, and stand in several rows, such as its lines.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct RepeatedColumns {
     /// The columns that are the same in all those rows.
     pub(crate) shared: Vec<String>,
@@ -47,7 +47,7 @@ pub(crate) struct RepeatedColumns {
 }
 
 /// Why a value is repeated. It is displayed as the end of a sentence.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct RepeatCause {
     /// What follows "once for every".
     pub(crate) each: String,
@@ -90,5 +90,9 @@ impl NodeFacts {
 }
 
 pub(crate) trait InputFacts {
+    /// The flows among these facts have only their labels.
     fn input(&self, name: &str) -> Option<(&Node, &NodeFacts)>;
+
+    /// Where a column of a node comes from.
+    fn flow(&self, node: &str, column: &str) -> Option<&Flow>;
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// An input's column, as `node.column`.
 pub(crate) type SourceColumn = Arc<str>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flow {
     /// What the values are computed from.
     pub(crate) direct: BTreeSet<SourceColumn>,
@@ -32,6 +32,15 @@ impl Flow {
         Flow {
             labels: self.labels.keys().map(|label| (label.clone(), Some(source.clone()))).collect(),
             fields: self.fields.iter().map(|(name, field)| (name.clone(), field.labels_from(source))).collect(),
+            ..Flow::default()
+        }
+    }
+
+    /// What `read_as` needs of this flow.
+    pub(crate) fn only_labels(&self) -> Flow {
+        Flow {
+            labels: self.labels.keys().map(|label| (label.clone(), None)).collect(),
+            fields: self.fields.iter().map(|(name, field)| (name.clone(), field.only_labels())).collect(),
             ..Flow::default()
         }
     }

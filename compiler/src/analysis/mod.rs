@@ -11,7 +11,7 @@ mod trace;
 pub(crate) use facts::{InputFacts, NodeFacts, RepeatCause, RepeatedColumns, WarningFacts};
 pub(crate) use flow::Flow;
 pub(crate) use grain::{
-    Closure, Grain, JoinedPart, Repetition, RowFacts, ValueFacts, Variable, Visit, is_unique, repetition,
+    Closure, Grain, JoinedPart, Repetition, RowFacts, ValueFacts, Variable, VariableSet, Visit, is_unique, repetition,
 };
 pub(crate) use inspect::{extension, operands, table_name};
 pub(crate) use periods::{Periods, SliceHint};

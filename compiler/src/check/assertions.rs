@@ -7,9 +7,9 @@ use elt_grammar::internal::{Block, Name, StatementKind};
 use elt_plan::{Assertion, Node, NodeKind, Otherwise, Param, Rule, Step, split_column};
 
 use crate::analysis::{Flow, InputFacts, NodeFacts, Trace};
-use crate::checker::{CheckedNodes, Checker};
+use crate::checker::{CheckedNode, CheckedNodes, Checker};
 use crate::diagnostic::{Code, Problem};
-use crate::sql::{self, Expansion, ResolvedTable, Scope, SqlPurpose, SqlText, TableResolver, Usage};
+use crate::sql::{self, Expansion, ResolvedTable, Scope, SqlPurpose, TableResolver, Usage};
 
 pub(super) const WARN_OR_FAIL: [(&str, Otherwise); 2] = [("warn", Otherwise::Warn), ("fail", Otherwise::Fail)];
 
@@ -42,10 +42,7 @@ pub(super) fn declare_assertions<'a>(
 
 /// Each mention of a table in a query, with its span.
 pub(super) fn tables_in(checker: &mut Checker, query: &Expansion) -> Option<Vec<Name>> {
-    match SqlText::new(&query.text).and_then(|sql| sql::tables(&sql)) {
-        Ok(tables) => Some(tables.into_iter().map(|table| Name { span: query.locate(table.span), ..table }).collect()),
-        Err(problem) => checker.refuse(query.relocate(problem)),
-    }
+    query.tables().map_err(|problem| checker.report(problem)).ok()
 }
 
 /// `None` if an assertion is wrong, or reads a node that is.
@@ -60,7 +57,7 @@ pub(super) fn add_assertions(
         return Some(());
     }
     let mut tables = TablesWithOwn { own: CheckedNodes::default(), others };
-    tables.own.add(node.clone(), facts.clone());
+    tables.own.add(CheckedNode::new(node.clone(), facts.clone()));
     let (NodeKind::L1(rule) | NodeKind::L2(rule)) = &mut node.kind else { return None };
     let scope = Scope { catalog: &tables, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
     let mut names: HashSet<&str> = rule.steps.iter().filter_map(Step::expectation).collect();
@@ -114,7 +111,7 @@ fn type_assertion(
     let flows = Trace::of(&plan, tables).columns;
     Some(Assertion {
         name: name.value.clone(),
-        query: SqlText::new(&query.text).ok()?.normalised(),
+        query: query.normalised()?,
         otherwise: *otherwise,
         inputs: Vec::from_iter(inputs.iter().map(|input| input.value.clone()).collect::<BTreeSet<_>>()),
         withheld: (0..plan.schema().fields().len()).filter(|&index| !flows.get(index).is_some_and(is_shown)).collect(),
@@ -138,5 +135,9 @@ impl TableResolver for TablesWithOwn<'_> {
 impl InputFacts for TablesWithOwn<'_> {
     fn input(&self, name: &str) -> Option<(&Node, &NodeFacts)> {
         self.own.input(name).or_else(|| self.others.input(name))
+    }
+
+    fn flow(&self, node: &str, column: &str) -> Option<&Flow> {
+        self.own.flow(node, column).or_else(|| self.others.flow(node, column))
     }
 }

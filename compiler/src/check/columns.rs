@@ -8,6 +8,7 @@ use elt_plan::{Column, CsvFormat, FileFormat, Format, Member, Origin, STREAM_COL
 use super::labels::check_labels;
 use crate::checker::{Checker, declared_twice, struct_fields};
 use crate::diagnostic::{Code, Problem};
+use crate::lower::{MAX_COLUMNS, too_many_columns};
 
 /// `format` is `None` if it has errors.
 pub(super) fn check_declared_columns(
@@ -15,6 +16,9 @@ pub(super) fn check_declared_columns(
     written: &[syntax::Column],
     format: Option<&Format>,
 ) -> Vec<Column> {
+    if let Some(excess) = written.get(MAX_COLUMNS) {
+        checker.report(too_many_columns(excess.name.span));
+    }
     let (format, mut names) = (format.map(Format::unpacked), HashSet::new());
     for declared @ Name { value: name, span } in written.iter().map(|column| &column.name) {
         if STREAM_COLUMNS.iter().any(|(hidden, _)| hidden == name) {

@@ -1,6 +1,7 @@
 //! Checks all declarations in order, and assembles the plan.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use elt_grammar::internal::{self as syntax, Declaration, DeclarationKind, Name};
@@ -8,24 +9,23 @@ use elt_plan::Pipeline;
 
 use super::connection::{check_sink, check_source};
 use super::dataset::check_dataset;
-use super::files::{parse_file, take_diagnostics};
+use super::files::{parse_files, take_diagnostics};
 use super::for_each::link_streams;
+use super::levels::{FinishedNode, type_levels};
 use super::library::{declare_functions, declare_steps};
 use super::order::rules_by_depth;
-use super::parallel::Workers;
 use super::partial::stopped_nodes;
 use super::project::{check_env, check_param, check_project, check_zone};
-use super::publish::publish_node;
+use super::queries::survey_queries;
+use super::reuse::Cache;
 use super::rule::{DeclaredRule, declare_rule};
 use super::test::check_test;
-use super::typing::type_rule;
 use crate::analysis::NodeFacts;
-use crate::checker::{CheckedNodes, Checker};
+use crate::checker::{CheckedNode, CheckedNodes, Checker};
 use crate::diagnostic::{Code, Diagnostic, Problem};
-use crate::plan::{Plan, StoppedNode};
+use crate::plan::{Parameters, Plan, PlanError, StoppedNode};
 use crate::source_file::SourceFile;
 
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Compilation {
     /// Absent if there is any error.
@@ -36,9 +36,40 @@ pub struct Compilation {
     partial: Option<Pipeline>,
     /// If there is no plan: the nodes that must not run. `None` if that may be any of them.
     stopped: Option<Vec<StoppedNode>>,
+    /// Only `recompile` leaves one.
+    cache: Option<Box<Cache>>,
+}
+
+impl fmt::Debug for Compilation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Compilation");
+        fields.field("plan", &self.plan).field("diagnostics", &self.diagnostics).finish_non_exhaustive()
+    }
+}
+
+/// What a compilation is for.
+enum Purpose {
+    Run,
+    Check,
+    Edit(Box<Cache>),
 }
 
 impl Compilation {
+    /// The same diagnostics as from `compile`, in less time. Unless one is an error, it also returns the number of nodes,
+    /// or what is wrong with the parameters.
+    #[doc(hidden)]
+    pub fn check(files: &[SourceFile], parameters: &Parameters) -> (Vec<Diagnostic>, Option<Result<usize, PlanError>>) {
+        let Compilation { plan, diagnostics, .. } = compile_for(files, Purpose::Check);
+        (diagnostics, plan.map(|plan| Ok(plan.with_parameters(parameters)?.pipeline().nodes.len())))
+    }
+
+    /// Like `compile`, but it reuses the results of `earlier` for the rules that an edit does not concern. After an
+    /// error, no part of the project is runnable.
+    #[doc(hidden)]
+    pub fn recompile(earlier: Option<Compilation>, files: &[SourceFile]) -> Compilation {
+        compile_for(files, Purpose::Edit(earlier.and_then(|earlier| earlier.cache).unwrap_or_default()))
+    }
+
     /// Everything that passed its checks, even if the project has errors. An editor needs that.
     #[doc(hidden)]
     pub fn pipeline(&self) -> Option<&Pipeline> {
@@ -62,39 +93,52 @@ impl Compilation {
 
 /// Checks a project and compiles it. The order of the files makes no difference.
 pub fn compile(files: &[SourceFile]) -> Compilation {
-    let mut files: Vec<&SourceFile> = files.iter().collect();
-    files.sort_by_key(|file| file.path());
-    let work = || {
-        let mut checker = Checker::new(&files);
-        let trees: Vec<syntax::File> = (0..files.len()).map(|file| parse_file(&mut checker, file)).collect();
-        let declarations: Vec<&Declaration> = trees.iter().flat_map(|tree| &tree.declarations).collect();
-        let rules = check_declarations(&mut checker, declarations.clone());
-        let stopped = (checker.errors > 0).then(|| stopped_nodes(&checker, &declarations, &rules)).flatten();
-        let diagnostics = take_diagnostics(&mut checker);
-        if checker.errors > 0 {
-            checker.pipeline.written_secrets = files.iter().flat_map(|file| written_secrets(file.text())).collect();
-        }
-        match checker.errors {
-            0 => Compilation { plan: Some(Plan(checker.pipeline, None)), diagnostics, partial: None, stopped },
-            _ => Compilation { plan: None, diagnostics, partial: Some(checker.pipeline), stopped },
-        }
-    };
-    // Planning SQL recurses deeply, and the caller's stack may be small.
-    std::thread::scope(|scope| {
-        match std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn_scoped(scope, work) {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Err(_) => work(),
-        }
-    })
+    compile_for(files, Purpose::Run)
 }
 
-fn check_declarations<'a>(checker: &mut Checker<'a>, mut declarations: Vec<&'a Declaration>) -> Vec<DeclaredRule<'a>> {
+fn compile_for(files: &[SourceFile], purpose: Purpose) -> Compilation {
+    let mut files: Vec<&SourceFile> = files.iter().collect();
+    files.sort_by_key(|file| file.path());
+    let (is_for_run, is_only_checked) = (matches!(purpose, Purpose::Run), matches!(purpose, Purpose::Check));
+    let mut cache = if let Purpose::Edit(cache) = purpose { Some(cache) } else { None };
+    let mut work = || {
+        let (mut checker, mut cache) = (Checker { is_only_checked, ..Checker::new(&files) }, cache.take());
+        let trees: Vec<syntax::File> = parse_files(&mut checker);
+        let declarations: Vec<&Declaration> = trees.iter().flat_map(|tree| &tree.declarations).collect();
+        let rules = check_declarations(&mut checker, declarations.clone(), cache.as_deref_mut());
+        let is_partial = checker.errors > 0 && is_for_run;
+        let stopped = is_partial.then(|| stopped_nodes(&checker, &declarations, &rules)).flatten();
+        let diagnostics = take_diagnostics(&mut checker);
+        if is_partial {
+            checker.pipeline.written_secrets = files.iter().flat_map(|file| written_secrets(file.text())).collect();
+        }
+        let (plan, partial) = match checker.errors {
+            0 => (Some(Plan(checker.pipeline, None)), None),
+            _ => (None, Some(checker.pipeline)),
+        };
+        Compilation { plan, diagnostics, partial, stopped, cache }
+    };
+    // Planning SQL recurses deeply, and the caller's stack may be small.
+    let on_thread = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(crate::STACK_SIZE).spawn_scoped(scope, &mut work).ok()?;
+        Some(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    on_thread.unwrap_or_else(work)
+}
+
+fn check_declarations<'a>(
+    checker: &mut Checker<'a>,
+    mut declarations: Vec<&'a Declaration>,
+    mut cache: Option<&mut Cache>,
+) -> Vec<DeclaredRule<'a>> {
     declarations.sort_by_key(|declaration| phase(&declaration.kind));
 
     let mut checked = CheckedNodes::default();
     let (mut rules, mut tests) = (Vec::new(), Vec::new());
     let (mut datasets, mut node_names, mut rule_names) = (BTreeMap::new(), Vec::new(), Vec::new());
     declare_functions(checker, &declarations);
+    let known = cache.as_mut().map(|cache| cache.take_queries(checker)).unwrap_or_default();
+    survey_queries(checker, &declarations, known);
     for declaration in declarations {
         let doc = declaration.doc.clone();
         match &declaration.kind {
@@ -124,34 +168,27 @@ fn check_declarations<'a>(checker: &mut Checker<'a>, mut declarations: Vec<&'a D
         }
     }
 
-    let (mut order, mut publishes) = (Vec::new(), HashMap::new());
+    let mut finished = Vec::new();
     for node in link_streams(checker, datasets, &node_names) {
         let facts = NodeFacts::declared_by(&node);
-        order.push(node.name.clone());
-        checked.add(node, facts);
+        let node = CheckedNode::new(node, facts);
+        checked.add(Arc::clone(&node));
+        finished.push(FinishedNode::of_dataset(node));
     }
     node_names.extend(rule_names);
     node_names.sort();
-    let params = Arc::new(checker.pipeline.params.clone());
-    let mut workers = Workers::default();
-    for level in rules_by_depth(checker, &rules, &node_names) {
-        let typed = workers.map(checker, &level, |checker, rule| type_rule(checker, rule, &checked, &params));
-        for (rule, (node, facts)) in level.iter().zip(typed).filter_map(|(rule, typed)| Some((rule, typed?))) {
-            order.push(node.name.clone());
-            for publish in &rule.publishes {
-                let Some(published) = publish_node(checker, &node, publish) else { continue };
-                order.push(published.name.clone());
-                publishes.insert(published.name.clone(), published);
-            }
-            checked.add(node, facts);
-        }
+    if let Some(cache) = &mut cache {
+        cache.update(checker, &rules);
     }
+    let levels = rules_by_depth(checker, &rules, &node_names);
+    finished.extend(type_levels(checker, levels, &mut checked, cache));
     for (title, subject, fixtures) in tests {
         let test = check_test(checker, title, subject, fixtures, &checked, &node_names);
         checker.pipeline.tests.extend(test);
     }
-    let take = |name: &String| publishes.remove(name).or_else(|| checked.remove(name));
-    checker.pipeline.nodes = order.iter().filter_map(take).collect();
+    // Without this second owner, the nodes need not be copied.
+    drop(checked);
+    checker.pipeline.nodes = finished.into_iter().flat_map(FinishedNode::into_nodes).collect();
     rules
 }
 

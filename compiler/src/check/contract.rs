@@ -1,5 +1,6 @@
 //! A rule's `columns`: what its result must be.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use elt_grammar::internal::{self as syntax, Span};
@@ -27,19 +28,20 @@ pub(super) fn apply_contract(
     rule: Span,
 ) {
     let names: Vec<String> = result.columns.iter().map(|column| column.name.clone()).collect();
-    let unpromised: Vec<&String> =
-        names.iter().filter(|name| written.iter().all(|promised| promised.name.value != **name)).collect();
-    let mut misspelt = Vec::new();
-    for (index, promised) in written.iter().enumerate() {
+    let indices: HashMap<&String, usize> = names.iter().zip(0..).collect();
+    let promised: HashSet<&String> = written.iter().map(|promised| &promised.name.value).collect();
+    let unpromised: Vec<&String> = names.iter().filter(|name| !promised.contains(name)).collect();
+    let (mut misspelt, mut seen) = (Vec::new(), HashSet::new());
+    for promised in written {
         let syntax::Name { value: name, span } = &promised.name;
         if let Some(span) = reading_option_span(promised) {
             let problem =
                 Problem::new(Code::Misplaced, span, "`optional`, `from` and `format` say how a source is read");
             checker.report(problem.help("remove it: a rule's `columns` only describe its result"));
         }
-        if written[..index].iter().any(|earlier| earlier.name.value == *name) {
+        if !seen.insert(name) {
             checker.report(declared_twice("column", &promised.name));
-        } else if let Some(index) = names.iter().position(|own| own == name) {
+        } else if let Some(&index) = indices.get(name) {
             check_promised_column(checker, promised, &mut result.columns[index], result.is_present[index]);
             let labels = check_labels(checker, promised);
             Arc::make_mut(&mut result.flows[index]).declare(&labels);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use elt_grammar::internal::{self as syntax, DeclarationKind, Name, Span, Sql, StatementKind};
 
+use super::parallel;
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Diagnostic, Fix, Help, LineCounter, Problem, ProblemFix};
 use crate::source_file::{MAX_FILE_BYTES, sql_path};
@@ -29,11 +30,16 @@ fn check_text(checker: &mut Checker, file: usize) -> bool {
 }
 
 /// A `.sql` or `.py` file has no declarations. Its text goes into the rules that name it.
-pub(super) fn parse_file(checker: &mut Checker, file: usize) -> syntax::File {
-    if !checker.files[file].has_declarations() || !check_text(checker, file) {
-        return syntax::File::default();
-    }
-    let mut tree = syntax::parse(checker.files[file].text(), checker.bases[file]);
+pub(super) fn parse_files(checker: &mut Checker) -> Vec<syntax::File> {
+    let mut files = Vec::from_iter(0..checker.files.len());
+    files.retain(|&file| checker.files[file].has_declarations() && check_text(checker, file));
+    let mut trees = parallel::map(&files, |&file| syntax::parse(checker.files[file].text(), checker.bases[file]));
+    trees.iter_mut().for_each(|tree| complete_tree(checker, tree));
+    trees
+}
+
+/// Reports the tree's errors, and adds the queries that are in files of their own.
+fn complete_tree(checker: &mut Checker, tree: &mut syntax::File) {
     for error in std::mem::take(&mut tree.errors) {
         let code = if error.too_deep { Code::TooLarge } else { Code::Syntax };
         let usage = || Some(format!("write {}", syntax_of(error.step.as_deref()?)?.help.usage));
@@ -48,7 +54,6 @@ pub(super) fn parse_file(checker: &mut Checker, file: usize) -> syntax::File {
             }
         }
     }
-    tree
 }
 
 /// The query has its span in its own file, so its diagnostics point there.

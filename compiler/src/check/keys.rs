@@ -18,7 +18,7 @@ pub(super) struct Keys {
 #[derive(Clone, Copy)]
 pub(super) struct ResultColumns<'a> {
     pub(super) columns: &'a [Column],
-    /// Each column's index in the plan that `grain` is about.
+    /// Each column's index in the plan that `grain` is about. They ascend.
     pub(super) indices: &'a [usize],
     pub(super) flows: &'a [Arc<Flow>],
     pub(super) grain: &'a Grain,
@@ -28,7 +28,7 @@ pub(super) fn keys(rule: &Rule, result: ResultColumns, stated: &[String]) -> Key
     let ResultColumns { columns, indices, grain, .. } = result;
     let both = || columns.iter().zip(indices.iter().copied());
     let index = |name: &String| both().find(|(column, _)| column.name == *name).map(|(_, index)| index);
-    let name = |index: usize| both().find(|(_, own)| *own == index).map(|(column, _)| column.name.clone());
+    let name = |index: usize| Some(columns.get(indices.binary_search(&index).ok()?)?.name.clone());
     let candidates: Vec<usize> =
         both().filter(|(column, _)| !column.data_type.is_nested()).map(|(_, index)| index).collect();
     let find = |must_be_sure| -> Vec<Vec<String>> {

@@ -124,8 +124,7 @@ fn path_of(label: &str, flow: &Flow, checked: &CheckedNodes) -> Vec<String> {
     let source_of = |flow: &Flow| flow.whole().labels.remove(label).flatten();
     let earlier = |source: &Arc<str>| {
         let (node, name) = split_column(source)?;
-        let (node, facts) = checked.input(node)?;
-        source_of(facts.flows.get(node.columns.iter().position(|column| column.name == name)?)?)
+        source_of(checked.flow(node, name)?)
     };
     let mut path: Vec<String> =
         std::iter::successors(source_of(flow), earlier).map(|source| source.to_string()).collect();

@@ -19,13 +19,17 @@ pub(super) fn rules_by_depth<'r, 'a>(
     let mut graph = DiGraph::<&DeclaredRule, ()>::new();
     let indices: HashMap<String, NodeIndex> =
         rules.iter().map(|rule| (rule.name.full(), graph.add_node(rule))).collect();
+    // Each search for a similar name reads all names, and many rules may lack the same input.
+    let mut unknown: HashMap<&String, Problem> = HashMap::new();
     for reader in graph.node_indices() {
         let rule = graph[reader];
         for input in rule.dependencies() {
             if let Some(&read) = indices.get(&input.value) {
                 graph.update_edge(reader, read, ());
             } else if nodes.binary_search(&input.value).is_err() && !checker.broken.contains(&input.value) {
-                checker.report(Problem::unknown_table(&input.value, input.span, nodes));
+                let search = || Problem::unknown_table(&input.value, input.span, nodes);
+                checker
+                    .report(Problem { span: input.span, ..unknown.entry(&input.value).or_insert_with(search).clone() });
             }
         }
     }

@@ -22,6 +22,7 @@ use crate::analysis::{Flow, Grain, InputFacts, NodeFacts, Trace};
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Problem};
 use crate::lints::{Context, LoweredStatement, inspect};
+use crate::schema::Indexed;
 use crate::steps::{Accepts, RuleBuilder, with_lowercase_keywords};
 
 /// If `has_valid_steps` is false, the result is not checked, since its errors would only follow from those of the
@@ -56,11 +57,8 @@ pub(super) fn build_node(
     let (warnings, tracker) = lints.into_parts();
     warnings.into_iter().for_each(|warning| checker.report(warning));
     check_fanout(checker, builder, &grain.repetitions, allowed, span);
-    let indices: Vec<usize> = builder
-        .lowering
-        .visible_columns()
-        .filter_map(|name| plan.schema().index_of_column_by_name(None, name))
-        .collect();
+    let indices: Vec<usize> =
+        builder.lowering.visible_columns().filter_map(|name| Indexed(plan.schema()).index_of_name(name)).collect();
     let mut flows: Vec<Arc<Flow>> =
         indices.iter().map(|&index| trace.columns.get(index).cloned()).collect::<Option<_>>()?;
     let mut columns = result_columns(checker, builder, &flows, span)?;
@@ -152,7 +150,9 @@ pub(super) fn build_node(
         builder,
         RuleResult { columns: &columns, indices: &indices, key: &keys.main },
     );
-    rule.fingerprint = rule_fingerprint(&rule, builder, &columns, &keys.main);
+    if !checker.is_only_checked {
+        rule.fingerprint = rule_fingerprint(&rule, builder, &columns, &keys.main);
+    }
     let indexed: Vec<_> = columns.iter().zip(indices.iter().copied()).collect();
     let mut for_warnings = tracker.stored(&grain.result, &indexed, !keys.main.is_empty() || !keys.likely.is_empty());
     let has_references =
@@ -202,11 +202,8 @@ fn result_columns(
             let message = format!("`{other}` and `{name}` differ only in case, which a Delta table does not allow");
             checker.report(problem(Code::Duplicate, message).help("rename one"));
         }
-        let copied = flow
-            .copy_of
-            .as_deref()
-            .and_then(split_column)
-            .and_then(|(node, name)| builder.checked.node(node)?.column(name));
+        let copied =
+            flow.copy_of.as_deref().and_then(split_column).and_then(|(node, name)| builder.checked.column(node, name));
         let copied = copied.filter(|column| column.data_type.to_arrow() == *field.data_type());
         let declared = builder.declared.get(name).or(copied);
         let sized = flow.longest.filter(|_| field.data_type().is_string()).map(|length| Type::String(Some(length)));

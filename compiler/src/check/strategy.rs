@@ -66,7 +66,8 @@ pub(super) fn check_refresh(
 ) {
     let modes = [("auto", RefreshMode::Auto), ("incremental", RefreshMode::Incremental), ("full", RefreshMode::Full)];
     rule.refresh = checker.choice(setting, &modes).unwrap_or_default();
-    if rule.refresh != RefreshMode::Full {
+    // Only a rule that demands a refresh can have an error in it.
+    if rule.refresh == RefreshMode::Incremental || rule.refresh == RefreshMode::Auto && !checker.is_only_checked {
         rule.refreshability = derive(rule, builder, result);
     }
     let Some(Value { span, .. }) = setting else { return };
@@ -171,7 +172,7 @@ fn withheld(rule: &Rule, builder: &RuleBuilder, columns: &[Column]) -> Vec<Strin
     let RuleLineage { rows, direct, indirect } = &rule.lineage;
     let is_allowed = |label: &String| columns.iter().any(|column| column.labels.contains(label));
     let is_withheld = |origin: &&String| {
-        let column = split_column(origin).and_then(|(node, name)| builder.checked.node(node)?.column(name));
+        let column = split_column(origin).and_then(|(node, name)| builder.checked.column(node, name));
         column.is_some_and(|column| !column.labels.iter().all(is_allowed))
     };
     let read = BTreeSet::from_iter(direct.values().chain(indirect.values()).flatten().chain(rows));

@@ -3,34 +3,40 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use elt_grammar::internal::{Statement, StatementKind};
-use elt_plan::{Node, NodeKind, Param};
+use elt_grammar::internal::StatementKind;
+use elt_plan::{Node, Param};
 
 use super::allow::{Allowances, apply_allowances, check_allowances};
 use super::assertions::add_assertions;
-use super::files::{file_of, is_in_sql_file};
+use super::files::is_in_sql_file;
 use super::labels::check_labels;
 use super::result::build_node;
 use super::rule::DeclaredRule;
 use super::slice::check_slicing;
 use crate::analysis::NodeFacts;
-use crate::checker::{CheckedNodes, Checker};
+use crate::checker::{CheckedNode, CheckedNodes, Checker};
 use crate::lints::LoweredStatement;
 use crate::sql::Scope;
 use crate::steps::{Placement, RuleBuilder, syntax_of};
 
-/// `None` if the rule or anything upstream of it is wrong.
+#[derive(Clone)]
+pub(super) struct TypedRule {
+    pub(super) node: Arc<CheckedNode>,
+    /// For each planned step, the index of its statement in `DeclaredRule::steps`.
+    pub(super) statements: Vec<usize>,
+}
+
+/// `None` if the rule's steps, its result or its assertions are wrong. `checked` must have its inputs.
 pub(super) fn type_rule(
     checker: &mut Checker,
     declared: &DeclaredRule,
     checked: &CheckedNodes,
     params: &Arc<BTreeMap<String, Param>>,
-) -> Option<(Node, NodeFacts)> {
+) -> Option<TypedRule> {
     let (before, first_problem) = (checker.errors, checker.problems.len());
-    declared.inputs.iter().try_for_each(|input| checked.node(&input.value).map(drop))?;
     let allowed = check_allowances(checker, declared.body.block, &declared.inputs);
     let mut node = typed_node(checker, declared, checked, params, &allowed);
-    if let Some((own, facts)) = &mut node
+    if let Some((own, facts, _)) = &mut node
         && add_assertions(checker, &declared.assertions, (own, facts), checked, params).is_none()
     {
         node = None;
@@ -44,7 +50,8 @@ pub(super) fn type_rule(
             checker.problems[index].message += &format!(", where `{}` uses these steps", declared.name.full());
         }
     }
-    node.filter(|_| declared.is_valid && checker.errors == before)
+    let (node, facts, statements) = node.filter(|_| checker.errors == before)?;
+    Some(TypedRule { node: CheckedNode::new(node, facts), statements })
 }
 
 fn typed_node(
@@ -53,7 +60,7 @@ fn typed_node(
     checked: &CheckedNodes,
     params: &Arc<BTreeMap<String, Param>>,
     allowed: &Allowances,
-) -> Option<(Node, NodeFacts)> {
+) -> Option<(Node, NodeFacts, Vec<usize>)> {
     let before = checker.errors;
     let (start, others) = declared.steps.split_first()?;
     let scope = Scope { catalog: checked, params: Arc::clone(params), now: None, secrets: BTreeMap::new() };
@@ -65,8 +72,8 @@ fn typed_node(
     let mut builder = RuleBuilder::new(scope, checked, declared.is_l1, allowed.empty);
     (syntax_of(&start.keyword.value)?.check)(checker, &mut builder, start)?;
     let mut lowered = vec![LoweredStatement::new(start, &builder.lowering.plan)];
-    let mut offsets = vec![offset_of(checker, start); builder.steps.len()];
-    for statement in others {
+    let mut statements = vec![0; builder.steps.len()];
+    for (index, statement) in (1..).zip(others) {
         let syntax = syntax_of(&statement.keyword.value);
         for column in statement.arguments().iter().flat_map(|arguments| &arguments.returns) {
             check_labels(checker, column);
@@ -77,18 +84,10 @@ fn typed_node(
         } else if let Some(syntax) = syntax.filter(|syntax| syntax.placement != Placement::First) {
             (syntax.check)(checker, &mut builder, statement)?;
             lowered.push(LoweredStatement::new(statement, &builder.lowering.plan));
-            offsets.resize(builder.steps.len(), offset_of(checker, statement));
+            statements.resize(builder.steps.len(), index);
         }
     }
-    let (mut node, facts) =
+    let (node, facts) =
         build_node(checker, declared, &builder, sliced.as_ref(), allowed, &lowered, checker.errors == before)?;
-    if let NodeKind::L1(rule) | NodeKind::L2(rule) = &mut node.kind {
-        rule.step_offsets = offsets;
-    }
-    Some((node, facts))
-}
-
-fn offset_of(checker: &Checker, statement: &Statement) -> (String, usize) {
-    let (span, file) = (statement.keyword.span, file_of(checker, statement.keyword.span));
-    (checker.files[file].path().to_owned(), span.start - checker.bases[file])
+    Some((node, facts, statements))
 }

@@ -1,5 +1,7 @@
 //! Checks lists of column names.
 
+use std::collections::HashSet;
+
 use elt_grammar::internal::Name;
 use elt_plan::Column;
 
@@ -22,11 +24,12 @@ impl Checker<'_> {
         names: impl IntoIterator<Item = &'n Name>,
         columns: &[&str],
     ) -> Vec<String> {
-        let mut found: Vec<String> = Vec::new();
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        let known: HashSet<&str> = columns.iter().copied().collect();
         for Name { value: name, span } in names {
-            if !columns.contains(&name.as_str()) {
+            if !known.contains(name.as_str()) {
                 self.report(Problem::unknown(Code::UnknownColumn, *span, "column", name, columns));
-            } else if found.contains(name) {
+            } else if !seen.insert(name) {
                 self.report(Problem::new(Code::Duplicate, *span, format!("`{name}` is named twice")).help("keep one"));
             } else {
                 found.push(name.clone());

@@ -5,12 +5,13 @@
 mod blocks;
 mod columns;
 mod nodes;
+mod shape;
 mod state;
 mod types;
 mod values;
 
 pub(crate) use blocks::{BlockRules, CheckedBlock};
 pub(crate) use columns::declared_twice;
-pub(crate) use nodes::CheckedNodes;
+pub(crate) use nodes::{CheckedNode, CheckedNodes, Lookups};
 pub(crate) use state::Checker;
 pub(crate) use types::{reading_option_span, struct_fields};

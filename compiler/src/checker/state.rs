@@ -1,6 +1,7 @@
 //! What the checker has found so far.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use elt_grammar::internal::{Block, Span, Sql};
 use elt_plan::{FORMAT_VERSION, Pipeline, Text};
@@ -25,11 +26,15 @@ pub(crate) struct Checker<'a> {
     /// Where each name that is declared twice was declared first. The error is at the other place, but either may be wrong.
     pub(crate) conflicts: Vec<Span>,
     pub(crate) functions: HashMap<String, ProjectFunction>,
+    /// Each valid query of a rule or an assertion, by its text. Its spans start at 0.
+    pub(crate) queries: Arc<HashMap<String, Expansion>>,
     pub(crate) named_steps: HashMap<String, &'a Block>,
     /// Each source's body, which holds defaults for its streams.
     pub(crate) defaults: HashMap<String, &'a Block>,
     /// For each stream with `for_each`, the spans of the node and of the column that it names.
     pub(crate) repeated: HashMap<String, (Span, Span)>,
+    /// Whether only the problems are wanted. The plan then lacks what only a run needs, such as fingerprints.
+    pub(crate) is_only_checked: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -56,6 +61,8 @@ impl<'a> Checker<'a> {
             files,
             bases: bases.collect(),
             functions: HashMap::new(),
+            queries: Arc::default(),
+            is_only_checked: false,
             named_steps: HashMap::new(),
             defaults: HashMap::new(),
             repeated: HashMap::new(),
@@ -87,6 +94,8 @@ impl<'a> Checker<'a> {
         };
         if self.broken.iter().any(is_broken) {
             return None;
+        } else if let Some(known) = self.queries.get(&sql.value) {
+            return Some(known.clone().shifted(sql.span.start));
         }
         let expansion = Expansion::new(sql, &|name| self.functions.get(name));
         expansion.map_err(|problem| self.report(problem)).ok()

@@ -13,6 +13,7 @@ use crate::alias::unaliased;
 use crate::analysis::{InputFacts, RowFacts, ValueFacts, Variable, extension};
 use crate::diagnostic::Problem;
 use crate::lower::RowCheckNode;
+use crate::schema::Indexed;
 use crate::sql::{Expansion, ProjectFunction, WrittenSql};
 
 /// Each report searches the SQL, so their number is limited.
@@ -47,7 +48,7 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn value(self, column: &Column) -> Option<&'a ValueFacts> {
-        self.rows.columns.get(self.schema.maybe_index_of_column(column)?)
+        self.rows.columns.get(Indexed(self.schema).index_of(column)?)
     }
 
     /// For an expression that is just a column.

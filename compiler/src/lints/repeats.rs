@@ -11,7 +11,8 @@ use super::context::Site;
 use super::expressions::{bare, mentions, value_columns};
 use super::tracker::{Repeat, Tracker};
 use crate::analysis::{
-    Closure, JoinedPart, RepeatCause, RepeatedColumns, RowFacts, ValueFacts, Variable, WarningFacts, repetition,
+    Closure, JoinedPart, RepeatCause, RepeatedColumns, RowFacts, ValueFacts, Variable, VariableSet, WarningFacts,
+    repetition,
 };
 
 /// A product's price is repeated on each line that sells it, and the sum of those is right. Only a name tells such a
@@ -69,7 +70,7 @@ struct Dependencies<'a> {
     all: Closure<'a>,
     /// Without the constants that filters leave.
     unfiltered: Closure<'a>,
-    constants: HashSet<Variable>,
+    constants: VariableSet,
 }
 
 impl<'a> Dependencies<'a> {
@@ -118,7 +119,7 @@ impl<'a> Dependencies<'a> {
     }
 
     /// Whether a value is computed only from some of a repeat's columns.
-    fn is_among(&self, value: &ValueFacts, repeat: &Repeat, computed: &HashSet<Variable>) -> bool {
+    fn is_among(&self, value: &ValueFacts, repeat: &Repeat, computed: &VariableSet) -> bool {
         computed.contains(&value.variable)
             && !self.constants.contains(&value.variable)
             && !value.owners.is_empty()

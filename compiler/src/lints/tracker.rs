@@ -10,6 +10,7 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Ta
 use super::expressions::{bare, filter_condition};
 use crate::analysis::{InputFacts, RepeatCause, RowFacts, ValueFacts, Variable, operands, table_name};
 use crate::kernels::{Arithmetic, Kernel};
+use crate::schema::Indexed;
 
 /// Values that belong to one thing, such as an order, and stand in several rows, such as its lines.
 #[derive(Clone)]
@@ -183,9 +184,7 @@ fn variables_in<'e>(
     rows: &RowFacts,
 ) -> Vec<Variable> {
     let columns = expressions.into_iter().flat_map(Expr::column_refs);
-    columns
-        .filter_map(|column| Some(rows.columns.get(plan.schema().maybe_index_of_column(column)?)?.variable))
-        .collect()
+    columns.filter_map(|column| Some(rows.columns.get(Indexed(plan.schema()).index_of(column)?)?.variable)).collect()
 }
 
 fn picks_one_value(condition: &Expr) -> bool {
@@ -223,7 +222,9 @@ pub(super) fn truncates(expression: &Expr, schema: &datafusion_common::DFSchema)
             (_, Some(Kernel::Truncate(_) | Kernel::Series { .. })) => true,
             (_, Some(Kernel::Convert(convert))) if convert.to.to_arrow() == DataType::Date32 => true,
             (Expr::ScalarFunction(call), None) => matches!(call.name(), "date_trunc" | "date_bin"),
-            (Expr::Column(_) | Expr::Literal(..), _) => part.get_type(schema).is_ok_and(|own| own == DataType::Date32),
+            (Expr::Column(_) | Expr::Literal(..), _) => {
+                part.get_type(&Indexed(schema)).is_ok_and(|own| own == DataType::Date32)
+            }
             _ => false,
         })
     };

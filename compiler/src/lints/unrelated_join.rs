@@ -118,8 +118,8 @@ fn domain<'a>(inputs: &'a dyn InputFacts, start: TableColumn<'a>) -> Option<Doma
         if !found.columns.insert((table, name)) {
             continue;
         }
-        let (node, facts) = inputs.input(table).filter(|_| found.columns.len() <= MAX_SOURCES)?;
-        let flow = node.columns.iter().position(|column| column.name == name).and_then(|index| facts.flows.get(index));
+        let (node, _) = inputs.input(table).filter(|_| found.columns.len() <= MAX_SOURCES)?;
+        let flow = inputs.flow(table, name);
         let sources: Vec<TableColumn> =
             flow.iter().flat_map(|flow| &flow.direct).filter_map(|own| split_column(own)).collect();
         // A step may have seen the column under the name that it has in the rule's input.

@@ -1,5 +1,7 @@
 //! The join behind `lookup` and `expect … references`.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion_expr::utils::conjunction;
 use datafusion_expr::{Expr, ExprSchemable, JoinType, LogicalPlanBuilder, ident, lit};
@@ -8,6 +10,7 @@ use elt_plan::{VALID_FROM, VALID_TO};
 use super::error::{LowerResult, refuse};
 use super::lowering::Lowering;
 use crate::diagnostic::Code;
+use crate::schema::projection;
 use crate::sql::unite;
 
 /// A column that is true in a row that found a match, and null in the others.
@@ -26,7 +29,8 @@ pub(crate) fn join_matches(
 ) -> LowerResult {
     let renamed =
         table.schema().columns().into_iter().map(|column| Expr::Column(column.clone()).alias(other_name(&column.name)));
-    let table = table.clone().project(renamed.chain([lit(true).alias(FOUND)]))?;
+    let renamed = renamed.chain([lit(true).alias(FOUND)]).collect();
+    let table = LogicalPlanBuilder::from(projection(renamed, Arc::new(table.build()?))?);
     let both = table.schema().join(lowering.plan.schema())?;
     let pair = |ours: &str, other: &str| {
         let (mut ours, mut other) = (ident(ours), other_column(other));

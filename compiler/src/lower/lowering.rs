@@ -1,10 +1,11 @@
 //! A rule's DataFusion plan while its steps are added, with the operations that the steps are built from.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::{Column, ScalarValue, TableReference, UnnestOptions};
-use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, Projection, cast, ident, lit};
+use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, cast, ident, lit};
 use elt_grammar::internal::Span;
 use elt_plan::{BATCH, ORIGIN_COLUMNS, ROW, WHOLE, describe_type, is_internal};
 
@@ -12,7 +13,16 @@ use super::error::{LowerResult, refuse};
 use super::row_check::{OnFailure, RowCheckNode};
 use crate::diagnostic::{Code, Problem};
 use crate::kernels::Kernel;
+use crate::schema::{Indexed, projection};
 use crate::sql::{self, Scope, SqlPurpose, Usage};
+
+/// More than the 16,384 of a workbook's sheet.
+pub(crate) const MAX_COLUMNS: usize = 20_000;
+
+pub(crate) fn too_many_columns(span: Span) -> Problem {
+    let problem = Problem::new(Code::TooLarge, span, "this has more than 20,000 columns");
+    problem.help("leave out those that nothing reads, or divide them among several tables")
+}
 
 pub(crate) struct Lowering<'a> {
     pub(crate) scope: Scope<'a>,
@@ -51,7 +61,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub(crate) fn field(&self, name: &str) -> Option<&FieldRef> {
-        self.plan.schema().field_with_unqualified_name(name).ok()
+        Indexed(self.plan.schema()).field_named(name).ok()
     }
 
     pub(crate) fn is_nullable(&self, name: &str) -> bool {
@@ -79,7 +89,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub(crate) fn type_of(&self, expression: &Expr) -> LowerResult<DataType> {
-        Ok(expression.get_type(self.plan.schema())?)
+        Ok(expression.get_type(&Indexed(self.plan.schema()))?)
     }
 
     /// Continues from a new plan, whose columns lose their table qualifiers.
@@ -141,15 +151,14 @@ impl<'a> Lowering<'a> {
 
     /// Refuses new column names that are already taken. The step removes the columns in `leaving`, so those are free.
     pub(crate) fn check_unused<'n>(&self, names: impl IntoIterator<Item = &'n str>, leaving: &[String]) -> LowerResult {
-        let mut taken: Vec<&str> =
-            self.all_columns().filter(|name| !leaving.iter().any(|column| column == name)).collect();
+        let leaving: HashSet<&str> = leaving.iter().map(String::as_str).collect();
+        let mut taken: HashSet<&str> = self.all_columns().filter(|name| !leaving.contains(name)).collect();
         for name in names {
-            if taken.contains(&name) {
+            if !taken.insert(name) {
                 let problem =
                     Problem::new(Code::Duplicate, Span::default(), format!("two columns would be named `{name}`"));
                 return Err(problem.help("choose another name, or rename the other column first").into());
             }
-            taken.push(name);
         }
         Ok(())
     }
@@ -181,8 +190,14 @@ impl<'a> Lowering<'a> {
     }
 
     pub(crate) fn project(&mut self, columns: Vec<Expr>) -> LowerResult {
+        // A rule's rows also have a few hidden columns.
+        let is_hidden = |name: String| is_internal(&name) || self.hidden.contains(&name);
+        let is_counted = |value: &&Expr| !is_hidden(value.qualified_name().1);
+        if columns.len() > MAX_COLUMNS && columns.iter().filter(is_counted).count() > MAX_COLUMNS {
+            return Err(too_many_columns(Span::default()).into());
+        }
         let columns = sql::shorten_texts(columns, &self.plan)?;
-        self.plan = LogicalPlan::Projection(Projection::try_new(columns, Arc::new(self.plan.clone()))?);
+        self.plan = projection(columns, Arc::new(self.plan.clone()))?;
         Ok(())
     }
 }

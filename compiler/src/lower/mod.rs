@@ -11,6 +11,6 @@ pub use error::LowerError;
 pub(crate) use error::{LowerResult, refuse};
 pub(crate) use join::{FIRST_VALID_FROM, FOUND, join_matches, other_column};
 pub use keyed_node::KeyedNode;
-pub(crate) use lowering::Lowering;
+pub(crate) use lowering::{Lowering, MAX_COLUMNS, too_many_columns};
 pub use row_check::{OnFailure, RowCheckNode};
 pub use slice::is_in_slice;

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::schema::Indexed;
 use datafusion_common::{DFSchema, DFSchemaRef, Result, internal_err};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
@@ -53,8 +54,11 @@ impl RowCheckNode {
 
 fn narrowed(schema: &DFSchema, is_present: impl Fn(&str) -> bool) -> Result<DFSchemaRef> {
     let fields = schema.iter().map(|(qualifier, field)| {
-        let nullable = field.is_nullable() && !is_present(field.name());
-        (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(nullable)))
+        let narrowed = || Arc::new(field.as_ref().clone().with_nullable(false));
+        (
+            qualifier.cloned(),
+            if field.is_nullable() && is_present(field.name()) { narrowed() } else { Arc::clone(field) },
+        )
     });
     Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?))
 }
@@ -92,7 +96,7 @@ impl UserDefinedLogicalNodeCore for RowCheckNode {
         };
         // The optimiser may have rewritten the condition, but the columns that it proved non-null still are.
         let schema = narrowed(input.schema(), |name| {
-            self.schema.field_with_unqualified_name(name).is_ok_and(|field| !field.is_nullable())
+            Indexed(&self.schema).field_named(name).is_ok_and(|field| !field.is_nullable())
         })?;
         Ok(RowCheckNode {
             input,

@@ -13,6 +13,7 @@ use super::barrier::Barrier;
 use super::columns::{Columns, Id, Ids, ids_in};
 use super::guard::{Risk, case, guarded, guarded_value, risk, stages};
 use super::relation::{Aggregate, JoinKind, Relation, SortKey, UnnestedList, distinct_keys};
+use crate::schema::projection;
 
 /// A sort that keeps only its first rows cannot spill them to disk.
 const MAX_TOP_ROWS: usize = 100_000;
@@ -321,5 +322,5 @@ fn with_ids(plan: LogicalPlan, ids: &[Id]) -> Result<LogicalPlan> {
 }
 
 fn project(plan: LogicalPlan, columns: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
-    logical::Projection::try_new(columns.into_iter().collect(), Arc::new(plan)).map(LogicalPlan::Projection)
+    projection(columns.into_iter().collect(), Arc::new(plan))
 }

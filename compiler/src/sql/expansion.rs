@@ -2,18 +2,19 @@
 //! holds no functions, and a rule's fingerprint changes with those that it uses.
 
 use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
 
 use datafusion_expr::sqlparser::ast::{Expr, visit_expressions};
 use datafusion_expr::sqlparser::tokenizer::Token;
 use elt_grammar::internal::{Name, Span, Sql};
 
-use super::survey::check_size;
+use super::survey::{check_size, tables};
 use super::text::{SqlText, too_large};
 use crate::diagnostic::{Code, Problem};
 
 const MAX_EXPANSION_BYTES: usize = 4 << 20;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct ProjectFunction {
     parameters: usize,
     /// Each text is followed by the argument of that number, if any.
@@ -21,11 +22,20 @@ pub(crate) struct ProjectFunction {
 }
 
 /// SQL with no calls of the project's functions left in it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Expansion {
     pub(crate) text: String,
     /// For each part of `text`: where it starts, its span in the file, and whether it is an exact copy of that span.
     parts: Vec<(usize, Span, bool)>,
+    /// Only `of_query` fills this in.
+    survey: Option<Arc<QuerySurvey>>,
+}
+
+/// What is needed of a query's tokens later, so that it is not tokenised again for each.
+struct QuerySurvey {
+    /// Their spans are in the expansion's text.
+    tables: Vec<Name>,
+    normalised: String,
 }
 
 type FunctionLookup<'a> = &'a dyn Fn(&str) -> Option<&'a ProjectFunction>;
@@ -59,6 +69,11 @@ impl ProjectFunction {
         template().map_err(|problem| body.relocate(problem))
     }
 
+    /// Its body, without the arguments.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.pieces.iter().map(|(text, _)| text.as_str())
+    }
+
     /// The names that a piece of SQL calls.
     pub(crate) fn called_in(sql: &Sql) -> Vec<String> {
         let Ok(text) = SqlText::new(&sql.value) else { return Vec::new() };
@@ -69,8 +84,54 @@ impl ProjectFunction {
 impl Expansion {
     pub(crate) fn new<'a>(sql: &Sql, functions: FunctionLookup<'a>) -> Result<Expansion, Problem> {
         let text = SqlText::new(&sql.value).map_err(|problem| problem.shifted(sql.span.start))?;
+        Expansion::of_tokens(sql, &text, functions)
+    }
+
+    /// For a query whose text starts at offset 0. `None` if it is invalid. `new` or `tables` then says why.
+    pub(crate) fn of_query<'a>(query: &str, functions: FunctionLookup<'a>) -> Option<Expansion> {
+        let sql = Sql { value: query.to_owned(), span: Span { start: 0, end: query.len() } };
+        let written = SqlText::new(query).ok()?;
+        let expansion = Expansion::of_tokens(&sql, &written, functions).ok()?;
+        let survey = |text: &SqlText, skipped: usize| {
+            let mut tables = tables(text).ok()?;
+            for Name { span, .. } in &mut tables {
+                *span = Span { start: span.start - skipped, end: span.end - skipped };
+            }
+            Some(Arc::new(QuerySurvey { tables, normalised: text.normalised() }))
+        };
+        let survey = match expansion.parts.iter().all(|(_, _, is_copy)| *is_copy) {
+            true => survey(&written, written.start().start)?,
+            false => survey(&SqlText::new(&expansion.text).ok()?, 0)?,
+        };
+        Some(Expansion { survey: Some(survey), ..expansion })
+    }
+
+    /// For SQL that is written this much later in the files.
+    pub(crate) fn shifted(mut self, offset: usize) -> Expansion {
+        self.parts.iter_mut().for_each(|(_, span, _)| *span = span.shifted(offset));
+        self
+    }
+
+    /// Each mention of a table in a query. The spans are in the file.
+    pub(crate) fn tables(&self) -> Result<Vec<Name>, Problem> {
+        let found = match &self.survey {
+            Some(survey) => survey.tables.clone(),
+            None => SqlText::new(&self.text).and_then(|sql| tables(&sql)).map_err(|problem| self.relocate(problem))?,
+        };
+        Ok(found.into_iter().map(|table| Name { span: self.locate(table.span), ..table }).collect())
+    }
+
+    /// As `SqlText::normalised`.
+    pub(crate) fn normalised(&self) -> Option<String> {
+        match &self.survey {
+            Some(survey) => Some(survey.normalised.clone()),
+            None => SqlText::new(&self.text).ok().map(|sql| sql.normalised()),
+        }
+    }
+
+    fn of_tokens<'a>(sql: &Sql, text: &SqlText, functions: FunctionLookup<'a>) -> Result<Expansion, Problem> {
         let mut expansion = Expansion::default();
-        expansion.expand(sql, &text, 0..text.tokens.len(), functions)?;
+        expansion.expand(sql, text, 0..text.tokens.len(), functions)?;
         expansion.parts.push((expansion.text.len(), Span { start: sql.span.end, end: sql.span.end }, true));
         Ok(expansion)
     }

@@ -11,10 +11,14 @@ use datafusion_expr::{Expr, LogicalPlan};
 use super::multisets::count_copies;
 use super::places::{DecimalPlaces, text_operands};
 use super::rounding::prepare_quotients;
-use crate::kernels::Adapter;
+use super::search::has_expression;
+use crate::kernels::{Adapter, Kernel};
 
 pub(super) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let finish = |node: LogicalPlan| {
+        if !has_expression(&node, may_change) {
+            return count_copies(node).map(Transformed::yes);
+        }
         let places = LazyCell::new(|| DecimalPlaces::of_inputs(&node));
         let rewritten = node.clone().map_expressions(|own| rewrite(own, &|operand| places.shorten(operand)))?;
         count_copies(rewritten.data).map(Transformed::yes)
@@ -25,6 +29,15 @@ pub(super) fn plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 pub(super) fn expression(expression: Expr, schema: &DFSchema) -> Result<Expr> {
     let places = LazyCell::new(|| DecimalPlaces::of_schema(schema));
     Ok(rewrite(expression, &|operand| places.shorten(operand))?.data)
+}
+
+/// False only for a part that `rewrite` leaves as it is.
+fn may_change(part: &Expr) -> bool {
+    match part {
+        Expr::Cast(cast) => cast.field.data_type().is_string(),
+        Expr::ScalarFunction(call) => !matches!(Kernel::of(&call.func), Some(Kernel::Arithmetic(_) | Kernel::Trim(_))),
+        _ => false,
+    }
 }
 
 fn rewrite(expression: Expr, shorten: &dyn Fn(&mut Expr)) -> Result<Transformed<Expr>> {

@@ -11,6 +11,7 @@ use datafusion_expr::{BinaryExpr, Distinct, Expr, ExprSchemable, JoinType, Logic
 
 use super::relation::cast_columns;
 use crate::kernels::{Decimal, Kernel};
+use crate::schema::Indexed;
 
 /// For each column of a schema, the number of places after which all digits are zero.
 pub(super) struct DecimalPlaces {
@@ -42,9 +43,9 @@ impl DecimalPlaces {
 
     fn of(&self, value: &Expr) -> u8 {
         let most = |values: &mut dyn Iterator<Item = &Expr>| values.map(|own| self.of(own)).max().unwrap_or(0);
-        let by_type = || value.get_type(&self.schema).map_or(u8::MAX, |own| scale(&own));
+        let by_type = || value.get_type(&Indexed(&self.schema)).map_or(u8::MAX, |own| scale(&own));
         match value {
-            Expr::Column(column) => self.schema.maybe_index_of_column(column).map_or(u8::MAX, |own| self.columns[own]),
+            Expr::Column(column) => Indexed(&self.schema).index_of(column).map_or(u8::MAX, |own| self.columns[own]),
             Expr::Alias(alias) => self.of(&alias.expr),
             Expr::Negative(inner) => self.of(inner),
             Expr::Cast(widening) if widening.field.data_type().is_decimal() => self.of(&widening.expr),
@@ -74,7 +75,7 @@ impl DecimalPlaces {
 
     /// Casts the operand to the places that it needs. A cast has the name of its operand, so no column is renamed.
     pub(super) fn shorten(&self, operand: &mut Expr) {
-        let Ok(own) = operand.get_type(&self.schema) else { return };
+        let Ok(own) = operand.get_type(&Indexed(&self.schema)) else { return };
         if let Some(shorter) = own.is_decimal().then(|| shortened(&own, self.of(operand))).flatten() {
             *operand = cast(std::mem::take(operand), shorter);
         }
@@ -100,7 +101,7 @@ pub(crate) fn shorten_texts(values: Vec<Expr>, input: &LogicalPlan) -> Result<Ve
         LazyCell::new(|| DecimalPlaces { schema: input.schema().as_ref().clone(), columns: of_results(input) });
     let shorten = |mut part: Expr| {
         for operand in text_operands(&mut part) {
-            if operand.get_type(input.schema())?.is_decimal() {
+            if operand.get_type(&Indexed(input.schema()))?.is_decimal() {
                 places.shorten(operand);
             }
         }

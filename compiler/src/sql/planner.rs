@@ -29,6 +29,7 @@ use super::expression::{operand_types, refuse_in_row_step, rewrite_expression};
 use super::marks::MarkedExpression;
 use super::relation::{RelationLocation, finalise_types};
 use super::scope::{Scope, TableResolver};
+use super::select_lists::DeferredResults;
 use super::text::SqlText;
 use super::{lists, results};
 use crate::diagnostic::{Code, Problem};
@@ -54,6 +55,7 @@ pub(super) struct HookResults {
 
 pub(super) struct PlannerHooks {
     pub(super) sites: Vec<MarkedExpression>,
+    pub(super) deferred: DeferredResults,
     pub(super) params: Arc<BTreeMap<String, Param>>,
     pub(super) now: Option<i64>,
     pub(super) row_wise: bool,
@@ -222,7 +224,9 @@ impl RelationPlanner for PlannerHooks {
             }
             relation => {
                 self.handing_back.store(true, Ordering::Relaxed);
-                PlannedRelation::new(self.finalise_types(context.plan(relation)?)?, None)
+                let plan = context.plan(relation)?;
+                let plan = self.deferred.restore(plan, &mut |value, schema| context.sql_to_expr(value, schema))?;
+                PlannedRelation::new(self.finalise_types(plan)?, None)
             }
         };
         Ok(RelationPlanning::Planned(Box::new(planned)))

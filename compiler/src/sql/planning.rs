@@ -1,13 +1,14 @@
 //! Plans a query or an expression, and collects its problems.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion_common::DFSchema;
 use datafusion_expr::sqlparser::ast::{Statement, Visit, VisitMut};
 use datafusion_expr::{Expr, LogicalPlan};
-use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
 
+use super::coercion::analyse;
 use super::dialect::dialect;
 use super::planner::{ErrorLocation, PlannerHooks, SqlContext};
 use super::relation::RelationLocation;
@@ -24,8 +25,14 @@ pub(crate) fn plan_query(
     usage: &mut Usage,
 ) -> Result<LogicalPlan, Vec<Problem>> {
     let sql = SqlText::new(text).map_err(|problem| vec![problem])?;
-    plan(&sql, sql.query(), scope, purpose, usage, |query, planner, hooks| {
-        let plan = hooks.finalise_types(planner.sql_statement_to_plan(Statement::Query(query))?)?;
+    let has_deferred = Cell::new(false);
+    let build = |query, planner: &SqlToRel<SqlContext>, hooks: &PlannerHooks| {
+        has_deferred.set(!hooks.deferred.is_empty());
+        let plan = planner.sql_statement_to_plan(Statement::Query(query))?;
+        let mut plan_value = |value, schema: &DFSchema| planner.sql_to_expr(value, schema, &mut PlannerContext::new());
+        let plan = hooks.deferred.restore(plan, &mut plan_value)?;
+        hooks.deferred.check_restored(&plan)?;
+        let plan = hooks.finalise_types(plan)?;
         if !hooks.results_so_far().errors.is_empty() {
             return Ok(plan);
         }
@@ -36,13 +43,11 @@ pub(crate) fn plan_query(
             optimiser::check(&analysed, &dialect().options)?;
         }
         Ok(analysed)
-    })
-}
-
-/// Adds the casts that DataFusion's typing needs. The rules are called directly, since `Analyzer::execute_and_check`
-/// would also refuse most correlated subqueries. See `tests/cases/sql/subqueries.case`.
-pub(crate) fn analyse(plan: LogicalPlan) -> datafusion_common::Result<LogicalPlan> {
-    Analyzer::new().rules.iter().try_fold(plan, |plan, rule| rule.analyze(plan, &dialect().options))
+    };
+    match plan(&sql, sql.query(), scope, (purpose, true), usage, build) {
+        Err(_) if has_deferred.get() => plan(&sql, sql.query(), scope, (purpose, false), usage, build),
+        result => result,
+    }
 }
 
 pub(crate) fn plan_expression(
@@ -53,25 +58,27 @@ pub(crate) fn plan_expression(
     usage: &mut Usage,
 ) -> Result<Expr, Vec<Problem>> {
     let sql = SqlText::new(text).map_err(|problem| vec![problem])?;
-    plan(&sql, sql.expression(), scope, purpose, usage, |expression, planner, _| {
+    plan(&sql, sql.expression(), scope, (purpose, false), usage, |expression, planner, _| {
         finish::expression(planner.sql_to_expr(expression, schema, &mut PlannerContext::new())?, schema)
     })
 }
 
+/// `may_defer` allows what `select_lists.rs` describes.
 fn plan<Tree: Visit + VisitMut, Planned>(
     sql: &SqlText,
     tree: Result<Tree, Problem>,
     scope: &Scope,
-    purpose: SqlPurpose,
+    (purpose, may_defer): (SqlPurpose, bool),
     usage: &mut Usage,
     build: impl FnOnce(Tree, &SqlToRel<SqlContext>, &PlannerHooks) -> datafusion_common::Result<Planned>,
 ) -> Result<Planned, Vec<Problem>> {
     let row_wise = matches!(purpose, SqlPurpose::Step { .. });
     let mut tree = tree.map_err(|problem| vec![problem])?;
-    let prepared = prepare::prepare(&mut tree, sql, scope, purpose).map_err(|problem| vec![problem])?;
+    let prepared = prepare::prepare(&mut tree, sql, scope, purpose, may_defer).map_err(|problem| vec![problem])?;
     let mut problems = prepared.problems;
     let hooks = Arc::new(PlannerHooks {
         sites: prepared.sites,
+        deferred: prepared.deferred,
         params: Arc::clone(&scope.params),
         now: scope.now,
         row_wise,

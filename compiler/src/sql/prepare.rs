@@ -17,6 +17,7 @@ use super::errors::not_row_wise;
 use super::joins::{SharedColumns, share_columns};
 use super::marks::{MarkedExpression, is_enclosed, mark, needs_mark, restore_shape, unmark_if};
 use super::scope::{Scope, SqlPurpose};
+use super::select_lists::{DeferredResults, MIN_WIDE_COLUMNS};
 use super::survey::{check_size, dotted};
 use super::syntax::restore_operator;
 use super::text::SqlText;
@@ -29,6 +30,7 @@ use crate::diagnostic::{Code, Problem};
 pub(super) struct Prepared {
     pub(super) sites: Vec<MarkedExpression>,
     pub(super) problems: Vec<Problem>,
+    pub(super) deferred: DeferredResults,
 }
 
 pub(super) fn prepare(
@@ -36,6 +38,7 @@ pub(super) fn prepare(
     sql: &SqlText,
     scope: &Scope,
     purpose: SqlPurpose,
+    may_defer: bool,
 ) -> Result<Prepared, Problem> {
     check_size(tree, sql)?;
     for (token, span) in sql.tokens.iter().zip(&sql.spans) {
@@ -47,6 +50,9 @@ pub(super) fn prepare(
         sql,
         scope,
         purpose,
+        may_defer,
+        reads_wide_table: false,
+        open_expressions: 0,
         open_aggregates: 0,
         shared: Vec::new(),
         windows: Vec::new(),
@@ -62,6 +68,10 @@ struct PreparePass<'a> {
     sql: &'a SqlText<'a>,
     scope: &'a Scope<'a>,
     purpose: SqlPurpose,
+    may_defer: bool,
+    /// Whether any select so far reads or makes a wide table.
+    reads_wide_table: bool,
+    open_expressions: usize,
     open_aggregates: usize,
     /// For each enclosing query, the columns that the joins of its current select share.
     shared: Vec<Arc<SharedColumns>>,
@@ -77,6 +87,7 @@ impl VisitorMut for PreparePass<'_> {
         if matches!(self.purpose, SqlPurpose::Step { .. }) {
             return ControlFlow::Break(not_row_wise(self.sql.keyword(&["select"]), "a subquery"));
         }
+        self.may_defer &= !query.with.as_ref().is_some_and(|with| with.recursive);
         self.shared.push(Arc::default());
         self.windows.push(NamedWindows::default());
         query.with.iter().flat_map(|with| &with.cte_tables).try_for_each(|table| self.check_alias(&table.alias))?;
@@ -100,6 +111,9 @@ impl VisitorMut for PreparePass<'_> {
                 }
             }
         }
+        if self.may_defer && self.reads_wide_table && self.open_expressions == 0 {
+            self.prepared.deferred.defer(query);
+        }
         ControlFlow::Continue(())
     }
 
@@ -110,7 +124,8 @@ impl VisitorMut for PreparePass<'_> {
         proceed(results::resolve_distinct_positions(select, self.sql))?;
         self.windows.pop();
         self.windows.push(proceed(NamedWindows::take_from(select, self.sql))?);
-        hide_from_wildcards(select, self.scope, self.sql);
+        let width = hide_from_wildcards(select, self.scope, self.sql);
+        self.reads_wide_table |= width.max(select.projection.len()) >= MIN_WIDE_COLUMNS;
         let shared = proceed(share_columns(select, self.sql))?;
         self.shared.pop();
         self.shared.push(Arc::new(shared));
@@ -139,6 +154,7 @@ impl VisitorMut for PreparePass<'_> {
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
+        self.open_expressions += 1;
         proceed(rows::compare_by_field(expression, self.sql))?;
         proceed(rows::wrap_subquery(expression, self.sql))?;
         clauses::interval_as_product(expression);
@@ -157,6 +173,7 @@ impl VisitorMut for PreparePass<'_> {
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Problem> {
+        self.open_expressions -= 1;
         self.open_aggregates -= usize::from(is_aggregate(expression));
         let site = MarkedExpression {
             shared: self.shared.last().cloned().unwrap_or_default(),

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, FunctionalDependencies, Result};
-use datafusion_expr::{
-    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, Union, Values, cast,
-};
+use datafusion_expr::{Cast, Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, Values, cast};
 use elt_plan::describe_type;
 
 use super::errors::SqlError;
 use super::unify::{common_type, review_cast};
 use crate::diagnostic::Code;
+use crate::schema::projection;
 
 /// What is known about the location of an error in a relation.
 pub(super) enum RelationLocation {
@@ -26,6 +25,19 @@ const SET_OPERATORS: &[&str] = &["union", "intersect", "except", "using", "natur
 
 /// Gives a relation its final types, so that what reads it is checked against those.
 pub(super) fn finalise_types(plan: LogicalPlan, report: ReportError) -> Result<LogicalPlan> {
+    let needs_work = |node: &LogicalPlan| match node {
+        LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) | LogicalPlan::Values(_) => true,
+        LogicalPlan::Join(join) => !join.on.is_empty(),
+        _ => false,
+    };
+    let plan = if plan.exists(|node| Ok(needs_work(node)))? { settle_types(plan, report)? } else { plan };
+    match plan.exists(|node| Ok(!node.schema().functional_dependencies().is_empty()))? {
+        true => Ok(plan.transform_up(forget_keys)?.data),
+        false => Ok(plan),
+    }
+}
+
+fn settle_types(plan: LogicalPlan, report: ReportError) -> Result<LogicalPlan> {
     let mut changed = false;
     let settled = plan.transform_up(|plan| {
         match &plan {
@@ -67,7 +79,7 @@ pub(super) fn finalise_types(plan: LogicalPlan, report: ReportError) -> Result<L
         }
         Ok(if changed { Transformed::yes(plan.recompute_schema()?) } else { Transformed::no(plan) })
     });
-    Ok(settled?.data.transform_up(forget_keys)?.data)
+    Ok(settled?.data)
 }
 
 /// DataFusion gives a column of `values` that has both floats and decimals a decimal type, in which a small float
@@ -181,5 +193,5 @@ pub(super) fn cast_columns(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result
         }
         None => Expr::Column(column),
     });
-    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
+    projection(columns.collect(), plan).map(Arc::new)
 }

@@ -8,14 +8,16 @@ use super::scope::Scope;
 use super::survey::dotted;
 use super::text::SqlText;
 
-/// A stream's hidden columns are in scope once the SQL names them, but never part of `*`.
-pub(super) fn hide_from_wildcards(select: &mut Select, scope: &Scope, sql: &SqlText) {
+/// A stream's hidden columns are in scope once the SQL names them, but never part of `*`. Returns the number
+/// of columns in the select's widest table.
+pub(super) fn hide_from_wildcards(select: &mut Select, scope: &Scope, sql: &SqlText) -> usize {
     let factors =
         select.from.iter().flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
-    let mut hidden = Vec::new();
+    let (mut hidden, mut width) = (Vec::new(), 0);
     for factor in factors {
         let TableFactor::Table { name, alias, .. } = factor else { continue };
         let Some(table) = scope.catalog.table(&dotted(name)) else { continue };
+        width = width.max(table.source.schema().fields().len());
         let qualifier = alias.as_ref().map(|alias| &alias.name).or_else(|| name.0.last()?.as_ident());
         let named = table.hidden.iter().filter(|(column, _)| sql.mentions(column));
         hidden.extend(named.filter_map(|(column, _)| Some((qualifier?.value.clone(), *column))));
@@ -41,4 +43,5 @@ pub(super) fn hide_from_wildcards(select: &mut Select, scope: &Scope, sql: &SqlT
         }
         options.opt_exclude = (!excluded.is_empty()).then_some(ExcludeSelectItem::Multiple(excluded));
     }
+    width
 }

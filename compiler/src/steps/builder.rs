@@ -1,6 +1,6 @@
 //! A rule whose steps are being checked. Each step's check finds its columns here, and adds its planned steps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
 use elt_grammar::internal::{Name, NodeName, Selector, Span, Sql};
@@ -89,7 +89,7 @@ impl<'a> RuleBuilder<'a> {
         let before = checker.errors;
         let named = selectors.iter().filter_map(Selector::name);
         checker.column_names(named, &self.lowering.nameable_columns().collect::<Vec<_>>());
-        let mut found: Vec<String> = Vec::new();
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
         for selector in selectors {
             let matches: Vec<&str> = match selector {
                 Selector::Name(name) => {
@@ -112,11 +112,7 @@ impl<'a> RuleBuilder<'a> {
                     self.lowering.visible_columns().filter(matches).collect()
                 }
             };
-            for name in matches {
-                if !found.iter().any(|earlier| earlier == name) {
-                    found.push(name.to_owned());
-                }
-            }
+            found.extend(matches.into_iter().filter(|name| seen.insert(*name)).map(str::to_owned));
         }
         (checker.errors == before).then_some(found)
     }
@@ -221,7 +217,7 @@ impl<'a> RuleBuilder<'a> {
     ) -> Option<bool> {
         let expansion = checker.expand(sql)?;
         let Err(error) = step(expansion.text.clone()).lower(&mut self.lowering) else {
-            self.steps.push(step(SqlText::new(&expansion.text).ok()?.normalised()).into());
+            self.steps.push(step(expansion.normalised()?).into());
             return Some(true);
         };
         for problem in error.problems {

@@ -5,6 +5,9 @@
 //! from app.orders, app.returns
 //! ```
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_expr::{LogicalPlanBuilder, cast, ident, lit};
@@ -17,6 +20,7 @@ use super::syntax::{Placement, StepHelp, StepSyntax};
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Problem};
 use crate::lower::{LowerResult, Lowering, refuse};
+use crate::schema::{Indexed, projection};
 use crate::sql::united_type;
 
 const SOURCE: &str = "_source";
@@ -65,8 +69,10 @@ impl PlannedStep for FromStep {
             branches.push((std::mem::take(&mut lowering.plan), std::mem::take(&mut lowering.hidden)));
         }
         let mut united: Vec<(String, DataType)> = Vec::new();
+        let mut positions = HashMap::new();
         for field in branches.iter().flat_map(|(plan, _)| plan.schema().fields()) {
-            match united.iter_mut().find(|(name, _)| name == field.name()) {
+            let position = *positions.entry(field.name()).or_insert(united.len());
+            match united.get_mut(position) {
                 Some((name, known)) => {
                     *known = united_type(known, field.data_type()).map_err(|mut problem| {
                         problem.message += &format!(" in the column `{name}`");
@@ -79,7 +85,7 @@ impl PlannedStep for FromStep {
         let is_shown = |name: &String| {
             branches
                 .iter()
-                .any(|(plan, hidden)| plan.schema().has_column_with_unqualified_name(name) && !hidden.contains(name))
+                .any(|(plan, hidden)| Indexed(plan.schema()).index_of_name(name).is_some() && !hidden.contains(name))
         };
         lowering.hidden =
             united.iter().map(|(name, _)| name.clone()).filter(|name| !is_shown(name) && !is_internal(name)).collect();
@@ -87,18 +93,18 @@ impl PlannedStep for FromStep {
         for ((plan, _), input) in branches.iter().zip(inputs) {
             // A column that an input lacks is null there.
             let column = |(name, data_type): &(String, DataType)| {
-                let value = if plan.schema().has_column_with_unqualified_name(name) {
+                let value = if Indexed(plan.schema()).index_of_name(name).is_some() {
                     ident(name)
                 } else {
                     lit(ScalarValue::Null)
                 };
                 cast(value, data_type.clone()).alias(name)
             };
-            let branch = LogicalPlanBuilder::from(plan.clone())
-                .project(united.iter().map(column).chain([lit(input).alias(SOURCE)]))?;
+            let columns = united.iter().map(column).chain([lit(input).alias(SOURCE)]).collect();
+            let branch = projection(columns, Arc::new(plan.clone()))?;
             union = Some(match union {
-                Some(union) => union.union(branch.build()?)?,
-                None => branch,
+                Some(union) => union.union(branch)?,
+                None => LogicalPlanBuilder::from(branch),
             });
         }
         let Some(union) = union else { return refuse(Code::Missing, "`from` needs a table") };

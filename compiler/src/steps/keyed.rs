@@ -23,6 +23,7 @@ use crate::checker::{BlockRules, Checker};
 use crate::diagnostic::{Code, Problem};
 use crate::lower::{KeyedNode, LowerResult, Lowering, refuse};
 use crate::notation::{clause, column_list, options_block, word};
+use crate::schema::Indexed;
 
 pub(super) const SYNTAX: &[StepSyntax] = &[
     StepSyntax {
@@ -179,7 +180,7 @@ impl PlannedStep for Keyed {
                     format!("`{name}` has the type {}, which a table cannot store", describe_type(&found)),
                 );
             };
-            columns.push(ident(name).cast_to(&stored.to_arrow(), lowering.plan.schema())?.alias(name));
+            columns.push(ident(name).cast_to(&stored.to_arrow(), &Indexed(lowering.plan.schema()))?.alias(name));
             // Stored history has nulls in a column that was added to the rule later.
             let may_lack = self.keeps_history() && !self.by.iter().chain(&self.at).any(|key| key == name);
             fields.push(Field::new(name, stored.to_arrow(), may_lack || lowering.is_nullable(name)));

@@ -5,6 +5,8 @@
 //! sql 'models/totals.sql'
 //! ```
 
+use std::collections::HashSet;
+
 use elt_grammar::internal::{Statement, StatementKind};
 use elt_plan::SqlStep;
 
@@ -38,8 +40,8 @@ impl PlannedStep for SqlStep {
     fn lower(&self, lowering: &mut Lowering) -> LowerResult {
         let query = &self.query;
         let plan = plan_query(query, &lowering.scope, SqlPurpose::Rule, &mut lowering.usage)?;
-        let names: Vec<_> = plan.schema().fields().iter().map(|field| field.name()).collect();
-        if let Some((_, name)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+        let mut seen = HashSet::new();
+        if let Some(name) = plan.schema().fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name)) {
             let span = SqlText::new(query)?.result_span(name);
             let problem = Problem::new(Code::Duplicate, span, format!("the result has two columns named `{name}`"));
             return Err(problem.help("rename one with `as`, or leave it out with `* exclude (…)`").into());

@@ -5,7 +5,7 @@
 //! rename snake_case
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use datafusion_expr::ident;
 use elt_grammar::internal::{Name, Span, Statement, StatementKind};
@@ -49,7 +49,8 @@ fn check_pairs(checker: &mut Checker, builder: &mut RuleBuilder, pairs: &[(Name,
     let before = checker.errors;
     let old = checker
         .column_names(pairs.iter().map(|(old, _)| old), &builder.lowering.nameable_columns().collect::<Vec<_>>());
-    let staying = builder.lowering.visible_columns().filter(|name| !old.iter().any(|old| old == name));
+    let old: HashSet<String> = old.into_iter().collect();
+    let staying = builder.lowering.visible_columns().filter(|name| !old.contains(*name));
     let mut taken: BTreeMap<&str, &str> = staying.map(|name| (name, name)).collect();
     for (old, Name { value: new, span }) in pairs {
         if let Some(other) = taken.insert(new, &old.value) {
@@ -73,7 +74,8 @@ impl PlannedStep for RenameStep {
     fn lower(&self, lowering: &mut Lowering) -> LowerResult {
         let columns = &self.columns;
         // A hidden column is dropped if another column takes its name.
-        let is_taken = |name: &str| !columns.contains_key(name) && columns.values().any(|new| new == name);
+        let new_names: HashSet<&str> = columns.values().map(String::as_str).collect();
+        let is_taken = |name: &str| !columns.contains_key(name) && new_names.contains(name);
         let renamed = |name: &str| columns.get(name).map_or_else(|| ident(name), |new| ident(name).alias(new));
         let result = lowering.all_columns().filter(|name| !is_taken(name)).map(renamed).collect();
         lowering.hidden.retain(|hidden| !columns.contains_key(hidden) && !is_taken(hidden));

@@ -5,6 +5,8 @@
 //! select id, '*_name'
 //! ```
 
+use std::collections::HashSet;
+
 use datafusion_expr::ident;
 use elt_grammar::internal::{Span, Statement};
 use elt_plan::{ORIGIN_COLUMNS, SelectStep};
@@ -49,12 +51,14 @@ fn check_drop(checker: &mut Checker, builder: &mut RuleBuilder, statement: &Stat
     let Some(dropped) = builder.columns(checker, statement.arguments()?.columns(), Accepts::ANY) else {
         return Some(());
     };
-    let kept = builder.lowering.visible_columns().filter(|name| !dropped.iter().any(|column| column == name));
+    let dropped: HashSet<String> = dropped.into_iter().collect();
+    let kept = builder.lowering.visible_columns().filter(|name| !dropped.contains(*name));
     keep_only(checker, builder, kept.map(str::to_owned).collect(), statement.keyword.span)
 }
 
 fn keep_only(checker: &mut Checker, builder: &mut RuleBuilder, columns: Vec<String>, span: Span) -> Option<()> {
-    let removed = builder.lowering.visible_columns().filter(|name| !columns.iter().any(|kept| kept == name));
+    let kept: HashSet<&str> = columns.iter().map(String::as_str).collect();
+    let removed = builder.lowering.visible_columns().filter(|name| !kept.contains(name));
     let removed: Vec<String> = removed.map(str::to_owned).collect();
     removed.iter().for_each(|column| builder.mark_changed(column));
     builder.add(checker, SelectStep { columns }, span)

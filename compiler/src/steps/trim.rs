@@ -4,6 +4,8 @@
 //! trim name, 'address_*'
 //! ```
 
+use std::collections::HashSet;
+
 use arrow::datatypes::DataType;
 use datafusion_expr::ident;
 use elt_grammar::internal::Statement;
@@ -40,7 +42,8 @@ fn check(checker: &mut Checker, builder: &mut RuleBuilder, statement: &Statement
 
 impl PlannedStep for TrimStep {
     fn lower(&self, lowering: &mut Lowering) -> LowerResult {
-        lowering.map_columns(|name| match self.columns.iter().any(|column| column == name) {
+        let trimmed: HashSet<&str> = self.columns.iter().map(String::as_str).collect();
+        lowering.map_columns(|name| match trimmed.contains(name) {
             true => Kernel::Trim(TrimSide::Both).call(vec![ident(name)]).alias(name),
             false => ident(name),
         })

@@ -1,6 +1,6 @@
 //! The compiler's diagnostics in the protocol's form, and which of them the editor has not received yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use elt::{Diagnostic, Severity};
 use lsp_types::{self as lsp, DiagnosticSeverity, PublishDiagnosticsParams};
@@ -23,10 +23,13 @@ impl PublishedDiagnostics {
     ) -> Vec<PublishDiagnosticsParams> {
         let mut current = BTreeMap::new();
         for project in projects {
+            let all =
+                project.compilation.iter().flat_map(|own| own.diagnostics.chunk_by(|one, next| one.file == next.file));
+            let by_file: HashMap<&String, &[Diagnostic]> = all.map(|found| (&found[0].file, found)).collect();
             for (path, document) in &project.documents {
-                let (uri, version) = (document.uri.clone(), document.version);
-                let diagnostics = diagnostics(project, path, document);
-                if version.is_some() || !diagnostics.is_empty() {
+                let diagnostics = diagnostics(project, by_file.get(path).copied().unwrap_or_default(), document);
+                if document.version.is_some() || !diagnostics.is_empty() {
+                    let (uri, version) = (document.uri.clone(), document.version);
                     current.insert(uri.to_string(), PublishDiagnosticsParams { uri, version, diagnostics });
                 }
             }
@@ -45,13 +48,12 @@ impl PublishedDiagnostics {
     }
 }
 
-fn diagnostics(project: &CompiledProject, path: &str, document: &TextDocument) -> Vec<lsp::Diagnostic> {
-    let Some(compilation) = &project.compilation else {
+fn diagnostics(project: &CompiledProject, found: &[Diagnostic], document: &TextDocument) -> Vec<lsp::Diagnostic> {
+    if project.compilation.is_none() {
         let message = "the compiler failed on this project, which is a bug in elt";
         return vec![diagnostic(document.range(0..0), Severity::Error, None, message.to_owned())];
-    };
-    let in_file = compilation.diagnostics.iter().filter(|diagnostic| diagnostic.file == path);
-    in_file.take(MAX_DIAGNOSTICS_PER_FILE).map(|diagnostic| convert(document, diagnostic)).collect()
+    }
+    found.iter().take(MAX_DIAGNOSTICS_PER_FILE).map(|diagnostic| convert(document, diagnostic)).collect()
 }
 
 pub(super) fn convert(

@@ -17,6 +17,7 @@ pub(super) struct TextDocument {
     undecodable: Option<Vec<u8>>,
     line_starts: OnceCell<Vec<usize>>,
     outline: OnceCell<Vec<Vec<TokenTree>>>,
+    declares_project: OnceCell<bool>,
 }
 
 impl TextDocument {
@@ -29,6 +30,7 @@ impl TextDocument {
             undecodable: str::from_utf8(content).is_err().then(|| content.to_vec()),
             line_starts: OnceCell::new(),
             outline: OnceCell::new(),
+            declares_project: OnceCell::new(),
         }
     }
 
@@ -53,6 +55,26 @@ impl TextDocument {
     pub(super) fn outline(&self) -> &[Vec<TokenTree>] {
         self.outline
             .get_or_init(|| if self.is_named_file() { Vec::new() } else { outline(&self.text, sql_token_spans) })
+    }
+
+    /// The outline of a long file takes longer than an edit may. So this reads only as far as it must.
+    pub(super) fn declares_project(&self) -> bool {
+        let starts_entry = |&start: &usize| {
+            let before = self.text[..start].trim_end_matches([' ', '\t', '\u{feff}']);
+            before.is_empty() || before.ends_with(['\n', '\r', '}'])
+        };
+        let is_declared_before = |end: usize| {
+            outline(&self.text[..end], |_| None)
+                .iter()
+                .any(|tokens| tokens.first().is_some_and(|own| own.is("project")))
+        };
+        *self.declares_project.get_or_init(|| {
+            let mut starts = self.text.match_indices("project").map(|(start, _)| start).filter(starts_entry);
+            let (first, last) = (starts.next(), starts.last());
+            let line_end =
+                |start: usize| self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
+            !self.is_named_file() && first.into_iter().chain(last).map(line_end).any(is_declared_before)
+        })
     }
 
     pub(super) fn changed(&self, version: i32, change: &ChangeEvent) -> TextDocument {

@@ -44,7 +44,7 @@ use super::project::Project;
 use super::{Failure, Outcome};
 
 /// Edits that follow each other within this time are compiled together.
-const DEBOUNCE: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(5);
 
 pub(super) fn serve(project: &Project) -> Outcome {
     let directory = project.existing_directory()?.to_owned();

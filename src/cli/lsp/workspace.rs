@@ -1,7 +1,7 @@
 //! The files on disk and the editor's buffers, grouped into projects. A buffer replaces the file that it shows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -10,7 +10,6 @@ use lsp_types::{TextDocumentContentChangeEvent, Uri};
 use url::Url;
 
 use super::document::TextDocument;
-use super::token_range::TokenRange;
 use crate::cli::project::{is_source, slashed, walk};
 
 /// Two URIs with the same id are one document.
@@ -114,10 +113,14 @@ impl EditorWorkspace {
                 project.documents.keys().eq(documents.keys())
                     && project.documents.values().zip(documents.values()).all(|(old, new)| Rc::ptr_eq(old, new))
             };
-            let project = earlier.remove(&folder).filter(is_same).unwrap_or_else(|| {
-                let files: Vec<_> = documents.iter().map(|(path, document)| document.source_file(path)).collect();
-                CompiledProject { compilation: catch_unwind(|| elt::compile(&files)).ok(), documents }
-            });
+            let project = match earlier.remove(&folder) {
+                Some(project) if is_same(&project) => project,
+                project => {
+                    let files: Vec<_> = documents.iter().map(|(path, document)| document.source_file(path)).collect();
+                    let compile = || Compilation::recompile(project.and_then(|own| own.compilation), &files);
+                    CompiledProject { compilation: catch_unwind(AssertUnwindSafe(compile)).ok(), documents }
+                }
+            };
             self.projects.insert(folder, project);
         }
     }
@@ -144,7 +147,7 @@ impl EditorWorkspace {
         let is_outside = |path: &&Path| !self.roots.keys().any(|root| is_source_under(path, root));
         let outside = self.buffers.keys().filter_map(DocumentId::path).filter(is_outside);
         let has_project = |folder: &&Path| {
-            source_paths(folder, 1).any(|path| self.read(&path).is_some_and(|document| declares_project(&document)))
+            source_paths(folder, 1).any(|path| self.read(&path).is_some_and(|document| document.declares_project()))
         };
         let others = outside.filter_map(|path| path.ancestors().skip(1).find(has_project));
         self.searched = self.roots.keys().cloned().chain(others.map(Path::to_owned)).collect();
@@ -155,18 +158,20 @@ impl EditorWorkspace {
         let content = std::fs::read(path).ok()?;
         // An editor hides a byte order mark, and does not count it in a position.
         let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
+        let known = self.documents.get(&DocumentId::File(path.to_owned()));
+        if let Some(known) = known.filter(|known| known.version.is_none() && known.content() == content) {
+            return Some(Rc::clone(known));
+        }
         let editor_path =
             self.roots.iter().find_map(|(root, editor_root)| Some(editor_root.join(path.strip_prefix(root).ok()?)));
         let uri = Url::from_file_path(editor_path.as_deref().unwrap_or(path)).ok()?;
-        let known = self.documents.get(&DocumentId::File(path.to_owned()));
-        let known = known.filter(|known| known.version.is_none() && known.content() == content);
-        Some(known.cloned().unwrap_or_else(|| Rc::new(TextDocument::new(uri.as_str().into(), None, content))))
+        Some(Rc::new(TextDocument::new(uri.as_str().into(), None, content)))
     }
 
     /// A file belongs to the nearest folder with a file that declares `project`, or else to its root.
     fn group_by_project(&self) -> BTreeMap<DocumentId, BTreeMap<String, Rc<TextDocument>>> {
         let is_searched = |path: &&Path| self.searched.iter().any(|folder| is_source_under(path, folder));
-        let declaring = self.documents.iter().filter(|(_, document)| declares_project(document));
+        let declaring = self.documents.iter().filter(|(_, document)| document.declares_project());
         let project_folders: BTreeSet<&Path> =
             declaring.filter_map(|(id, _)| id.path().filter(is_searched)?.parent()).collect();
         let mut projects = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -203,11 +208,6 @@ fn document_id(uri: &Uri) -> DocumentId {
 fn real_folder(folder: &Path) -> PathBuf {
     let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(folder.strip_prefix(start).ok()?));
     folder.ancestors().find_map(resolve).unwrap_or_else(|| folder.to_owned())
-}
-
-fn declares_project(document: &TextDocument) -> bool {
-    document.text().contains("project")
-        && TokenRange::declarations(document).any(|declaration| declaration.keyword() == "project")
 }
 
 /// Whether `elt check` in this folder would read the file.

@@ -1,6 +1,6 @@
 //! Functional dependencies: which values determine which others. A row's identity is a variable like any value.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 
 pub(crate) type Variable = usize;
 
@@ -14,33 +14,74 @@ pub(crate) struct Dependency {
     pub(crate) is_sure: bool,
 }
 
+/// Variables are small numbers, so each has a flag.
+#[derive(Default)]
+pub(crate) struct VariableSet(Vec<bool>);
+
+impl VariableSet {
+    pub(crate) fn contains(&self, variable: &Variable) -> bool {
+        self.0.get(*variable) == Some(&true)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().filter(|&&is_member| is_member).count()
+    }
+
+    /// Returns whether it is new.
+    fn insert(&mut self, variable: Variable) -> bool {
+        if variable >= self.0.len() {
+            self.0.resize(variable + 1, false);
+        }
+        !std::mem::replace(&mut self.0[variable], true)
+    }
+}
+
+impl FromIterator<Variable> for VariableSet {
+    fn from_iter<Variables: IntoIterator<Item = Variable>>(variables: Variables) -> VariableSet {
+        let mut set = VariableSet::default();
+        for variable in variables {
+            set.insert(variable);
+        }
+        set
+    }
+}
+
 /// Dependencies, indexed so that each question takes linear time.
 pub(crate) struct Closure<'a> {
     dependencies: Vec<&'a Dependency>,
-    waiting: HashMap<Variable, Vec<usize>>,
+    /// Each variable of a `from`, with the index of that dependency. They are sorted.
+    waiting: Vec<(Variable, usize)>,
+    /// For each variable, and for one past the last of them, where its part of `waiting` starts.
+    starts: Vec<usize>,
 }
 
 impl<'a> Closure<'a> {
     pub(crate) fn new(dependencies: impl IntoIterator<Item = &'a Dependency>) -> Self {
         let dependencies: Vec<_> = dependencies.into_iter().collect();
-        let mut waiting: HashMap<Variable, Vec<usize>> = HashMap::new();
+        let mut waiting = Vec::new();
         for (index, dependency) in dependencies.iter().enumerate() {
-            dependency.from.iter().for_each(|&variable| waiting.entry(variable).or_default().push(index));
+            waiting.extend(dependency.from.iter().map(|&variable| (variable, index)));
         }
-        Closure { dependencies, waiting }
+        waiting.sort_unstable();
+        let mut starts = Vec::new();
+        for (start, &(variable, _)) in waiting.iter().enumerate() {
+            starts.resize(variable + 1, start);
+        }
+        starts.push(waiting.len());
+        Closure { dependencies, waiting, starts }
     }
 
     /// All the variables that these determine.
-    pub(crate) fn of(&self, start: impl IntoIterator<Item = Variable>) -> HashSet<Variable> {
+    pub(crate) fn of(&self, start: impl IntoIterator<Item = Variable>) -> VariableSet {
         let mut missing: Vec<usize> = self.dependencies.iter().map(|dependency| dependency.from.len()).collect();
         let constants = self.dependencies.iter().filter(|dependency| dependency.from.is_empty());
         let mut pending: Vec<Variable> = constants.flat_map(|constant| &constant.to).copied().chain(start).collect();
-        let mut known = HashSet::new();
+        let mut known = VariableSet(vec![false; self.starts.len()]);
         while let Some(variable) = pending.pop() {
             if !known.insert(variable) {
                 continue;
             }
-            for &index in self.waiting.get(&variable).into_iter().flatten() {
+            for &(_, index) in self.waiting_for(variable) {
                 missing[index] -= 1;
                 if missing[index] == 0 {
                     pending.extend(&self.dependencies[index].to);
@@ -58,7 +99,7 @@ impl<'a> Closure<'a> {
         /// The number of keys can double with each column.
         const MAX_KEYS: usize = 8;
         const MAX_SEARCHES: usize = 40;
-        candidates.retain(|variable| self.waiting.contains_key(variable));
+        candidates.retain(|&variable| !self.waiting_for(variable).is_empty());
         candidates.sort_unstable();
         candidates.dedup();
         let mut keys: Vec<Vec<Variable>> = Vec::new();
@@ -74,6 +115,10 @@ impl<'a> Closure<'a> {
             }
         }
         keys
+    }
+
+    fn waiting_for(&self, variable: Variable) -> &[(Variable, usize)] {
+        self.starts.get(variable + 1).map_or(&[], |&end| &self.waiting[self.starts[variable]..end])
     }
 
     fn least(&self, mut key: Vec<Variable>, row: Variable) -> Option<Vec<Variable>> {

@@ -8,6 +8,7 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
 
 use crate::analysis::inspect::{operands, subquery};
 use crate::kernels::Kernel;
+use crate::schema::Indexed;
 
 /// Whether this expression always returns equal results for equal operands. The operands themselves are not checked.
 pub(super) fn is_deterministic(expression: &Expr, schema: &DFSchema) -> bool {
@@ -29,7 +30,7 @@ pub(super) fn has_float(expression: &Expr, schema: &DFSchema) -> bool {
         }
     }
     // A literal has the same sign in every row.
-    expression.as_literal().is_none() && expression.get_type(schema).ok().is_none_or(|own| holds_float(&own))
+    expression.as_literal().is_none() && expression.get_type(&Indexed(schema)).ok().is_none_or(|own| holds_float(&own))
 }
 
 fn ignores_sign_of_zero(expression: &Expr) -> bool {
@@ -51,5 +52,5 @@ fn ignores_sign_of_zero(expression: &Expr) -> bool {
 
 /// Whether equal values of the expression are identical. That is false for floats, since `0.0` equals `-0.0`.
 pub(super) fn is_exact(expression: &Expr, schema: &DFSchema) -> bool {
-    expression.get_type(schema).is_ok_and(|data_type| !data_type.is_floating())
+    expression.get_type(&Indexed(schema)).is_ok_and(|data_type| !data_type.is_floating())
 }

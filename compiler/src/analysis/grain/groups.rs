@@ -1,11 +1,10 @@
 //! The dependencies that hold among the rows of a grouping or a window.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion_expr::{Aggregate, Expr, GroupingSet, Window, WindowFrame};
 
-use super::dependencies::{Closure, Variable};
+use super::dependencies::{Closure, Variable, VariableSet};
 use super::determinism::has_float;
 use super::fanout::check_total;
 use super::presence;
@@ -94,7 +93,7 @@ fn always_grouped(groups: &[Expr]) -> Vec<&Expr> {
 }
 
 /// Leaves one row for each value of `key`. Returns the variables that the key already determined before that.
-pub(super) fn pick(relation: &mut RowFacts, key: Vec<Variable>) -> HashSet<Variable> {
+pub(super) fn pick(relation: &mut RowFacts, key: Vec<Variable>) -> VariableSet {
     let known = Closure::new(&relation.dependencies).of(key.iter().copied());
     let picked = JoinedPart::grouped(relation.row, tables(&relation.parts));
     relation.parts.retain(|part| known.contains(&part.row));
@@ -105,7 +104,7 @@ pub(super) fn pick(relation: &mut RowFacts, key: Vec<Variable>) -> HashSet<Varia
 
 /// Like `pick`, and makes `groups` the columns. A value keeps its owner only if each group has just one of that owner's
 /// rows.
-pub(super) fn group(relation: &mut RowFacts, mut groups: Vec<ValueFacts>) -> HashSet<Variable> {
+pub(super) fn group(relation: &mut RowFacts, mut groups: Vec<ValueFacts>) -> VariableSet {
     let known = pick(relation, variables(&groups));
     for value in groups.iter_mut().filter(|value| value.owners.iter().any(|owner| !known.contains(&owner.row))) {
         value.owners = vec![Arc::new(JoinedPart::grouped(relation.row, tables(&value.owners)))];

@@ -18,7 +18,7 @@ mod unions;
 mod values;
 mod walker;
 
-pub(crate) use dependencies::{Closure, Variable};
+pub(crate) use dependencies::{Closure, Variable, VariableSet};
 pub(crate) use fanout::repetition;
 pub(crate) use relation::{JoinedPart, RowFacts, ValueFacts};
 pub(crate) use result::{Grain, is_unique};

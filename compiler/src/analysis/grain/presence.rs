@@ -5,6 +5,7 @@ use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, Operator, WindowFr
 
 use super::relation::ValueFacts;
 use crate::kernels::Kernel;
+use crate::schema::Indexed;
 use crate::sql::NULL_ONLY_FOR_NULL;
 
 pub(super) fn of_expression(expression: &Expr, operands: &[ValueFacts], schema: &DFSchema) -> bool {
@@ -27,7 +28,8 @@ pub(super) fn of_expression(expression: &Expr, operands: &[ValueFacts], schema: 
             let mut results = operands.iter().skip(usize::from(case.expr.is_some()) + 1).step_by(2);
             let is_whole =
                 case.else_expr.is_some() && operands.last().is_some_and(|last| last.is_present) || tests_its_else(case);
-            is_whole && results.all(|result| result.is_present) || expression.nullable(schema).is_ok_and(|may| !may)
+            is_whole && results.all(|result| result.is_present)
+                || expression.nullable(&Indexed(schema)).is_ok_and(|may| !may)
         }
         (Expr::BinaryExpr(binary), _) => {
             all || matches!(binary.op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
@@ -35,7 +37,7 @@ pub(super) fn of_expression(expression: &Expr, operands: &[ValueFacts], schema: 
         (Expr::Cast(_) | Expr::Not(_) | Expr::Negative(_) | Expr::Between(_) | Expr::InList(_) | Expr::Like(_), _) => {
             all
         }
-        _ => expression.nullable(schema).is_ok_and(|may| !may),
+        _ => expression.nullable(&Indexed(schema)).is_ok_and(|may| !may),
     }
 }
 

@@ -7,6 +7,7 @@ use datafusion_common::DFSchema;
 use datafusion_expr::Expr;
 
 use super::dependencies::{Closure, Dependency, Variable};
+use crate::schema::Indexed;
 
 /// One of the inputs that a join combines: a table, or the result of a grouping or a union.
 pub(crate) struct JoinedPart {
@@ -94,8 +95,7 @@ pub(super) fn tables(parts: &[Arc<JoinedPart>]) -> Vec<String> {
 }
 
 pub(super) fn named(relation: &RowFacts, schema: &DFSchema, names: &[String]) -> Vec<Variable> {
-    let variable =
-        |name: &String| schema.index_of_column_by_name(None, name).map(|index| relation.columns[index].variable);
+    let variable = |name: &String| Indexed(schema).index_of_name(name).map(|index| relation.columns[index].variable);
     names.iter().map(|name| variable(name).unwrap_or(relation.row)).collect()
 }
 
@@ -119,6 +119,6 @@ pub(super) struct ComparisonSide {
 }
 
 pub(super) fn columns_in(expression: &Expr, schema: &DFSchema, relation: &RowFacts) -> Vec<ValueFacts> {
-    let indices = expression.column_refs().into_iter().filter_map(|column| schema.maybe_index_of_column(column));
+    let indices = expression.column_refs().into_iter().filter_map(|column| Indexed(schema).index_of(column));
     indices.filter_map(|index| relation.columns.get(index)).cloned().collect()
 }

@@ -11,6 +11,7 @@ use super::relation::{RowFacts, variables};
 use super::values::values_of;
 use super::walker::{GrainWalker, Repetition, Visit};
 use crate::analysis::facts::{InputFacts, NodeFacts};
+use crate::analysis::flow::Flow;
 
 /// What is known about a plan's result. Columns are identified by their index.
 pub(crate) struct Grain {
@@ -47,11 +48,9 @@ impl Grain {
     pub(crate) fn keys(&self, columns: &[usize], must_be_sure: bool) -> Vec<Vec<usize>> {
         let variable = |column: &usize| self.result.columns[*column].variable;
         let keys = self.result.closure(must_be_sure).keys(columns.iter().map(variable).collect(), self.result.row);
-        let in_order = |mut key: Vec<Variable>| {
-            let mut take = |column: &&usize| {
-                key.iter().position(|part| *part == variable(column)).map(|found| key.swap_remove(found)).is_some()
-            };
-            columns.iter().filter(|column| take(column)).copied().collect()
+        let in_order = |key: Vec<Variable>| {
+            let mut parts: HashSet<Variable> = key.into_iter().collect();
+            columns.iter().filter(|column| parts.remove(&variable(column))).copied().collect()
         };
         keys.into_iter().map(in_order).collect()
     }
@@ -65,6 +64,10 @@ pub(crate) fn is_unique<'n>(plan: &LogicalPlan, expressions: &[Expr], node: &dyn
     impl InputFacts for Nodes<'_, '_> {
         fn input(&self, name: &str) -> Option<(&Node, &NodeFacts)> {
             Some((self.0(name)?, &self.1))
+        }
+
+        fn flow(&self, _: &str, _: &str) -> Option<&Flow> {
+            None
         }
     }
     let inputs = Nodes(node, NodeFacts::default());

@@ -48,10 +48,6 @@ pub(super) fn walk_scan(walker: &mut GrainWalker, scan: &TableScan) -> RowFacts 
 fn was_named(inputs: &dyn InputFacts, node: &str, column: &str, wanted: &str) -> bool {
     /// Each step back is a search, and in a long chain of wide tables every rule would repeat it.
     const MAX_COPY_DEPTH: usize = 8;
-    let earlier = |&(node, column): &(&str, &str)| {
-        let (node, facts) = inputs.input(node)?;
-        let index = node.columns.iter().position(|own| own.name == column)?;
-        split_column(facts.flows.get(index)?.copy_of.as_deref()?)
-    };
+    let earlier = |&(node, column): &(&str, &str)| split_column(inputs.flow(node, column)?.copy_of.as_deref()?);
     std::iter::successors(Some((node, column)), earlier).take(MAX_COPY_DEPTH).any(|(_, name)| name == wanted)
 }

@@ -13,6 +13,7 @@ use super::relation::{RowFacts, ValueFacts, ValueRole, variables};
 use super::walker::{GrainWalker, Visit};
 use crate::analysis::inspect::{operands, outer_references, subquery};
 use crate::kernels::{Arithmetic, Kernel};
+use crate::schema::Indexed;
 
 /// Functions that people apply to a key, assuming that different keys stay different.
 const TRUSTED: &[&str] = &[
@@ -54,7 +55,7 @@ pub(super) fn value_of(
     let parts = operands(expression);
     match (expression, parts.as_slice()) {
         (Expr::Column(column), _) => {
-            let known = schema.maybe_index_of_column(column).and_then(|index| relation.columns.get(index));
+            let known = Indexed(schema).index_of(column).and_then(|index| relation.columns.get(index));
             return known
                 .cloned()
                 .unwrap_or_else(|| ValueFacts { variable: walker.variable(), ..ValueFacts::default() });
@@ -79,7 +80,7 @@ pub(super) fn value_of(
         };
         walker.show(Visit::Subquery { expression, rows: &result });
         let references = outer_references(&inner.subquery);
-        let outer = references.iter().filter_map(|column| relation.columns.get(schema.maybe_index_of_column(column)?));
+        let outer = references.iter().filter_map(|column| relation.columns.get(Indexed(schema).index_of(column)?));
         let outer: Vec<ValueFacts> = outer.cloned().collect();
         let is_single = || Closure::new(&result.dependencies).of([]).contains(&result.row);
         if matches!(expression, Expr::InSubquery(test) if !test.negated) && is_single() {
@@ -143,7 +144,7 @@ fn keeps_values(expression: &Expr, operand: &Expr, schema: &DFSchema) -> bool {
         other => other.is_integer().then_some(0),
     };
     let fits = |to: &DataType| {
-        operand.get_type(schema).is_ok_and(|from| {
+        operand.get_type(&Indexed(schema)).is_ok_and(|from| {
             from == *to
                 || from.is_string() && to.is_string()
                 || from == DataType::Date32 && matches!(to, DataType::Timestamp(..))
@@ -166,7 +167,8 @@ fn keeps_values(expression: &Expr, operand: &Expr, schema: &DFSchema) -> bool {
 /// `Some` if the result determines the operands. The bool says whether that is proved or only assumed.
 fn is_reversible(expression: &Expr, operands: &[&Expr], schema: &DFSchema) -> Option<bool> {
     let varies_once = || operands.iter().filter(|operand| operand.any_column_refs()).count() == 1;
-    let first_type = || operands.first().and_then(|first| first.get_type(schema).ok()).unwrap_or(DataType::Null);
+    let first_type =
+        || operands.first().and_then(|first| first.get_type(&Indexed(schema)).ok()).unwrap_or(DataType::Null);
     let is_trusted = match (expression, Kernel::called_by(expression)) {
         (_, Some(Kernel::Surrogate | Kernel::Nullable)) => return Some(true),
         (_, Some(Kernel::Convert(convert))) => match (first_type(), convert.to.to_arrow()) {

@@ -8,6 +8,7 @@ use datafusion_expr::LogicalPlan;
 
 use crate::analysis::facts::InputFacts;
 use crate::analysis::flow::{Flow, Flows, SourceColumn, computed_from};
+use crate::schema::Indexed;
 
 #[derive(Default)]
 pub(crate) struct Trace {
@@ -69,7 +70,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub(super) fn column(&self, column: &Column, skipped: usize) -> Arc<Flow> {
-        let find = |(schema, flows): &(DFSchemaRef, Flows)| flows.get(schema.maybe_index_of_column(column)?).cloned();
+        let find = |(schema, flows): &(DFSchemaRef, Flows)| flows.get(Indexed(schema).index_of(column)?).cloned();
         // No label may be lost, so a column that is not found is treated as computed from all columns.
         let any = || computed_from(&self.scopes.iter().flat_map(|(_, flows)| flows.clone()).collect::<Flows>());
         self.scopes.iter().rev().skip(skipped).find_map(find).unwrap_or_else(|| Arc::new(any()))

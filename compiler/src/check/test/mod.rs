@@ -75,7 +75,7 @@ pub(super) fn check_test(
     Some(Test { title, file, line, subject, givens, expected: expected.pop()?? }).filter(|_| checker.errors == before)
 }
 
-/// Reports an unknown name, but not a node that has errors of its own.
+/// Reports an unknown name, but not a node that has errors of its own. `known` is sorted.
 fn named_node<'c>(
     checker: &mut Checker,
     name: &NodeName,
@@ -83,10 +83,10 @@ fn named_node<'c>(
     known: &[String],
 ) -> Option<&'c Node> {
     let full = name.full();
-    if !known.contains(&full) && !checker.broken.contains(&full) {
+    if known.binary_search(&full).is_err() && !checker.broken.contains(&full) {
         checker.report(Problem::unknown_table(&full, name.span, known));
     }
-    checked.node(&full)
+    checked.whole_node(&full)
 }
 
 /// Reads a table of rows. A `given` gets all the node's columns, and an `expect` only those that it names.
@@ -152,7 +152,7 @@ fn upstream<'c>(rule: &'c Node, checked: &'c CheckedNodes, given: &[String]) -> 
     let (mut found, mut pending) = (BTreeSet::new(), rule.dependencies());
     while let Some(name) = pending.pop() {
         if found.insert(name.as_str()) && !given.contains(name) {
-            pending.extend(checked.node(name).into_iter().flat_map(Node::inputs));
+            pending.extend(checked.whole_node(name).into_iter().flat_map(Node::inputs));
         }
     }
     found

@@ -8,7 +8,7 @@ use datafusion_expr::{self as logical, Distinct, LogicalPlan};
 
 use super::aggregates::{convert_aggregate, convert_distinct};
 use super::converter::{Converted, Converter, NewColumns};
-use super::expressions::{convert_expression, convert_sort_keys, value_column};
+use super::expressions::{convert_expression, convert_sort_keys, select_columns};
 use super::filters::convert_filter;
 use super::joins::convert_join;
 use super::limits::{convert_limit, take_rows};
@@ -53,10 +53,8 @@ fn convert_plan(
             ))
         }
         LogicalPlan::Projection(projection) => {
-            let (mut rows, mut values) = (converter.input_of_select(plan, &projection.input)?, NewColumns::new());
-            let ids = projection.expr.iter().map(|value| value_column(converter, value, &mut rows, &mut values));
-            let ids = ids.collect::<Result<_>>()?;
-            rows.change(|relation| relation.compute(values));
+            let mut rows = converter.input_of_select(plan, &projection.input)?;
+            let ids = select_columns(converter, &projection.expr, &mut rows)?;
             Ok(rows.with_columns(schema, ids))
         }
         LogicalPlan::Filter(filter) => {

@@ -1,0 +1,218 @@
+//! Plans the select lists of a query over wide tables. DataFusion compares each result with all the others, which takes
+//! seconds for thousands of columns.
+//!
+//! `defer` replaces each run of simple results in the SQL tree with one placeholder. Once DataFusion has planned that
+//! select, `restore` plans the results and puts them in the placeholder's position. If anything fails, the caller plans
+//! the query again as it was written, so no message depends on this module.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion_common::{DFSchema, Result, internal_err};
+use datafusion_expr::expr::WildcardOptions;
+use datafusion_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
+use datafusion_expr::logical_plan::builder::validate_unique_names;
+use datafusion_expr::sqlparser::ast::{
+    self, GroupByExpr, Ident, Query, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Value, Visit,
+    WildcardAdditionalOptions, visit_expressions,
+};
+use datafusion_expr::utils::{expand_qualified_wildcard, expand_wildcard};
+use datafusion_expr::{Distinct, Expr, Limit, LogicalPlan, Projection, SubqueryAlias};
+use datafusion_sql::planner::object_name_to_table_reference;
+
+use super::calls::is_aggregate;
+use super::search::has_node;
+use super::survey::dotted;
+use crate::schema::{Indexed, projection};
+
+/// A table or a select list counts as wide from this many columns.
+pub(super) const MIN_WIDE_COLUMNS: usize = 100;
+/// A placeholder's name is this and the number of its run. A user's column cannot have such a name.
+const PLACEHOLDER: &str = "elt results ";
+
+type PlanExpression<'a> = &'a mut dyn FnMut(ast::Expr, &DFSchema) -> Result<Expr>;
+
+#[derive(Default)]
+pub(super) struct DeferredResults(Vec<Run>);
+
+/// Results that follow each other in a select list.
+#[derive(Default)]
+struct Run {
+    items: Vec<SelectItem>,
+    is_restored: AtomicBool,
+}
+
+impl DeferredResults {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The query must not be part of an expression. It stays as it is if its other clauses
+    /// need the whole select list, as `group by` and `order by` do.
+    pub(super) fn defer(&mut self, query: &mut Query) {
+        let SetExpr::Select(select) = &mut *query.body else { return };
+        let is_simple = query.order_by.is_none()
+            && query.pipe_operators.is_empty()
+            && !select.from.is_empty()
+            && !matches!(select.distinct, Some(ast::Distinct::On(_)))
+            && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
+            && select.having.is_none()
+            && !has_part(&select.projection, changes_rows)
+            && !has_part(&select.qualify, changes_rows);
+        if !is_simple {
+            return;
+        }
+        let mut is_in_run = false;
+        for item in std::mem::take(&mut select.projection) {
+            if !can_defer(&item, select.qualify.is_some()) {
+                select.projection.push(item);
+                is_in_run = false;
+                continue;
+            }
+            if !std::mem::replace(&mut is_in_run, true) {
+                let alias = Ident::new(format!("{PLACEHOLDER}{}", self.0.len()));
+                select.projection.push(SelectItem::ExprWithAlias { expr: ast::Expr::value(Value::Null), alias });
+                self.0.push(Run::default());
+            }
+            if let Some(run) = self.0.last_mut() {
+                run.items.push(item);
+            }
+        }
+    }
+
+    /// For the plan of a query, or of a table in `from`.
+    pub(super) fn restore(&self, plan: LogicalPlan, plan_expression: PlanExpression) -> Result<LogicalPlan> {
+        if self.is_empty() || !has_placeholder(&plan) {
+            return Ok(plan);
+        }
+        let mut restore = |input| self.restore(Arc::unwrap_or_clone(input), plan_expression).map(Arc::new);
+        match plan {
+            LogicalPlan::SubqueryAlias(SubqueryAlias { input, alias, .. }) => {
+                SubqueryAlias::try_new(restore(input)?, alias).map(LogicalPlan::SubqueryAlias)
+            }
+            LogicalPlan::Limit(limit) => Ok(LogicalPlan::Limit(Limit { input: restore(limit.input)?, ..limit })),
+            LogicalPlan::Distinct(Distinct::All(input)) => Ok(LogicalPlan::Distinct(Distinct::All(restore(input)?))),
+            LogicalPlan::Projection(select) => self.restore_select(select, plan_expression),
+            _ => internal_err!("a placeholder has left its select"),
+        }
+    }
+
+    /// Fails unless all results have been planned, and no placeholder is left in the plan of the whole query.
+    pub(super) fn check_restored(&self, plan: &LogicalPlan) -> Result<()> {
+        let are_planned = self.0.iter().all(|run| run.is_restored.load(Ordering::Relaxed));
+        match self.is_empty() || are_planned && !has_node(plan, has_placeholder) {
+            true => Ok(()),
+            false => internal_err!("a select list has not been restored"),
+        }
+    }
+
+    fn restore_select(&self, select: Projection, plan_expression: PlanExpression) -> Result<LogicalPlan> {
+        // A `*` does not take the columns that windows have added.
+        let mut tables = &*select.input;
+        while let (LogicalPlan::Window(_) | LogicalPlan::Filter(_), [input]) = (tables, &tables.inputs()[..]) {
+            tables = input;
+        }
+        let (shared, mut values) = (tables.using_columns()?, Vec::new());
+        let mut plan_value = |written: &ast::Expr| {
+            let schema = Indexed(tables.schema()).narrowed(names_in(written).iter().map(String::as_str))?;
+            let value = plan_expression(written.clone(), &schema)?;
+            // A `with` query is restored where it is read, and other columns may be in scope there.
+            if value.contains_outer() {
+                return internal_err!("a deferred result reads an outer query");
+            }
+            normalize_col_with_schemas_and_ambiguity_check(value, &[&[&schema]], &shared)
+        };
+        for (value, field) in select.expr.into_iter().zip(select.schema.fields()) {
+            let number = field.name().strip_prefix(PLACEHOLDER).and_then(|number| number.parse::<usize>().ok());
+            let Some(run) = number.and_then(|number| self.0.get(number)) else {
+                values.push(value);
+                continue;
+            };
+            if !matches!(&value, Expr::Alias(alias) if alias.expr.as_literal().is_some()) {
+                return internal_err!("a placeholder has left its select");
+            }
+            for item in &run.items {
+                match item {
+                    SelectItem::UnnamedExpr(written) => values.push(plan_value(written)?),
+                    SelectItem::ExprWithAlias { expr, alias } => values.push(named(plan_value(expr)?, &alias.value)),
+                    wildcard => values.extend(expand(wildcard, tables)?),
+                }
+            }
+            run.is_restored.store(true, Ordering::Relaxed);
+        }
+        if values.is_empty() {
+            return internal_err!("a select has no results");
+        }
+        validate_unique_names("Projections", &values)?;
+        projection(values, select.input)
+    }
+}
+
+fn has_placeholder(plan: &LogicalPlan) -> bool {
+    plan.schema().fields().iter().any(|field| field.name().starts_with(PLACEHOLDER))
+}
+
+fn has_part(tree: &impl Visit, is_wanted: fn(&ast::Expr) -> bool) -> bool {
+    let visit = |part: &ast::Expr| if is_wanted(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    visit_expressions(tree, visit).is_break()
+}
+
+fn changes_rows(part: &ast::Expr) -> bool {
+    is_aggregate(part) || matches!(part, ast::Expr::Function(call) if dotted(&call.name).eq_ignore_ascii_case("unnest"))
+}
+
+fn can_defer(item: &SelectItem, has_qualify: bool) -> bool {
+    let needs_select = |part: &ast::Expr| match part {
+        ast::Expr::Function(call) => call.over.is_some() || matches!(call.args, ast::FunctionArguments::Subquery(_)),
+        other => matches!(other, ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. }),
+    };
+    match item {
+        SelectItem::UnnamedExpr(value) => !has_part(value, needs_select),
+        // A `qualify` may refer to a result by its name.
+        SelectItem::ExprWithAlias { expr, .. } => !has_qualify && !has_part(expr, needs_select),
+        SelectItem::Wildcard(options)
+        | SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(_), options) => matches!(
+            options,
+            WildcardAdditionalOptions { opt_ilike: None, opt_replace: None, opt_rename: None, opt_alias: None, .. }
+        ),
+        _ => false,
+    }
+}
+
+/// Each word that may be the name of a column.
+fn names_in(value: &ast::Expr) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = visit_expressions(value, |part| {
+        match part {
+            ast::Expr::Identifier(name) => names.push(name.value.clone()),
+            ast::Expr::CompoundIdentifier(parts) => names.extend(parts.iter().map(|part| part.value.clone())),
+            // Without brackets, a word such as `user` may turn out to be a column.
+            ast::Expr::Function(call) => names.push(dotted(&call.name)),
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
+/// A column that has this name already keeps its table.
+fn named(value: Expr, name: &str) -> Expr {
+    if value.try_as_col().is_some_and(|column| column.name == name) { value } else { value.alias(name) }
+}
+
+fn expand(wildcard: &SelectItem, tables: &LogicalPlan) -> Result<Vec<Expr>> {
+    let planned = |options: &WildcardAdditionalOptions| WildcardOptions {
+        exclude: options.opt_exclude.clone(),
+        except: options.opt_except.clone(),
+        ..WildcardOptions::default()
+    };
+    match wildcard {
+        SelectItem::Wildcard(options) => expand_wildcard(tables.schema(), tables, Some(&planned(options))),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+            let table = object_name_to_table_reference(name.clone(), false)?;
+            expand_qualified_wildcard(&table, tables.schema(), Some(&planned(options)))
+        }
+        _ => internal_err!("this result cannot be deferred"),
+    }
+}
