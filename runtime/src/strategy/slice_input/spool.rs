@@ -30,6 +30,7 @@ use crate::exec::task::{Task, TaskEnv};
 
 const MAX_BUFFER_BYTES: usize = 32 << 20;
 const PIECE_ROWS: usize = 8_192;
+const PIECE_BYTES: usize = 2 << 20;
 const FAILED: &str = "cannot keep the slices' rows in the temporary folder";
 
 #[derive(Serialize, Deserialize)]
@@ -198,8 +199,10 @@ impl Buffer {
 
     fn flush(self, spool: &Mutex<Spool>) -> Result<()> {
         let batches: Vec<&RecordBatch> = self.batches.iter().collect();
+        let row_bytes = self.bytes / batches.iter().map(|batch| batch.num_rows()).sum::<usize>().max(1);
+        let piece_rows = (PIECE_BYTES / row_bytes.max(1)).clamp(1, PIECE_ROWS);
         for (slice, rows) in
-            self.rows.iter().flat_map(|(slice, rows)| rows.chunks(PIECE_ROWS).map(move |rows| (*slice, rows)))
+            self.rows.iter().flat_map(|(slice, rows)| rows.chunks(piece_rows).map(move |rows| (*slice, rows)))
         {
             let piece = interleave_record_batch(&batches, rows)?;
             let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;

@@ -52,8 +52,6 @@ pub(in crate::connect::format) fn open(file: Seekable) -> Result<TableFile, Read
     let all = fields.clone();
     let read = move |wanted: &[usize]| {
         let fields: Fields = wanted.iter().map(|&field| Arc::clone(&all[field])).collect();
-        let row_size =
-            |group: &RowGroupMetaData| group.total_byte_size().unsigned_abs() / group.num_rows().max(1).unsigned_abs();
         let rows = rows_per_piece(metadata.metadata().row_groups().iter().map(row_size).max().unwrap_or(0));
         let mask = ProjectionMask::roots(metadata.parquet_schema(), wanted.iter().copied());
         let legacy = LegacyCalendar::of(metadata.metadata().file_metadata(), &mask);
@@ -86,6 +84,14 @@ pub(in crate::connect::format) fn open(file: Seekable) -> Result<TableFile, Read
         Ok(Box::new(std::iter::from_fn(next)) as RecordBatches)
     };
     Ok(TableFile { fields, read: Box::new(read) })
+}
+
+/// The mean size of a row once it is decoded. A dictionary stores a repeated value once, so this is too small for a file
+/// whose writer does not state the size of its texts.
+fn row_size(group: &RowGroupMetaData) -> u64 {
+    let columns = group.columns().iter();
+    let texts = columns.filter_map(|column| column.unencoded_byte_array_data_bytes()).fold(0, i64::saturating_add);
+    group.total_byte_size().max(texts).unsigned_abs() / group.num_rows().max(1).unsigned_abs()
 }
 
 /// The row groups that have selected rows, and those rows. To skip any other, the reader would decode its dictionaries.

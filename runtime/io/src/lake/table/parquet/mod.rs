@@ -3,6 +3,7 @@
 mod checksums;
 mod column;
 mod decode;
+mod pages;
 mod reader;
 mod removal;
 mod row_group;

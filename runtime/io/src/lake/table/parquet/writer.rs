@@ -16,8 +16,9 @@ use parquet::file::writer::SerializedFileWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
+use super::pages::{MAX_LONG_BYTES, pages};
 use super::reader::{self, ParquetReader};
-use super::row_group::{ColumnRows, EncodedChunk, EncodedRowGroup, PAGE_ROWS, columns_of, encode, moved_to_start};
+use super::row_group::{ColumnRows, EncodedChunk, EncodedRowGroup, columns_of, encode, moved_to_start};
 use super::{checksums, values};
 use crate::base::{Context, Error, Result, own_bytes, unique_name};
 use crate::lake::table::data_file::DataFile;
@@ -38,8 +39,8 @@ pub(crate) fn is_written_by_us(file: &FileMetaData) -> bool {
 pub struct ParquetWriter {
     writer: SerializedFileWriter<Vec<u8>>,
     encoders: ArrowRowGroupWriterFactory,
-    /// The pages of the next row group, and their total rows and bytes.
-    buffered: (Vec<RecordBatch>, usize, usize),
+    /// The pages of the next row group, and their total rows, bytes, and bytes in long columns.
+    buffered: (Vec<RecordBatch>, usize, usize, usize),
     encoding: Option<JoinHandle<EncodedRowGroup>>,
     upload: BufWriter,
     file: File,
@@ -121,13 +122,13 @@ impl ParquetWriter {
     }
 
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        for start in (0..rows.num_rows()).step_by(PAGE_ROWS) {
-            let page = rows.slice(start, PAGE_ROWS.min(rows.num_rows() - start));
-            let (pages, count, bytes) = &mut self.buffered;
+        for (page, long) in pages(rows)? {
+            let (pages, count, bytes, long_bytes) = &mut self.buffered;
+            *long_bytes += long;
             *count += page.num_rows();
             *bytes += own_bytes(&page)?;
             pages.push(page);
-            if *count >= ROW_GROUP_ROWS || *bytes >= ROW_GROUP_BYTES {
+            if *count >= ROW_GROUP_ROWS || *bytes >= ROW_GROUP_BYTES || *long_bytes >= MAX_LONG_BYTES {
                 self.finish_encoding().await?;
                 self.encoding = Some(tokio::task::spawn_blocking(self.next_group()));
             }
