@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use elt_io::base::{Cancellation, Context, Error, Result};
+use elt_io::base::{Cancellation, Context, Error, Result, TemporaryFolder};
 use elt_io::connect::landing::DeliveryWriter;
 use elt_io::connect::source::{FeedContext, open_feed};
 use elt_io::lake::catalog::Catalog;
@@ -11,14 +11,13 @@ use elt_io::lake::raw::{LandedFile, WatermarkRange};
 use elt_io::storage::Folder;
 use elt_plan::{Dataset, Node};
 use futures::TryStreamExt;
-use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 /// By the external's name.
 #[derive(Default)]
 pub(crate) struct LiveCopies(Mutex<HashMap<String, Arc<OnceCell<LiveCopy>>>>);
 
-type LiveCopy = (TempDir, Vec<LandedFile>);
+type LiveCopy = (TemporaryFolder, Vec<LandedFile>);
 
 impl LiveCopies {
     fn of(&self, node: &Node) -> Arc<OnceCell<LiveCopy>> {
@@ -35,7 +34,7 @@ impl LiveCopies {
         cancel: &Cancellation,
     ) -> Result<Vec<LandedFile>> {
         let read = || async {
-            let folder = TempDir::new().context("cannot make a temporary folder")?;
+            let folder = TemporaryFolder::new().context("cannot make a temporary folder")?;
             let mut writer = DeliveryWriter::new(Folder::temporary(&folder)?, None, now);
             let mut feed = open_feed(catalog, node, dataset, FeedContext { watermark: None, each: None, now, cancel })?;
             let mut deliveries = feed.read(WatermarkRange::default());

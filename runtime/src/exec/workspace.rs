@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use elt_compiler::Plan;
 use elt_compiler::internal::Scope;
-use elt_io::base::{Cancellation, Cause, Context, ErrorKind, Result, Settings, block_on, clock};
+use elt_io::base::{
+    Cancellation, Cause, Context, ErrorKind, Result, Settings, block_on, clock, remove_abandoned_folders,
+};
 use elt_io::lake::branch_name::BranchName;
 use elt_io::lake::catalog::Catalog;
 use elt_io::storage::Store;
@@ -51,6 +53,7 @@ impl Workspace {
         };
         let directory = &environment.directory;
         let directory = directory.canonicalize().context(format_args!("cannot open {}", directory.display()))?;
+        remove_abandoned_folders();
         let (memory, cancel) = (QueryMemory::new(environment.memory), Cancellation::following(&environment.stop));
         Workspace::at(plan.pipeline().clone(), directory, now, &memory, cancel, environment)
     }

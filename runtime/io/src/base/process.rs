@@ -20,7 +20,6 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use elt_plan::Pipeline;
-use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::cancel::Cancellation;
@@ -30,6 +29,7 @@ use super::process_error::{ProcessEnding, ProcessError, last_lines};
 use super::process_group::ProcessGroup;
 use super::process_secrets::secret_variables;
 use super::settings::Settings;
+use super::temporary::TemporaryFolder;
 
 /// How soon a cancellation or a timeout is noticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -50,7 +50,7 @@ pub struct Program {
     name: String,
     settings: Arc<Settings>,
     timeout: Option<Duration>,
-    private_folder: Option<TempDir>,
+    private_folder: Option<TemporaryFolder>,
 }
 
 impl Program {
@@ -91,12 +91,7 @@ impl Program {
     pub fn private_file(&mut self, name: &str, content: &[u8]) -> Result<PathBuf> {
         let folder = match &mut self.private_folder {
             Some(folder) => folder,
-            None => {
-                let mut builder = tempfile::Builder::new();
-                #[cfg(unix)]
-                builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-                self.private_folder.insert(builder.prefix("elt-").tempdir().context("cannot make a temporary folder")?)
-            }
+            None => self.private_folder.insert(TemporaryFolder::new().context("cannot make a temporary folder")?),
         };
         let (path, mut options) = (folder.path().join(name), std::fs::File::options());
         #[cfg(unix)]

@@ -4,7 +4,8 @@ use std::io;
 use std::process::{Child, Command};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-use tempfile::TempDir;
+
+use super::temporary::TemporaryFolder;
 
 /// A process group, whose leader only waits for its standard input to close. It then removes the program's private
 /// folder and kills the group. The system closes that pipe however this process ends, so even `kill -9` leaves no
@@ -15,13 +16,13 @@ use tempfile::TempDir;
 pub(super) struct ProcessGroup {
     /// `None` once the group is killed, and on a system that has no `/bin/sh`.
     leader: Option<Child>,
-    private_folder: Option<TempDir>,
+    private_folder: Option<TemporaryFolder>,
     /// It is known once the group is killed.
     pub(super) has_used_terminal: bool,
 }
 
 impl ProcessGroup {
-    pub(super) fn new(private_folder: Option<TempDir>) -> ProcessGroup {
+    pub(super) fn new(private_folder: Option<TemporaryFolder>) -> ProcessGroup {
         ProcessGroup { leader: None, private_folder, has_used_terminal: false }
     }
 
@@ -35,7 +36,7 @@ impl ProcessGroup {
             trap '' HUP INT PIPE QUIT TERM TSTP; trap 'trap "" TTIN TTOU; echo; end "$1"' TTIN TTOU
             echo; read -r line; end "$1""#;
         let mut leader = Command::new("/bin/sh");
-        leader.args(["-c", SCRIPT, "elt"]).args(self.private_folder.as_ref().map(TempDir::path)).env_clear();
+        leader.args(["-c", SCRIPT, "elt"]).args(self.private_folder.as_ref().map(TemporaryFolder::root)).env_clear();
         leader.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         self.leader = leader.spawn().ok();
         if let Some(output) = self.leader.as_mut().and_then(|leader| leader.stdout.as_mut()) {

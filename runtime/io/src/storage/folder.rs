@@ -10,7 +10,7 @@ use object_store::{ListResult, ObjectMeta};
 use super::disk;
 use super::file::File;
 use super::store::Store;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, TemporaryFolder};
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -33,8 +33,8 @@ impl Folder {
         })
     }
 
-    pub fn temporary(folder: &tempfile::TempDir) -> Result<Folder> {
-        Folder::new(Store::disk(), &std::path::absolute(folder).context("cannot find the temporary folder")?)
+    pub fn temporary(folder: &TemporaryFolder) -> Result<Folder> {
+        Folder::new(Store::disk(), &std::path::absolute(folder.path()).context("cannot find the temporary folder")?)
     }
 
     pub fn folder(&self, relative: &str) -> Result<Folder> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use elt_compiler::{Diff, Plan};
-use elt_io::base::{Cause, Context, Error, Result};
+use elt_io::base::{Cause, Context, Error, Result, TemporaryFolder};
 use elt_io::lake::catalog::Scratch;
 use elt_io::storage::{Folder, Store};
 use elt_plan::{Node, NodeKind, Pipeline, Rule};
@@ -35,7 +35,7 @@ pub struct Replay {
 pub fn replay(base: &Plan, plan: &Plan, diff: &mut Diff, environment: &Environment) -> Result<Vec<Replay>> {
     let stale = diff.nodes.iter().filter(|node| node.stale);
     let tables: Vec<&Node> = stale.filter_map(|node| plan.pipeline().node(&node.name)).collect();
-    let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let folder = TemporaryFolder::new().context("cannot make a temporary folder")?;
     let now =
         chrono::DateTime::from_timestamp_micros(Workspace::new(plan, environment)?.now).map(|now| now.to_rfc3339());
     let environment = Environment { now, ..environment.clone() };

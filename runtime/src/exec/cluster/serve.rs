@@ -8,7 +8,7 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::start_server;
-use elt_io::base::{Context, Result, cores, threads};
+use elt_io::base::{Context, Result, TemporaryFolder, cores, threads};
 
 use super::address::SchedulerAddress;
 use super::client::{SchedulerClient, WAIT_FOR_EXECUTOR};
@@ -100,7 +100,7 @@ impl Executor {
         install_tls_provider();
         // Heartbeats have threads of their own, so that no amount of work holds them up.
         let (serving, working, memory) = (threads()?, threads()?, QueryMemory::new(environment.memory));
-        let folder = tempfile::TempDir::with_prefix("elt-executor-").context("cannot make a temporary folder")?;
+        let folder = TemporaryFolder::new().context("cannot make a temporary folder")?;
         let exchange_memory = (memory.limit as u64 / 4).max(64 << 20);
         let worker = Worker { environment: environment.clone(), tasks, memory, threads: working.handle().clone() };
         let config = ExecutorProcessConfig {

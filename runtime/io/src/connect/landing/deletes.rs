@@ -8,11 +8,10 @@ use arrow::buffer::BooleanBuffer;
 use elt_plan::{Column, Node};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
-use tempfile::TempDir;
 
 use super::keyed::{BatchDraft, HashedRows, KeyMap, LandedRows, RowHasher, unmatched_rows};
 use super::writer::DeliveryWriter;
-use crate::base::{Cancellation, Cause, Context, Result};
+use crate::base::{Cancellation, Cause, Context, Result, TemporaryFolder};
 use crate::connect::source::Feed;
 use crate::lake::current::{Removal, StreamRows};
 use crate::lake::raw::{BatchChanges, Manifest, ManifestLog, RowSet, WatermarkRange};
@@ -72,7 +71,7 @@ impl DeleteCheck {
         end_replaced(&mut draft, &rows, &key, rows.first_row_of(first_new)).await?;
 
         let current = draft.current_before(draft.next_row());
-        let temporary = TempDir::new().context("cannot make a temporary folder")?;
+        let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
         let mut writer = DeliveryWriter::new(Folder::temporary(&temporary)?, None, now);
         writer.has_checksums = true;
         let mut deliveries = feed.read_keys(&key)?;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use bytes::Bytes;
-use tempfile::TempDir;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use super::writer::DeliveryWriter;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, TemporaryFolder};
 use crate::connect::format::{Content, Format, Placeholders, RawContent, RecordEraser};
 use crate::connect::records::reply_records;
 use crate::connect::source::Delivery;
@@ -31,7 +30,7 @@ pub(super) struct CheckedDelivery {
     /// Set for a reply that had some.
     original: Option<Original>,
     /// It holds the delivery's file, if that was written again.
-    _temporary: Option<TempDir>,
+    _temporary: Option<TemporaryFolder>,
 }
 
 impl CheckedDelivery {
@@ -103,12 +102,12 @@ fn content(file: &File) -> Result<Content> {
 }
 
 /// Returns the new file with its folder, or `None` if the reply has no erased record. It blocks.
-fn rewrite(eraser: &RecordEraser, reply: RawContent) -> Result<Option<(TempDir, File)>> {
+fn rewrite(eraser: &RecordEraser, reply: RawContent) -> Result<Option<(TemporaryFolder, File)>> {
     let found = eraser.search(reply, &mut |_, _| Ok(()))?;
     if found.count() == 0 {
         return Ok(None);
     }
-    let temporary = TempDir::new().context("cannot make a temporary folder")?;
+    let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
     let file = Folder::temporary(&temporary)?.file(REWRITTEN)?;
     eraser.rewrite(reply, (&found, Placeholders::Never), &temporary.path().join(REWRITTEN), &|| content(&file))?;
     Ok(Some((temporary, file)))

@@ -9,7 +9,6 @@ use arrow::compute::filter_record_batch;
 use chrono::DateTime;
 use elt_plan::{Column, Load, Node, Selection, Stream, fingerprint};
 use futures::TryStreamExt;
-use tempfile::TempDir;
 
 use super::checkpoint::WatermarkCheckpoint;
 use super::compare::{ComparedFile, MissingRows, RecordComparison, find_missing};
@@ -18,7 +17,7 @@ use super::margin::LateRowMargin;
 use super::pass::ReadPass;
 use super::reader::{RecordReader, is_intact, read_reply};
 use super::writer::{DeliveryWriter, WrittenFiles};
-use crate::base::{Cancellation, Cause, Context, Error, Result, Settings};
+use crate::base::{Cancellation, Cause, Context, Error, Result, Settings, TemporaryFolder};
 use crate::connect::format::{RecordEraser, format, format_options};
 use crate::connect::records::{MAX_BYTES_IN_MEMORY, WatermarkColumn};
 use crate::connect::source::{Delivery, Feed, selection_hash};
@@ -261,7 +260,8 @@ impl FeedLanding {
         };
         // Rows that must first be compared are written to a temporary folder, and only the missing ones are copied.
         let is_temporary = self.is_dry || self.record_watermark.is_some() && !is_all_new;
-        let temporary = is_temporary.then(TempDir::new).transpose().context("cannot make a temporary folder")?;
+        let temporary =
+            is_temporary.then(TemporaryFolder::new).transpose().context("cannot make a temporary folder")?;
         let folder = temporary.as_ref().map_or(Ok(self.log.folder.clone()), Folder::temporary)?;
         let (mut writer, eraser) = (self.writer(folder), self.eraser()?);
         // Each range of a recheck could return the rows with a null watermark again. The last pass reads them anyway.

@@ -10,7 +10,7 @@ use elt_plan::{HostKey, SftpLocation, SftpOptions};
 use super::error::{Result, SftpError};
 use super::session::Session;
 use super::{askpass, host_keys};
-use crate::base::Settings;
+use crate::base::{Settings, TemporaryFolder};
 
 /// All that `ssh` inherits, so it sees none of the project's other secrets. The last two are for Windows.
 const INHERITED: [&str; 3] = ["PATH", "SystemRoot", "ProgramData"];
@@ -59,7 +59,7 @@ impl Login {
     pub(super) async fn connect(&self) -> Result<Session> {
         // `ssh` runs in this folder and finds its files by plain names, since it would expand `%` and `~` in a path.
         // The folder is removed as soon as the login is over.
-        let folder = private_folder().map_err(SftpError::local("create a temporary folder"))?;
+        let folder = TemporaryFolder::new().map_err(SftpError::local("create a temporary folder"))?;
         let mut ssh = program("ssh");
         ssh.current_dir(folder.path()).args(["-F", "none", "-T"]);
         self.check_host(&mut ssh, folder.path()).await?;
@@ -163,13 +163,6 @@ fn program(name: &str) -> Command {
 
 fn set(ssh: &mut Command, option: &str) {
     ssh.args(["-o", option]);
-}
-
-fn private_folder() -> std::io::Result<tempfile::TempDir> {
-    let mut folder = tempfile::Builder::new();
-    #[cfg(unix)]
-    folder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    folder.prefix("elt-ssh-").tempdir()
 }
 
 /// Writes a file that only this user can read.

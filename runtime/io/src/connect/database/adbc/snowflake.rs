@@ -9,10 +9,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use tempfile::TempDir;
 
 use super::session::AdbcSession;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, TemporaryFolder};
 use crate::connect::database::cell::hex;
 use crate::connect::database::{Cell, Dialect};
 
@@ -44,7 +43,7 @@ pub(super) struct PendingRows {
     types: Vec<String>,
     schema: SchemaRef,
     writer: ArrowWriter<File>,
-    folder: TempDir,
+    folder: TemporaryFolder,
     file_name: String,
 }
 
@@ -54,7 +53,7 @@ impl PendingRows {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         // Snowflake skips a file whose name it has loaded before.
         let (folder, file_name) =
-            (tempfile::tempdir().context(WRITING)?, format!("{}.parquet", uuid::Uuid::new_v4().simple()));
+            (TemporaryFolder::new().context(WRITING)?, format!("{}.parquet", uuid::Uuid::new_v4().simple()));
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let file = File::create(folder.path().join(&file_name)).context(WRITING)?;
         let writer = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties)).context(WRITING)?;

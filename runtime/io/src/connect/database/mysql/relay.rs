@@ -4,9 +4,7 @@
 //! X.509 version 1. For such a server, the driver connects to a private Unix socket, and this relay forwards the
 //! traffic over TLS.
 
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 
 use mysql_async::{Conn, Opts, OptsBuilder};
 use rustls::ClientConfig;
@@ -15,7 +13,7 @@ use tokio::net::{TcpStream, UnixListener};
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, TemporaryFolder};
 
 /// The request for TLS is the start of the login packet, with the flag `CLIENT_SSL` set in its second byte.
 const TLS_REQUEST_BYTES: usize = 32;
@@ -26,7 +24,7 @@ const OK_OR_ERROR: [u8; 2] = [0x00, 0xff];
 
 pub(super) async fn connect(options: Opts, tls: ClientConfig) -> Result<Conn> {
     let failed = "cannot make a socket in the temporary folder";
-    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir().context(failed)?;
+    let folder = TemporaryFolder::new().context(failed)?;
     let path = folder.path().join("socket");
     let listener = UnixListener::bind(&path).context(failed)?;
     let local = OptsBuilder::from_opts(options.clone()).socket(Some(path.to_string_lossy()));

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 
-use tempfile::TempDir;
 use tokio::runtime::Handle;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
@@ -13,7 +12,7 @@ use zip::{ZipArchive, ZipWriter};
 use super::eraser::{RawContent, RecordEraser};
 use super::rewrite::{Placeholders, RewriteOutcome, compress};
 use super::search::FoundRecords;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, TemporaryFolder};
 use crate::connect::format::compression::compression_of;
 use crate::connect::format::content::Content;
 use crate::lake::raw::masked_fields;
@@ -46,7 +45,7 @@ impl RecordEraser {
         path: &Path,
     ) -> Result<BTreeSet<u64>> {
         let failed = format!("cannot write {} again", file.name);
-        let temporary = TempDir::new().context("cannot make a temporary folder")?;
+        let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
         let (folder, mut placeholders, mut first) = (Folder::temporary(&temporary)?, BTreeSet::new(), 0);
         self.each_entry(file, &mut |index, entry| {
             let Some(own) = found.entries.get(&index) else { return Ok(()) };

@@ -2,10 +2,9 @@
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use tempfile::TempDir;
 
 use super::rows::as_copied;
-use crate::base::{Cancellation, Context, Result};
+use crate::base::{Cancellation, Context, Result, TemporaryFolder};
 use crate::connect::database::change_log::{ChangeLog, CopyPoint, LoggedTable};
 use crate::connect::landing::erased::without_erased;
 use crate::connect::landing::keyed::{BatchDraft, HashedRows, unmatched_rows};
@@ -43,7 +42,7 @@ impl TableCopy<'_> {
         };
         let (mut point, read, removed);
         if self.has_same_columns && landed.rows.count_set_bits() > 0 {
-            let temporary = TempDir::new().context("cannot make a temporary folder")?;
+            let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
             let mut writer = DeliveryWriter::new(Folder::temporary(&temporary)?, None, 0);
             writer.has_checksums = true;
             point = log.copy(self.table, &mut |rows| {

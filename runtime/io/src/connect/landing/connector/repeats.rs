@@ -11,10 +11,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use elt_plan::{Column, Node, Origin, PathStep, Type, json_path};
 use futures::TryStreamExt;
-use tempfile::TempDir;
 
 use super::changes_back::with_changes_back;
-use crate::base::{Cancellation, Context, Error, Result};
+use crate::base::{Cancellation, Context, Error, Result, TemporaryFolder};
 use crate::connect::format::{Format, format, format_options};
 use crate::connect::landing::compare::{ComparedFile, RecordComparison, find_missing};
 use crate::connect::landing::feed::FeedLanding;
@@ -104,7 +103,7 @@ impl RepeatSearch {
         let first = if self.has_identity() || !output.has_resumed { Some((0, 0)) } else { stored.uncovered_from };
         let Some(first) = first.filter(|_| end > 0 && landing.log.next_batch() > 1) else { return Ok(None) };
         let is_complete = output.failure.is_none();
-        let temporary = TempDir::new().context("cannot make a temporary folder")?;
+        let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
         let mut writer = DeliveryWriter::new(Folder::temporary(&temporary)?, self.marked_column(), landing.now);
         let mut spool = SpoolFeed { spool: &mut output.records, bytes: (0, end), format: self.format() };
         let mut deliveries = spool.read(WatermarkRange::default());

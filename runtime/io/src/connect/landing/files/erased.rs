@@ -1,12 +1,11 @@
 //! Writes a file to raw without its erased records.
 
 use chrono::{DateTime, Utc};
-use tempfile::TempDir;
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use super::copy::copy_file;
-use crate::base::{Cancellation, Context, Progress, Result};
+use crate::base::{Cancellation, Context, Progress, Result, TemporaryFolder};
 use crate::connect::format::{Content, FoundRecords, Placeholders, RawContent, RecordEraser};
 use crate::connect::source::ListedFile;
 use crate::lake::raw::{LandedFile, Original, masked_name};
@@ -35,7 +34,7 @@ impl ErasedFile<'_> {
     /// Copies it into the stream's `folder` without the records that were `found`, and without erased values in its name.
     pub(crate) async fn copy_without(&self, found: &FoundRecords, folder: &Folder) -> Result<LandedFile> {
         let (landed, erased) = (self.landed, self.eraser.erased());
-        let temporary = TempDir::new().context("cannot make a temporary folder")?;
+        let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
         let name = masked_name(erased, &landed.name);
         let mut source = ListedFile::temporary(name.clone(), self.stored.clone());
         let mut file =
@@ -63,7 +62,7 @@ pub(super) async fn copy_checked(
     progress: &Progress,
     cancel: &Cancellation,
 ) -> Result<LandedFile> {
-    let temporary = TempDir::new().context("cannot make a temporary folder")?;
+    let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
     let outside = Folder::temporary(&temporary)?;
     let landed = copy_file(source, &outside, now, progress, cancel).await?;
     let file = ErasedFile { eraser, landed: &landed, stored: outside.file(&landed.path)?, loaded_at: now, cancel };

@@ -7,11 +7,10 @@ use async_trait::async_trait;
 use elt_plan::{Dataset, FileKind, FormatOptions, Node, Selection, Text};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
-use tempfile::NamedTempFile;
 
 use super::credentials::Credentials;
 use super::launcher::Launcher;
-use crate::base::{Cancellation, Cause, Context, Process, Result, Settings};
+use crate::base::{Cancellation, Cause, Context, Process, Result, Settings, TemporaryFolder};
 use crate::connect::format::{Format, FormatEntry, format, format_options};
 use crate::connect::records::{MAX_BYTES_IN_MEMORY, WatermarkColumn, reply_records};
 use crate::connect::source::feed::{Delivery, Feed, FeedContext, FeedSource, NextValue, WrongSourceError};
@@ -21,6 +20,9 @@ use crate::storage::{File, Folder, Store};
 
 /// Secrets are searched for in blocks of about this size, which end with a line.
 const BLOCK_BYTES: u64 = 1 << 20;
+
+/// The name of the output in its temporary folder.
+const SAVED: &str = "output";
 
 /// What messages call the program's output.
 const OUTPUT: &str = "standard output";
@@ -111,7 +113,7 @@ struct CommandFeed {
     /// The run's time, in microseconds.
     now: i64,
     /// The last output. A delivery refers to it, so it stays until the next read.
-    output: Option<NamedTempFile>,
+    output: Option<TemporaryFolder>,
     notes: Vec<String>,
 }
 
@@ -138,7 +140,8 @@ impl CommandFeed {
             return if self.may_be_empty { Ok(None) } else { Err(CommandError::NoOutput { format: extension }.into()) };
         }
         self.notes.extend(had_secret.then(|| Credentials::NOTE.to_owned()));
-        let path = std::path::absolute(self.output.insert(output).path()).context("cannot find a temporary file")?;
+        let path = std::path::absolute(self.output.insert(output).path().join(SAVED))
+            .context("cannot find a temporary file")?;
         if size > MAX_BYTES_IN_MEMORY {
             let Folder { store, path } = Folder::new(Store::disk(), &path)?;
             let (name, format) = (OUTPUT.to_owned(), Arc::clone(&self.format));
@@ -150,17 +153,18 @@ impl CommandFeed {
     }
 }
 
-/// Returns the output of a program that has succeeded, its size, and whether a secret in it was masked.
-fn save(mut process: Process, credentials: &Credentials) -> Result<(NamedTempFile, u64, bool)> {
+/// Returns the folder with the output of a program that has succeeded, its size, and whether a secret in it was masked.
+fn save(mut process: Process, credentials: &Credentials) -> Result<(TemporaryFolder, u64, bool)> {
     const FAILED: &str = "cannot write the program's output to a temporary file";
-    let (mut output, mut size, mut had_secret) = (NamedTempFile::new().context(FAILED)?, 0, false);
-    let mut block = Vec::new();
+    let folder = TemporaryFolder::new().context(FAILED)?;
+    let mut output = std::fs::File::create_new(folder.path().join(SAVED)).context(FAILED)?;
+    let (mut block, mut size, mut had_secret) = (Vec::new(), 0, false);
     loop {
         block.clear();
         (&mut process).take(BLOCK_BYTES).read_to_end(&mut block).context(FAILED)?;
         (&mut process).take(BLOCK_BYTES).read_until(b'\n', &mut block).context(FAILED)?;
         if block.is_empty() {
-            return process.finish().map(|()| (output, size, had_secret));
+            return process.finish().map(|()| (folder, size, had_secret));
         }
         let masked = credentials.mask(&block);
         output.write_all(masked.as_ref().unwrap_or(&block)).context(FAILED)?;
