@@ -1,5 +1,7 @@
 //! Parses JSON text into the nodes of a `Tree`. A number is kept as its text, so that no digit is lost.
 
+use std::ops::Range;
+
 use arrow::array::StringArray;
 use elt_plan::excerpt;
 
@@ -40,10 +42,12 @@ pub(super) struct MalformedJson {
     pub(super) cause: JsonProblem,
 }
 
-/// Parses `text[start..]`, which must be exactly one value. The nodes' spans refer to `text`.
+/// Parses `text[start..]`, which must be exactly one value. The nodes' spans refer to `text`, as must those of
+/// the tree's records.
 pub(super) fn parse_json(tree: &mut Tree, text: &str, start: usize) -> Result<NodeId, MalformedJson> {
     let first = tree.nodes.len();
-    let mut parser = JsonParser { tree, text, bytes: text.as_bytes(), position: start };
+    let record_nodes = tree.records.last().map_or(0, |last| first - last.node as usize);
+    let mut parser = JsonParser { tree, text, bytes: text.as_bytes(), position: start, record_nodes };
     let parsed = parser.value(TextSpan::default(), 0).and_then(|()| match parser.peek() {
         Some(_) => parser.fail(JsonProblem::TextAfterValue),
         None => Ok(first as NodeId),
@@ -72,6 +76,8 @@ struct JsonParser<'a> {
     text: &'a str,
     bytes: &'a [u8],
     position: usize,
+    /// The number of nodes in the record before this one.
+    record_nodes: usize,
 }
 
 impl JsonParser<'_> {
@@ -142,8 +148,30 @@ impl JsonParser<'_> {
         if self.peek() != Some(b'"') {
             return self.fail(JsonProblem::ExpectedKey);
         }
-        let (_, name) = self.string()?;
+        let name = match self.repeated_key() {
+            Some(name) => name,
+            None => self.string()?.1,
+        };
         if self.take(b':') { Ok(name) } else { self.fail(JsonProblem::ExpectedColon) }
+    }
+
+    /// Takes the key if the last record has it in the same place, as is usual. Comparing is faster than scanning, and
+    /// equal keys then have equal spans.
+    #[inline(always)]
+    fn repeated_key(&mut self) -> Option<TextSpan> {
+        let name = self.tree.nodes.get(self.tree.nodes.len() - self.record_nodes)?.name;
+        let Range { start, end } = name.range();
+        let quoted = self.bytes.get(start.checked_sub(1)?..=end)?;
+        let is_same = match (self.bytes[start - 1..].first_chunk(), self.bytes[self.position..].first_chunk()) {
+            (Some(&old), Some(&new)) if quoted.len() <= 16 => {
+                (u128::from_le_bytes(old) ^ u128::from_le_bytes(new)).trailing_zeros() as usize >= 8 * quoted.len()
+            }
+            _ => self.bytes[self.position..].starts_with(quoted),
+        };
+        is_same.then(|| {
+            self.position += quoted.len();
+            name
+        })
     }
 
     #[inline(always)]
@@ -194,7 +222,7 @@ impl JsonParser<'_> {
             self.skip(b"+-");
             self.digits()?;
         }
-        self.digits().is_none().then_some(ParsedKind::Number)
+        (!self.bytes.get(self.position).is_some_and(u8::is_ascii_digit)).then_some(ParsedKind::Number)
     }
 
     #[inline(always)]
@@ -206,7 +234,7 @@ impl JsonParser<'_> {
 
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
-        let count = self.bytes[self.position..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = count_digits(&self.bytes[self.position..]);
         self.position += count;
         (count > 0).then_some(())
     }
@@ -230,11 +258,26 @@ impl JsonParser<'_> {
     }
 }
 
+const ONES: u64 = u64::from_ne_bytes([1; 8]);
+
+/// The number of digits at the start. A loop over them would end at a point that the processor cannot predict.
+#[inline(always)]
+fn count_digits(bytes: &[u8]) -> usize {
+    if let Some(eight) = bytes.first_chunk() {
+        let values = u64::from_le_bytes(*eight) ^ (ONES * u64::from(b'0'));
+        // The lowest set bit marks the first value above 9. Higher bits may be false matches.
+        let others = (values | values.wrapping_add(ONES * (0x80 - 10))) & (ONES << 7);
+        if others != 0 {
+            return others.trailing_zeros() as usize / 8;
+        }
+    }
+    bytes.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
 /// The offset of the first quote, backslash or control character. Strings are short, so this compares eight bytes at a
 /// time in a register.
 #[inline(always)]
 pub(super) fn string_stop(bytes: &[u8], mut from: usize) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
     while let Some(eight) = bytes[from..].first_chunk() {
         let word = u64::from_le_bytes(*eight);
         // The lowest set bit marks the first byte below the limit. Higher bits may be false matches.

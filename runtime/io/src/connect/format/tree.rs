@@ -30,10 +30,18 @@ pub enum ParsedKind {
 }
 
 /// A range of `Tree::text`, or of `Tree::added` if the start has the bit `IS_ADDED`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct TextSpan(u32, u32);
 
 const IS_ADDED: u32 = 1 << 31;
+
+impl TextSpan {
+    /// Its range in `Tree::text`. For an added text, that starts past the end.
+    #[inline]
+    pub(super) fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
 
 impl From<Range<usize>> for TextSpan {
     fn from(range: Range<usize>) -> TextSpan {

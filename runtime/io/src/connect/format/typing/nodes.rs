@@ -85,6 +85,16 @@ fn scalar_nodes(
     let is_text = matches!(data_type, Type::String(_) | Type::Binary);
     let is_number = !is_text && !data_type.is_time() && !matches!(data_type, Type::Bool | Type::Time);
     let is_sheet = target.origin == ValueOrigin::Sheet;
+    // Usually all the values are of one kind, which needs none of the checks below.
+    let usual = [
+        (ParsedKind::Number, &readers.number, !is_sheet && !data_type.is_time()),
+        (ParsedKind::String, &readers.text, !is_sheet && !is_number),
+    ];
+    for (kind, reader, _) in usual.into_iter().filter(|(.., needs_no_check)| *needs_no_check) {
+        if let Some(texts) = texts_of_kind(tree, values, kind) {
+            return Ok(read_texts(reader, texts));
+        }
+    }
     let needs_all_digits = is_sheet && !matches!(data_type, Type::Float32 | Type::Float64);
     let round = |value: &PathMatch| match *value {
         PathMatch::One(node) if tree.kind(node) == ParsedKind::Number => rounded_for(tree.text(node), data_type),
@@ -149,6 +159,24 @@ fn scalar_nodes(
         }
     }
     Ok(merged.unwrap_or_else(|| null_column(target, values.len())))
+}
+
+/// `None` unless each value has this kind, or is null or absent.
+fn texts_of_kind<'t>(
+    tree: &'t Tree,
+    values: &[PathMatch],
+    kind: ParsedKind,
+) -> Option<impl ExactSizeIterator<Item = Option<&'t str>>> {
+    let fits = |value: &PathMatch| match *value {
+        PathMatch::One(node) => [kind, ParsedKind::Null].contains(&tree.kind(node)),
+        PathMatch::Absent => true,
+        PathMatch::Many(_) | PathMatch::Invalid(_) => false,
+    };
+    let text = move |value: &PathMatch| match *value {
+        PathMatch::One(node) if tree.kind(node) == kind => Some(tree.text(node)),
+        _ => None,
+    };
+    values.iter().all(fits).then(|| values.iter().map(text))
 }
 
 fn list_nodes(

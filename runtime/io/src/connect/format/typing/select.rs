@@ -127,6 +127,8 @@ fn members(tree: &Tree, holders: &[PathMatch], names: &[&str]) -> Vec<Vec<PathMa
     // Objects usually have their keys in the same order, so remembering the last key at each index saves a lookup.
     let (mut known, mut places) = (Vec::<(&str, (Vec<usize>, bool))>::new(), Vec::<usize>::new());
     let mut by_key = std::collections::HashMap::new();
+    // The last object that was searched for its keys, and its row.
+    let mut searched = None;
     for (row, holder) in holders.iter().enumerate() {
         let object = match within(tree, holder, ParsedKind::Object) {
             Ok(object) => object,
@@ -135,6 +137,16 @@ fn members(tree: &Tree, holders: &[PathMatch], names: &[&str]) -> Vec<Vec<PathMa
                 continue;
             }
         };
+        if let Some((model, model_row)) = searched.filter(|&(model, _)| has_same_keys(tree, model, object)) {
+            for values in &mut values {
+                values[row] = match &values[model_row] {
+                    PathMatch::One(member) => PathMatch::One(member - model + object),
+                    other => other.clone(),
+                };
+            }
+            continue;
+        }
+        searched = Some((object, row));
         for (place, member) in tree.children(object).enumerate() {
             let key = tree.name(member);
             if places.get(place).is_none_or(|&index| known[index].0 != key) {
@@ -157,6 +169,16 @@ fn members(tree: &Tree, holders: &[PathMatch], names: &[&str]) -> Vec<Vec<PathMa
         }
     }
     values
+}
+
+/// Whether each member of an object has the same key, and the same distance from the object, as in `model`. This
+/// compares spans, so it may miss equal keys.
+#[inline]
+fn has_same_keys(tree: &Tree, model: NodeId, object: NodeId) -> bool {
+    let inside = |node: NodeId| &tree.nodes[node as usize + 1..tree.nodes[node as usize].end as usize];
+    let (expected, found) = (inside(model), inside(object));
+    expected.len() == found.len()
+        && expected.iter().zip(found).all(|(one, own)| one.name == own.name && one.end - model == own.end - object)
 }
 
 /// Follows a path in XML. A column without `from` reads an attribute if there is no element with its name.
