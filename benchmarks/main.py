@@ -36,6 +36,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "cluster": cluster.main,
     "feed": feed.main,
     "tpch": tpch.main,
+    "marts": marts.whole,
     "refresh": marts.small,
     "refresh-scale": marts.growth,
     "refresh-half": marts.half,

@@ -1,4 +1,6 @@
-"""Times the refresh of four marts after a change to TPC-H's `orders` and `lineitem`, which have been merged already.
+"""Times the build of four marts, and their refresh after a change to TPC-H's `orders` and `lineitem`.
+
+Both tables have merged the change already.
 
 `MARTS_FOLDER` keeps the generated data and the loaded tables, for the next invocation with the same binary.
 """
@@ -64,6 +66,14 @@ def expect_action(action: str, result: Result) -> None:
     found = {node["action"] for node in json.loads(result.outputs[-1])["nodes"]}
     if found != {action}:
         sys.exit(f"the marts were not all updated by {action}: {result.outputs[-1]}")
+
+
+def whole(elt: str, scratch: Path) -> None:
+    project = changed(elt, scratch, 1, "add_and_correct_orders")
+    contenders = [with_elt("elt", elt, project, MARTS, "--rebuild"), with_duckdb(project, MARTS)]
+    ours, theirs = race("Four marts, built whole", contenders, project.parent)
+    agree(ours.answer, theirs.answer)
+    print(f"  The answers agree. elt takes {ours.seconds / theirs.seconds:.2f} of DuckDB's time.", flush=True)
 
 
 def small(elt: str, scratch: Path) -> None:
