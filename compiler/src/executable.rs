@@ -1,12 +1,14 @@
 //! The last stage of planning, which the runtime calls on a lowered rule or query.
 
+use std::sync::Arc;
+
 use datafusion_common::Result;
 use datafusion_expr::{Expr, LogicalPlan};
 use elt_plan::Pipeline;
 
 use crate::analysis::is_unique;
-use crate::optimiser::{self, Optimised, OptimiserSettings, Plans};
-use crate::sql::{analyse, dialect};
+use crate::optimiser::{self, Optimised, OptimiserSettings, Plans, SizedSource};
+use crate::sql::{ResolvedTable, analyse, dialect};
 
 /// What a plan is executed for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +27,11 @@ impl Executable {
     /// The function that marks a join as one of points and ranges. See `optimiser/linear/ranges.rs`.
     pub const IN_RANGE: &str = optimiser::IN_RANGE;
 
+    /// Whether an expression cannot fail, and has the same value for the same row.
+    pub fn is_harmless(expression: &Expr) -> bool {
+        optimiser::is_harmless(expression)
+    }
+
     pub(crate) fn new(plans: Plans) -> Executable {
         Executable(Box::new(Box::new(plans)))
     }
@@ -39,10 +46,20 @@ impl Executable {
     }
 }
 
+impl ResolvedTable {
+    /// Tells the optimiser how many rows the table has.
+    pub fn with_rows(self, rows: u64) -> ResolvedTable {
+        ResolvedTable { source: Arc::new(SizedSource { source: self.source, rows }), ..self }
+    }
+}
+
 /// `pipeline` has the keys of the tables that the plan reads.
 pub fn executable(plan: LogicalPlan, pipeline: &Pipeline, goal: Goal) -> Result<Executable> {
     let plan = analyse(plan)?;
-    let Optimised { relation, results, mut columns } = optimised(&plan, pipeline, goal)?;
+    let Optimised { mut relation, results, mut columns } = optimised(&plan, pipeline, goal)?;
+    if goal != Goal::Reference {
+        relation = optimiser::order_joins(relation, pipeline)?;
+    }
     optimiser::finish(relation, (&results, plan.schema()), &mut columns, goal != Goal::Reference).map(Executable::new)
 }
 

@@ -18,6 +18,8 @@ pub struct Barrier {
     pub partition: Vec<Expr>,
     /// For a window: the order of each partition, which is then all that is known of the rows.
     pub order: Vec<SortExpr>,
+    /// For a side of a join: the estimated number of rows.
+    pub rows: Option<usize>,
 }
 
 impl Barrier {
@@ -26,7 +28,12 @@ impl Barrier {
     }
 
     pub(super) fn sorted(input: LogicalPlan, partition: Vec<Expr>, order: Vec<SortExpr>) -> Arc<LogicalPlan> {
-        Arc::new(LogicalPlan::Extension(Extension { node: Arc::new(Barrier { input, partition, order }) }))
+        Arc::new(LogicalPlan::Extension(Extension { node: Arc::new(Barrier { input, partition, order, rows: None }) }))
+    }
+
+    /// Its input is filled in when the plan is emitted.
+    pub(super) fn estimated(rows: usize) -> Barrier {
+        Barrier { input: LogicalPlan::default(), partition: Vec::new(), order: Vec::new(), rows: Some(rows) }
     }
 }
 
@@ -53,6 +60,6 @@ impl UserDefinedLogicalNodeCore for Barrier {
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
         let input = inputs.pop().ok_or_else(|| internal_datafusion_err!("a barrier has one input"))?;
-        Ok(Barrier { input, partition: self.partition.clone(), order: self.order.clone() })
+        Ok(Barrier { input, partition: self.partition.clone(), order: self.order.clone(), rows: self.rows })
     }
 }

@@ -58,6 +58,11 @@ pub(super) fn risk(expression: &Expr) -> Risk {
     highest
 }
 
+/// Whether it cannot fail, and has the same value for the same row. It may then be evaluated for more rows or fewer.
+pub(crate) fn is_harmless(expression: &Expr) -> bool {
+    risk(expression) == Risk::None && !expression.is_volatile()
+}
+
 fn own_risk(expression: &Expr) -> Risk {
     use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
     match expression {

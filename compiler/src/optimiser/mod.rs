@@ -5,6 +5,7 @@
 //! |---|---|---|
 //! | `convert` | A typed `LogicalPlan` | A `Relation`: every column has an id of its own, subqueries are joins, and ties are broken |
 //! | `rules` | A `Relation` | A faster `Relation` with the same rows. This stage can be left out |
+//! | `costs` | A `Relation` | A `Relation` whose joins are ordered by the sizes of the tables. This stage can be left out |
 //! | `spillable` | A `Relation` | A slower `Relation` whose operators can spill to disk. Only for a query that has run out of memory |
 //! | `linear` | A `Relation` | A `Relation` without the joins and windows that would take quadratic time. This stage can be left out |
 //! | `sortable` | A `Relation` | A `Relation` that sorts only by plain values |
@@ -15,6 +16,7 @@ mod coalesce;
 mod columns;
 mod constants;
 mod convert;
+mod costs;
 mod decorrelate;
 mod emit;
 mod floats;
@@ -32,12 +34,14 @@ use std::sync::Arc;
 
 pub use barrier::Barrier;
 pub(crate) use columns::{Columns, Id, Ids, ids_in, renaming, size, substitute};
+pub(crate) use costs::{SizedSource, order_joins};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::LogicalPlan;
 pub(crate) use emit::join_key;
 pub(crate) use guard::case;
 pub use guard::guarded;
+pub(crate) use guard::is_harmless;
 pub(crate) use linear::IN_RANGE;
 pub(crate) use relation::{Aggregate, JoinKind, Relation};
 pub(crate) use rules::is_movable;
@@ -96,7 +100,7 @@ pub(crate) fn emitted(
     columns: &mut Columns,
     joins_by_key: bool,
 ) -> Result<LogicalPlan> {
-    let relation = sortable::with_stand_ins(relation, columns)?;
+    let relation = sortable::with_stand_ins(costs::without_sizes(relation)?, columns)?;
     emit::PlanEmitter { columns, joins_by_key }.named(relation, results, schema)
 }
 

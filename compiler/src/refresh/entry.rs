@@ -22,6 +22,7 @@ use crate::sql::analyse;
 pub fn executable_with_totals(plan: LogicalPlan, pipeline: &Pipeline, node: &Node) -> Result<Executable> {
     let plan = analyse(plan)?;
     let Optimised { relation, results, mut columns } = with_totals(&plan, pipeline, node)?;
+    let relation = optimiser::order_joins(relation, pipeline)?;
     optimiser::finish(relation, (&results, plan.schema()), &mut columns, true).map(Executable::new)
 }
 

@@ -64,7 +64,8 @@ impl ExtensionPlanner for Planner {
         let physical =
             |expression: &Expr| create_physical_expr(expression, logical.schema(), session.execution_props(), context);
         if let Some(barrier) = node.as_any().downcast_ref::<Barrier>() {
-            let plain = BarrierExec::over(Arc::clone(input), BarrierRequirement::Nothing);
+            let needs = barrier.rows.map_or(BarrierRequirement::Nothing, BarrierRequirement::Estimate);
+            let plain = BarrierExec::over(Arc::clone(input), needs);
             let key = barrier.partition.iter().map(physical).collect::<Result<_>>()?;
             let order =
                 create_physical_sort_exprs(&barrier.order, logical.schema(), session.execution_props(), context)?;

@@ -21,10 +21,13 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
 
+use crate::exec::grouping::group_partially;
 use crate::exec::operators::{
     BarrierExec, BarrierRequirement, PlanRef, drop_repeated_members, join_by_sorting, join_ranges, own_sort,
     stream_window,
 };
+use crate::exec::shortcuts::{merge_projections, project_with_shortcuts};
+use crate::exec::table_scan::{FilterByJoinKeys, move_into_scan};
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -32,7 +35,7 @@ type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 /// run. The differential test compares the results of both lists. Barriers hide constants and sort orders, so no rule
 /// can be wrong about those.
 pub(super) fn physical_rules(optimise: bool) -> Vec<PhysicalRule> {
-    let rules: [(PhysicalRule, bool); 15] = [
+    let rules: [(PhysicalRule, bool); _] = [
         // Keeps the order of a query's result. Tested by `tests/cases/sql/ordering.case`.
         (Arc::new(OutputRequirements::new_add_mode()), true),
         // These two are tested by `tests/python/test_spilling.py`.
@@ -42,10 +45,16 @@ pub(super) fn physical_rules(optimise: bool) -> Vec<PhysicalRule> {
         (Arc::new(JoinSelection::new()), false),
         // Tested by `tests/python/engine_reports/`, on tables of several files.
         (Arc::new(EachNode("SkipRowGroups", skip_row_groups)), false),
+        // These three are tested by `tests/python/test_table_scans.py`.
+        (Arc::new(EachNode("MoveIntoScan", move_into_scan)), false),
+        (Arc::new(EachNode("MergeProjections", merge_projections)), false),
+        (Arc::new(EachNode("ProjectWithShortcuts", project_with_shortcuts)), false),
         // Adds the shuffles and sorts that operators ask for. Tested by `tests/cases/sql/ordering.case`.
         (Arc::new(EnsureRequirements::new()), true),
         // Aggregates in one phase if there is no shuffle between the two. Tested by `tests/cases/sql/grouping.case`.
         (Arc::new(CombinePartialFinalAggregate::new()), false),
+        // Tested by `tests/python/test_table_scans.py`.
+        (Arc::new(FilterByJoinKeys), false),
         // Tested by `tests/cases/sql/filters.case`.
         (Arc::new(EachNode("CopyOnlyNeededColumns", copy_only_needed_columns)), false),
         (Arc::new(OutputRequirements::new_remove_mode()), true),
@@ -57,6 +66,8 @@ pub(super) fn physical_rules(optimise: bool) -> Vec<PhysicalRule> {
         (Arc::new(EachNode("GuardJoins", guard_join)), true),
         // Tested by `tests/python/test_spilling.py`.
         (Arc::new(EachNode("DropRepeatedMembers", drop_repeated_members)), false),
+        // Tested by `tests/python/test_table_scans.py`.
+        (Arc::new(EachNode("GroupPartially", group_partially)), false),
         // These two come last, since their nodes ask for no order of their input. Tested by `tests/suite/faults.rs`.
         (Arc::new(EachNode("OwnSort", own_sort)), false),
         (Arc::new(EachNode("StreamWindows", stream_window)), true),

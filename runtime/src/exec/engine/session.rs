@@ -10,15 +10,23 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
 use elt_compiler::internal::{Executable, dialect};
 use elt_io::base::{QuerySession, Result};
+use elt_io::lake::table::ChunkCache;
 use elt_io::storage::Stores;
 
 use super::memory::QueryMemory;
 use super::mode::QueryMode;
 use super::planner::{PlannedQuery, Planner};
 use super::rules;
+use crate::exec::table_scan::ScanSettings;
+
+const MAX_CACHE_BYTES: usize = 1 << 30;
+/// Divided by the number of partitions, the most rows that a join collects for all of them to share. That saves
+/// shuffling its larger side, but one core builds the hash table alone.
+const SHARED_BUILD_ROWS: usize = 8 << 20;
 
 pub(crate) struct Engine {
     runtime: Arc<RuntimeEnv>,
+    cache: Arc<ChunkCache>,
     pub(crate) memory: usize,
 }
 
@@ -27,12 +35,17 @@ impl Engine {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&memory.pool))
             .with_object_store_registry(Arc::clone(&stores.registry));
-        Ok(Engine { runtime: runtime.build_arc()?, memory: memory.limit })
+        let reservation = MemoryConsumer::new("ChunkCache").register(&memory.pool);
+        let cache = Arc::new(ChunkCache::new(MAX_CACHE_BYTES.min(memory.limit / 8), reservation));
+        Ok(Engine { runtime: runtime.build_arc()?, cache, memory: memory.limit })
     }
 
     pub(crate) async fn plan(&self, query: &Executable, mode: QueryMode, planner: Planner) -> Result<PlannedQuery> {
         let QueryMode { partitions, low_memory, round_robin, task_bytes } = mode;
         tracing::debug!(partitions, low_memory, round_robin, on_cluster = task_bytes.is_some(), "planning a query");
+        if low_memory {
+            self.cache.close();
+        }
         #[cfg(feature = "cluster")]
         if mode.parts() > 1 {
             return super::stages::plan(query, &planner, |options| self.session_from(options, mode, true)).await;
@@ -62,7 +75,10 @@ impl Engine {
     }
 
     fn session(&self, mode: QueryMode) -> QuerySession {
-        self.session_from(dialect().options.as_ref().clone(), mode, true)
+        let mut options = dialect().options.as_ref().clone();
+        let shared_rows = &mut options.optimizer.hash_join_single_partition_threshold_rows;
+        *shared_rows = (*shared_rows).max(SHARED_BUILD_ROWS / mode.partitions);
+        self.session_from(options, mode, true)
     }
 
     pub(crate) fn session_from(&self, mut options: ConfigOptions, mode: QueryMode, optimise: bool) -> QuerySession {
@@ -80,8 +96,14 @@ impl Engine {
         options.execution.sort_in_place_threshold_bytes = self.memory.min(1 << 30);
         // Our functions say more exactly than DataFusion's whether a result may be null, which this check would refuse.
         options.execution.skip_physical_aggregate_schema_check = true;
+        let mut config = SessionConfig::from(options);
+        // A cluster runs a join's two sides in different processes, and divides scans by their files.
+        if optimise && mode.task_bytes.is_none() {
+            let max_group_bytes = (self.memory / 16).min(64 << 20);
+            config.set_extension(Arc::new(ScanSettings { cache: Arc::clone(&self.cache), max_group_bytes }));
+        }
         let session = SessionStateBuilder::new()
-            .with_config(SessionConfig::from(options))
+            .with_config(config)
             .with_runtime_env(Arc::clone(&self.runtime))
             .with_optimizer_rules(Vec::new())
             .with_physical_optimizer_rules(rules::physical_rules(optimise));

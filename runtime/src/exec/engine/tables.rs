@@ -9,14 +9,22 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::TableSource;
 use elt_compiler::internal::{ResolvedTable, TableResolver};
+use elt_io::lake::table::ParquetFiles;
 use elt_plan::Type;
+
+use crate::exec::table_scan::FilteredTable;
 
 #[derive(Default)]
 pub(crate) struct QueryTables(HashMap<String, ResolvedTable>);
 
 impl QueryTables {
     pub(crate) fn add(&mut self, name: &str, table: Arc<dyn TableProvider>, hidden: &'static [(&'static str, Type)]) {
-        self.0.insert(name.to_owned(), ResolvedTable { source: provider_as_source(table), hidden });
+        let resolved = |table| ResolvedTable { source: provider_as_source(table), hidden };
+        let table = match table.downcast_ref::<ParquetFiles>().map(ParquetFiles::rows) {
+            Some(rows) => resolved(Arc::new(FilteredTable(table)) as Arc<dyn TableProvider>).with_rows(rows),
+            None => resolved(table),
+        };
+        self.0.insert(name.to_owned(), table);
     }
 }
 

@@ -6,6 +6,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -15,13 +16,15 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
     PlanProperties, StatisticsArgs,
 };
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::spilling::{restore_disk, without_disk};
 
 #[derive(Clone, Debug)]
 pub(in crate::exec) enum BarrierRequirement {
     Nothing,
+    /// As `Nothing`, with the compiler's estimate of the number of rows in place of DataFusion's.
+    Estimate(usize),
     /// Rows with the same key are in one partition, in this order.
     Order {
         key: Vec<Arc<dyn PhysicalExpr>>,
@@ -31,6 +34,8 @@ pub(in crate::exec) enum BarrierRequirement {
     NoEmptyBatches,
     /// The operator below must fail rather than spill.
     NoDisk,
+    /// The operators below must not start until the first record batch is asked for.
+    LateStart,
 }
 
 #[derive(Debug)]
@@ -43,12 +48,14 @@ pub(in crate::exec) struct BarrierExec {
 impl BarrierExec {
     pub(in crate::exec) fn over(input: Arc<dyn ExecutionPlan>, needs: BarrierRequirement) -> Arc<dyn ExecutionPlan> {
         let known = match &needs {
-            BarrierRequirement::Nothing => EquivalenceProperties::new(input.schema()),
+            BarrierRequirement::Nothing | BarrierRequirement::Estimate(_) => EquivalenceProperties::new(input.schema()),
             BarrierRequirement::Order { order, .. } => {
                 EquivalenceProperties::new_with_orderings(input.schema(), [order.clone()])
             }
             // These are added to a finished plan, whose order must stay visible.
-            BarrierRequirement::NoEmptyBatches | BarrierRequirement::NoDisk => input.equivalence_properties().clone(),
+            BarrierRequirement::NoEmptyBatches | BarrierRequirement::NoDisk | BarrierRequirement::LateStart => {
+                input.equivalence_properties().clone()
+            }
         };
         let partitioning = input.output_partitioning().clone();
         let properties = PlanProperties::new(known, partitioning, input.pipeline_behavior(), input.boundedness());
@@ -79,9 +86,7 @@ impl ExecutionPlan for BarrierExec {
         InputDistributionRequirements::new(vec![match &self.needs {
             BarrierRequirement::Order { key, .. } if key.is_empty() => Distribution::SinglePartition,
             BarrierRequirement::Order { key, .. } => Distribution::KeyPartitioned(key.clone()),
-            BarrierRequirement::Nothing | BarrierRequirement::NoEmptyBatches | BarrierRequirement::NoDisk => {
-                Distribution::UnspecifiedDistribution
-            }
+            _ => Distribution::UnspecifiedDistribution,
         }])
     }
 
@@ -99,7 +104,12 @@ impl ExecutionPlan for BarrierExec {
 
     /// Marks all statistics as estimates, since some operators rely on one that is marked exact.
     fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        Ok(Arc::new(inputs[0].as_ref().clone().to_inexact()))
+        Ok(Arc::new(match self.needs {
+            BarrierRequirement::Estimate(rows) => {
+                Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows))
+            }
+            _ => inputs[0].as_ref().clone().to_inexact(),
+        }))
     }
 
     fn apply_expressions(
@@ -116,7 +126,14 @@ impl ExecutionPlan for BarrierExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let context = restore_disk(context);
         let context = if let BarrierRequirement::NoDisk = self.needs { without_disk(context)? } else { context };
-        let batches = self.input.execute(partition, context)?.try_filter(|batch| ready(batch.num_rows() > 0));
+        let input = Arc::clone(&self.input);
+        let batches = match self.needs {
+            BarrierRequirement::LateStart => {
+                stream::once(async move { input.execute(partition, context) }).try_flatten().boxed()
+            }
+            _ => input.execute(partition, context)?.boxed(),
+        };
+        let batches = batches.try_filter(|batch| ready(batch.num_rows() > 0));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

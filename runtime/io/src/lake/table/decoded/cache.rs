@@ -1,0 +1,77 @@
+//! Keeps decoded column chunks for the other queries of a run. A table's file never changes, so none can be out of date.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use datafusion::execution::memory_pool::MemoryReservation;
+
+use super::chunk::DecodedChunk;
+
+/// A file's URL, and the offset at which the chunk starts.
+pub(super) type ChunkKey = (Arc<str>, u64);
+
+pub struct ChunkCache(Mutex<Contents>);
+
+struct Contents {
+    /// In bytes.
+    limit: usize,
+    reservation: MemoryReservation,
+    chunks: HashMap<ChunkKey, Arc<DecodedChunk>>,
+    /// The oldest is first.
+    order: VecDeque<ChunkKey>,
+    /// A hash for each chunk that has been decoded.
+    seen: HashSet<u64>,
+}
+
+impl ChunkCache {
+    pub fn new(limit: usize, reservation: MemoryReservation) -> ChunkCache {
+        let (chunks, order, seen) = Default::default();
+        ChunkCache(Mutex::new(Contents { limit, reservation, chunks, order, seen }))
+    }
+
+    /// Frees its memory, and keeps nothing from now on.
+    pub fn close(&self) {
+        let mut contents = self.contents();
+        contents.limit = 0;
+        contents.make_room(0);
+    }
+
+    pub(super) fn get(&self, key: &ChunkKey) -> Option<Arc<DecodedChunk>> {
+        self.contents().chunks.get(key).cloned()
+    }
+
+    /// A chunk is kept only when it is decoded for the second time, so a table that is read once takes no memory here.
+    pub(super) fn offer(&self, key: ChunkKey, chunk: DecodedChunk) -> Arc<DecodedChunk> {
+        if self.contents().is_first_read(&key) {
+            return Arc::new(chunk);
+        }
+        let (chunk, mut contents) = (Arc::new(chunk.compacted()), self.contents());
+        if chunk.size() <= contents.limit && !contents.chunks.contains_key(&key) {
+            contents.make_room(chunk.size());
+            if contents.reservation.try_grow(chunk.size()).is_ok() {
+                contents.order.push_back(key.clone());
+                contents.chunks.insert(key, Arc::clone(&chunk));
+            }
+        }
+        chunk
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Contents {
+    fn is_first_read(&mut self, key: &ChunkKey) -> bool {
+        self.seen.insert(self.chunks.hasher().hash_one(key))
+    }
+
+    fn make_room(&mut self, bytes: usize) {
+        while self.reservation.size() + bytes > self.limit
+            && let Some(oldest) = self.order.pop_front().and_then(|key| self.chunks.remove(&key))
+        {
+            self.reservation.shrink(oldest.size());
+        }
+    }
+}
