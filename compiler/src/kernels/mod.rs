@@ -40,6 +40,7 @@ pub(crate) use json::{JsonFunction, JsonOutput, JsonPath};
 pub(crate) use kernel::Kernel;
 pub(crate) use quantified::Quantified;
 pub(crate) use redact::HashKey;
+pub(crate) use series::series_of_times;
 pub(crate) use strptime::Strptime;
 pub(crate) use trim::TrimSide;
 pub(crate) use truncate::Period;

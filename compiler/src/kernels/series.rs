@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, TimestampMicrosecondBu
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use chrono::{DateTime, Months, TimeDelta};
-use datafusion_common::{Result, internal_err};
+use datafusion_common::{DataFusionError, Result, internal_err};
 use elt_plan::{MICROSECONDS_PER_DAY, Type};
 
 use super::interval::INTERVAL;
@@ -33,23 +33,39 @@ pub(super) fn series(operands: &[ArrayRef], includes_end: bool) -> Result<ArrayR
             lists.append_null();
             continue;
         };
-        if *own == DataType::Date32 && step.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0 {
-            return Err(row_error("a series of dates steps by whole days; cast its start to timestamp"));
-        }
-        let direction = next(start, step).map_or(step.cmp(&IntervalMonthDayNano::ZERO), |second| second.cmp(&start));
-        if direction.is_eq() {
-            return Err(row_error("the step of a series cannot be zero"));
-        }
-        let is_within = |time: &i64| end.cmp(time) == direction || includes_end && *time == end;
-        for time in std::iter::successors(Some(start), |time| next(*time, step)).take_while(is_within) {
+        for time in series_of_times((start, end), step, *own == DataType::Date32, includes_end)? {
             if lists.values().values_slice().len() == MAX_VALUES {
-                return Err(row_error("a series has more than 100 million values; take longer steps"));
+                return Err(too_long());
             }
-            lists.values().append_value(time);
+            lists.values().append_value(time?);
         }
         lists.append(true);
     }
     Ok(cast(&lists.finish(), &DataType::new_list(own.clone(), true))?)
+}
+
+/// The times are in microseconds.
+pub(crate) fn series_of_times(
+    (start, end): (i64, i64),
+    step: IntervalMonthDayNano,
+    are_dates: bool,
+    includes_end: bool,
+) -> Result<impl Iterator<Item = Result<i64>>> {
+    if are_dates && step.nanoseconds % (MICROSECONDS_PER_DAY * 1_000) != 0 {
+        return Err(row_error("a series of dates steps by whole days; cast its start to timestamp"));
+    }
+    let direction = next(start, step).map_or(step.cmp(&IntervalMonthDayNano::ZERO), |second| second.cmp(&start));
+    if direction.is_eq() {
+        return Err(row_error("the step of a series cannot be zero"));
+    }
+    let is_within = move |time: &i64| end.cmp(time) == direction || includes_end && *time == end;
+    let times = std::iter::successors(Some(start), move |time| next(*time, step)).take_while(is_within);
+    // A step such as '1 month -30 days' may never reach the end.
+    Ok(times.enumerate().map(|(index, time)| if index < MAX_VALUES { Ok(time) } else { Err(too_long()) }))
+}
+
+fn too_long() -> DataFusionError {
+    row_error("a series has more than 100 million values; take longer steps")
 }
 
 /// As in PostgreSQL, each step starts from the last value: 31 January, 28 February, 28 March.

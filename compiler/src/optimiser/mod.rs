@@ -25,6 +25,7 @@ mod linear;
 mod only_row;
 mod relation;
 mod rules;
+mod series;
 mod settings;
 mod sortable;
 mod sorted_lists;
@@ -45,6 +46,7 @@ pub(crate) use guard::is_harmless;
 pub(crate) use linear::IN_RANGE;
 pub(crate) use relation::{Aggregate, JoinKind, Relation};
 pub(crate) use rules::is_movable;
+pub use series::SeriesNode;
 pub(crate) use settings::OptimiserSettings;
 pub(crate) use sortable::can_sort;
 

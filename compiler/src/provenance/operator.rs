@@ -94,7 +94,8 @@ fn extension(relation: &Relation) -> Option<&Extension> {
     match relation {
         Relation::Step { node, .. } => Some(node),
         Relation::Opaque { node, .. } => match &**node {
-            LogicalPlan::Extension(node) => Some(node),
+            // A series is no step.
+            LogicalPlan::Extension(node) if !node.node.inputs().is_empty() => Some(node),
             _ => None,
         },
         _ => None,

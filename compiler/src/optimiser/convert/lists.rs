@@ -3,16 +3,20 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion_common::Result;
-use datafusion_expr::{self as logical, ExprSchemable, LogicalPlan, cast, lit};
+use datafusion_common::{DFSchema, DFSchemaRef, Result};
+use datafusion_expr::{self as logical, EmptyRelation, Expr, ExprSchemable, Extension, LogicalPlan, cast, lit};
 use datafusion_functions::core::get_field;
 use datafusion_functions_nested::length::array_length_udf;
 use datafusion_functions_nested::range::range;
 
 use super::converter::{Converted, Converter, NewColumns, PlanColumns, unit};
-use super::expressions::convert_expression;
-use crate::kernels::Adapter;
+use super::expressions::{constant_value, convert_expression};
+use crate::kernels::{Adapter, Kernel};
 use crate::optimiser::relation::{Relation, UnnestedList};
+use crate::optimiser::series::{Series, SeriesNode};
+
+/// One record batch.
+const MAX_LISTED_VALUES: usize = 8_192;
 
 /// DataFusion executes only rows of literals, so any other `values` becomes a union. See
 /// `tests/cases/sql/subqueries.case`.
@@ -30,8 +34,7 @@ pub(super) fn convert_values(converter: &mut Converter, values: &logical::Values
         each.push(rows);
     }
     literals.iter_mut().zip(0_i64..).for_each(|(cells, position)| cells.push(lit(position)));
-    let position = Schema::new(vec![Field::new("elt position", DataType::Int64, false)]);
-    let schema = Arc::new(values.schema.join(&position.try_into()?)?);
+    let schema = with_position(&values.schema)?;
     let Converted { relation, scope: PlanColumns { mut ids, .. }, .. } =
         if literals.iter().flatten().all(|cell| cell.as_literal().is_some()) {
             converter.opaque(LogicalPlan::Values(logical::Values { schema, values: literals }))?
@@ -47,7 +50,38 @@ pub(super) fn convert_values(converter: &mut Converter, values: &logical::Values
     Ok(Converted { positions, ..Converted::new(relation, &values.schema, ids) })
 }
 
+fn with_position(schema: &DFSchema) -> Result<DFSchemaRef> {
+    let position = Schema::new(vec![Field::new("elt position", DataType::Int64, false)]);
+    Ok(Arc::new(schema.join(&position.try_into()?)?))
+}
+
+/// The series of constants that is all that `unnest` reads, if it is too long to be made as one list.
+fn long_series(converter: &mut Converter, unnest: &logical::Unnest) -> Result<Option<Series>> {
+    let LogicalPlan::Projection(logical::Projection { expr, input, .. }) = &*unnest.input else { return Ok(None) };
+    let ([list], LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, .. })) = (&expr[..], &**input)
+    else {
+        return Ok(None);
+    };
+    let list = list.clone().unalias();
+    let Expr::ScalarFunction(call) = &list else { return Ok(None) };
+    let includes_end = match (Kernel::called_by(&list), call.name()) {
+        (Some(Kernel::Series { includes_end }), _) => *includes_end,
+        (None, name @ ("generate_series" | "range")) => name == "generate_series",
+        _ => return Ok(None),
+    };
+    let arguments = call.args.iter().map(|argument| constant_value(converter, argument));
+    let series = arguments.collect::<Result<Option<Vec<_>>>>()?.and_then(|all| Series::new(&all, includes_end));
+    Ok(series.filter(|series| series.is_longer_than(MAX_LISTED_VALUES)))
+}
+
 pub(super) fn convert_unnest(converter: &mut Converter, unnest: &logical::Unnest) -> Result<Converted> {
+    if let Some(series) = long_series(converter, unnest)? {
+        let node = Arc::new(SeriesNode { series, schema: with_position(&unnest.schema)? });
+        let Converted { relation, scope: PlanColumns { mut ids, .. }, .. } =
+            converter.opaque(LogicalPlan::Extension(Extension { node }))?;
+        let positions = Vec::from_iter(ids.pop());
+        return Ok(Converted { positions, ..Converted::new(relation, &unnest.schema, ids) });
+    }
     let mut rows = converter.convert(&unnest.input)?;
     let (mut ids, mut lists, mut fields) = (Vec::new(), Vec::new(), NewColumns::new());
     let mut depths = unnest.list_type_columns.iter().map(|(_, list)| list.depth);

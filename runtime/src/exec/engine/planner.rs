@@ -11,11 +11,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_expr::{LexOrdering, create_physical_expr, create_physical_sort_exprs};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use elt_compiler::internal::{Barrier, Executable, KeyedNode, PythonNode, RowCheckNode, TotalsNode, guarded};
+use elt_compiler::internal::{
+    Barrier, Executable, KeyedNode, PythonNode, RowCheckNode, SeriesNode, TotalsNode, guarded,
+};
 use elt_io::base::QuerySession;
 
 use crate::exec::fold::FoldStep;
-use crate::exec::operators::{BarrierExec, BarrierRequirement, StepExec, StepGrouping, TapExec};
+use crate::exec::operators::{BarrierExec, BarrierRequirement, StepExec, StepGrouping, TapExec, series};
 use crate::exec::python::PythonRunner;
 use crate::exec::row_checks::{RowCheck, RowChecker};
 use crate::exec::totals::TotalsWriter;
@@ -59,6 +61,9 @@ impl ExtensionPlanner for Planner {
         session: &dyn Session,
         context: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let Some(node) = node.as_any().downcast_ref::<SeriesNode>() {
+            return Ok(Some(series(node, session.config().batch_size())?));
+        }
         let ([logical], [input]) = (logical_inputs, physical_inputs) else { return Ok(None) };
         let schema = Arc::clone(node.schema().inner());
         let physical =
