@@ -8,7 +8,7 @@ use elt_plan::Node;
 use futures::{StreamExt, stream};
 use tracing::Instrument;
 
-use super::engine::QueryMode;
+use super::engine::{BatchSizing, QueryMode};
 use super::task::{Task, TaskEnv};
 use super::workspace::Workspace;
 
@@ -104,9 +104,14 @@ impl TaskRunner<'_> {
             let (workspace, rule, progress) = (Arc::clone(self.workspace), self.node.name.clone(), progress.clone());
             let env = TaskEnv { workspace, rule, name: unique_name(), progress, partition_runner: None };
             let run = async move {
-                let mut output = T::Output::default();
-                let outcome = task.run(&env, &mut output).await;
-                (output, outcome)
+                let (_slot, sizing) = (env.workspace.engine.slots.take().await, BatchSizing::default());
+                loop {
+                    let mut output = T::Output::default();
+                    let outcome = sizing.scope(task.run(&env, &mut output)).await;
+                    if !sizing.wants_retry(&outcome) {
+                        return (output, outcome);
+                    }
+                }
             };
             tokio::spawn(run.in_current_span())
         };

@@ -30,9 +30,10 @@ pub(super) async fn schedule(
 
     let mut reports: Vec<Option<NodeReport>> = vec![None; nodes.len()];
     let (mut running, mut task_nodes) = (JoinSet::new(), HashMap::new());
+    // Each node uses all cores when it can, so more at once would only take more memory.
+    let max_running = cores().clamp(4, 16).min(run.workspace.engine.slots.nodes);
     loop {
-        // Each node uses all cores when it can, so more at once would only take more memory.
-        while running.len() < cores().clamp(4, 16)
+        while running.len() < max_running
             && let Some(index) = ready.pop_first()
         {
             let node = nodes[index];

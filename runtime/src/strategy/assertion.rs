@@ -9,6 +9,7 @@ use elt_plan::{Assertion, Node, NodeKind, arrow_schema, clipped, excerpt, finger
 use futures::TryStreamExt;
 
 use super::select::SelectInputs;
+use crate::exec::engine::BatchSizing;
 use crate::exec::read::Input;
 use crate::exec::workspace::Workspace;
 
@@ -62,9 +63,19 @@ impl<'a> AssertionQuery<'a> {
 
     /// The query sees `files` under the name of the rule's table.
     pub(crate) async fn run(&self, files: &DataFiles) -> Result<Violations> {
-        match self.attempt(files, false).await {
-            Err(error) if error.is_out_of_memory() => self.attempt(files, true).await,
+        match self.attempt_sized(files, false).await {
+            Err(error) if error.is_out_of_memory() => self.attempt_sized(files, true).await,
             result => result,
+        }
+    }
+
+    async fn attempt_sized(&self, files: &DataFiles, low_memory: bool) -> Result<Violations> {
+        let sizing = BatchSizing::default();
+        loop {
+            let result = sizing.scope(self.attempt(files, low_memory)).await;
+            if !sizing.wants_retry(&result) {
+                return result;
+            }
         }
     }
 

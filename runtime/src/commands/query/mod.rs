@@ -22,7 +22,7 @@ pub use output::QueryOutput;
 use rejects::all_rejects;
 use statement::{Statement, Wanted};
 
-use crate::exec::engine::Planner;
+use crate::exec::engine::{BatchSizing, Planner};
 use crate::exec::environment::Environment;
 use crate::exec::read::Input;
 use crate::exec::workspace::Workspace;
@@ -39,6 +39,8 @@ enum QueryError {
         "only a rule's table has earlier versions, and `{name}` is none; leave out `--at`, and filter it by a time"
     )]
     NoVersions { name: String },
+    #[error("the query has no columns; write `select *`, or name them")]
+    NoColumns,
 }
 
 impl Cause for QueryError {
@@ -75,10 +77,10 @@ pub fn query_at(
             return Ok(());
         }
         let mut started = false;
-        match phase("query", query.run(false, output, &mut started)).await {
+        match phase("query", query.run_sized(false, output, &mut started)).await {
             Err(error) if error.is_out_of_memory() && !started => {
                 tracing::info!("out of memory; trying again with joins that spill to disk");
-                phase("query", query.run(true, output, &mut started)).await
+                phase("query", query.run_sized(true, output, &mut started)).await
             }
             result => result,
         }
@@ -141,11 +143,26 @@ impl Query<'_> {
         Ok(inputs)
     }
 
+    async fn run_sized(&self, low_memory: bool, output: &mut dyn QueryOutput, started: &mut bool) -> Result<()> {
+        // `explain` shows the plan without the nodes that measure its rows.
+        if self.wanted != Wanted::Rows {
+            return self.run(low_memory, output, started).await;
+        }
+        let sizing = BatchSizing::default();
+        loop {
+            let result = sizing.scope(self.run(low_memory, output, started)).await;
+            if !sizing.wants_retry(&result) {
+                return result;
+            }
+        }
+    }
+
     async fn run(&self, low_memory: bool, output: &mut dyn QueryOutput, started: &mut bool) -> Result<()> {
         let (workspace, inputs) = (self.workspace, self.open_inputs(output).await?);
         let query = inputs.plan(workspace, &self.sql)?;
         let fields = query.plan().schema().fields().clone();
         match self.wanted {
+            Wanted::Rows if fields.is_empty() => return Err(QueryError::NoColumns.into()),
             Wanted::Rows => {}
             Wanted::Columns | Wanted::TableColumns => {
                 describe::result(&fields, output);
@@ -164,6 +181,7 @@ impl Query<'_> {
 
         // The first rows are fetched before the header is sent, so that a query that fails at once prints nothing.
         let mut next = stream.try_next().await?;
+        BatchSizing::current().map_or(Ok(()), |sizing| sizing.make_final())?;
         *started = true;
         output.columns(&distinct(fields.iter().map(|field| field.name())));
         while let Some(rows) = next {

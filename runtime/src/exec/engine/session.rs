@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::config::ConfigOptions;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
@@ -13,10 +14,14 @@ use elt_io::base::{QuerySession, Result};
 use elt_io::lake::table::ChunkCache;
 use elt_io::storage::Stores;
 
+use super::batch_sizing::BatchSizing;
+use super::batch_watch::BatchWatch;
 use super::memory::QueryMemory;
 use super::mode::QueryMode;
 use super::planner::{PlannedQuery, Planner};
 use super::rules;
+use super::slots::Slots;
+use super::spill_files::UnnamedFiles;
 use crate::exec::table_scan::ScanSettings;
 
 const MAX_CACHE_BYTES: usize = 1 << 30;
@@ -28,16 +33,19 @@ pub(crate) struct Engine {
     runtime: Arc<RuntimeEnv>,
     cache: Arc<ChunkCache>,
     pub(crate) memory: usize,
+    pub(crate) slots: Slots,
 }
 
 impl Engine {
     pub(crate) fn new(memory: &QueryMemory, stores: &Stores) -> Result<Engine> {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::clone(&memory.pool))
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_temp_file_factory(Arc::new(UnnamedFiles)))
             .with_object_store_registry(Arc::clone(&stores.registry));
         let reservation = MemoryConsumer::new("ChunkCache").register(&memory.pool);
         let cache = Arc::new(ChunkCache::new(MAX_CACHE_BYTES.min(memory.limit / 8), reservation));
-        Ok(Engine { runtime: runtime.build_arc()?, cache, memory: memory.limit })
+        let slots = Slots::new(memory.limit, Arc::clone(&memory.pool));
+        Ok(Engine { runtime: runtime.build_arc()?, cache, memory: memory.limit, slots })
     }
 
     pub(crate) async fn plan(&self, query: &Executable, mode: QueryMode, planner: Planner) -> Result<PlannedQuery> {
@@ -50,7 +58,12 @@ impl Engine {
         if mode.parts() > 1 {
             return super::stages::plan(query, &planner, |options| self.session_from(options, mode, true)).await;
         }
-        planner.plan(query, &self.session(mode)).await
+        let mut planned = planner.plan(query, &self.session(mode)).await?;
+        if let Some(sizing) = BatchSizing::current() {
+            let rows = planned.context.session_config().batch_size();
+            planned.plan = BatchWatch::new(sizing, rows, self.memory).add_to(planned.plan)?;
+        }
+        Ok(planned)
     }
 
     /// Runs a query that has none of a rule's steps, and returns its rows as one stream.
@@ -97,6 +110,9 @@ impl Engine {
         // Our functions say more exactly than DataFusion's whether a result may be null, which this check would refuse.
         options.execution.skip_physical_aggregate_schema_check = true;
         let mut config = SessionConfig::from(options);
+        if let Some(rows) = BatchSizing::current().and_then(|sizing| sizing.rows()) {
+            config = config.with_batch_size(rows);
+        }
         // A cluster runs a join's two sides in different processes, and divides scans by their files.
         if optimise && mode.task_bytes.is_none() {
             let max_group_bytes = (self.memory / 16).min(64 << 20);

@@ -14,7 +14,7 @@ use elt_plan::{Node, arrow_schema};
 use serde::{Deserialize, Serialize};
 
 use super::read_plan::ReadPlan;
-use crate::exec::engine::{Planner, QueryMode, QueryTables};
+use crate::exec::engine::{BatchSizing, Planner, QueryMode, QueryTables};
 use crate::exec::read::{Input, Portion};
 use crate::exec::refresh::{Abandoned, ChangedInput, RefreshOutcome, Refresher, Spool};
 use crate::exec::task::TaskEnv;
@@ -93,7 +93,8 @@ impl RefreshBase {
             outcome: RefreshOutcome::default(),
         };
         let span = tracing::Span::current();
-        let derive = move || (span.in_scope(|| changed_rows(&plan, &mut refresher)), refresher.outcome);
+        let derive =
+            BatchSizing::carry(move || (span.in_scope(|| changed_rows(&plan, &mut refresher)), refresher.outcome));
         let change;
         (change, *outcome) = tokio::task::spawn_blocking(derive).await?;
         let Change { added, removed } = change?;
