@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::{Column, ScalarValue, TableReference, UnnestOptions};
 use datafusion_expr::{Expr, ExprSchemable, Extension, LogicalPlan, LogicalPlanBuilder, cast, ident, lit};
 use elt_grammar::internal::Span;
-use elt_plan::{BATCH, ORIGIN_COLUMNS, ROW, WHOLE, describe_type, is_internal};
+use elt_plan::{BATCH, EACH, ORIGIN_COLUMNS, ROW, STREAM_COLUMNS, WHOLE, describe_type, is_internal};
 
 use super::error::{LowerResult, refuse};
 use super::row_check::{OnFailure, RowCheckNode};
@@ -191,7 +191,8 @@ impl<'a> Lowering<'a> {
 
     pub(crate) fn project(&mut self, columns: Vec<Expr>) -> LowerResult {
         // A rule's rows also have a few hidden columns.
-        let is_hidden = |name: String| is_internal(&name) || self.hidden.contains(&name);
+        let is_hidden =
+            |name: String| is_internal(&name) || name == EACH || STREAM_COLUMNS.iter().any(|(own, _)| *own == name);
         let is_counted = |value: &&Expr| !is_hidden(value.qualified_name().1);
         if columns.len() > MAX_COLUMNS && columns.iter().filter(is_counted).count() > MAX_COLUMNS {
             return Err(too_many_columns(Span::default()).into());

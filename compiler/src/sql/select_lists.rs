@@ -14,11 +14,11 @@ use datafusion_expr::expr::WildcardOptions;
 use datafusion_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion_expr::logical_plan::builder::validate_unique_names;
 use datafusion_expr::sqlparser::ast::{
-    self, GroupByExpr, Ident, Query, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Value, Visit,
-    WildcardAdditionalOptions, visit_expressions,
+    self, GroupByExpr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    SetExpr, SetOperator, SetQuantifier, Value, Visit, WildcardAdditionalOptions, visit_expressions,
 };
 use datafusion_expr::utils::{expand_qualified_wildcard, expand_wildcard};
-use datafusion_expr::{Distinct, Expr, Limit, LogicalPlan, Projection, SubqueryAlias};
+use datafusion_expr::{Distinct, Expr, Limit, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, Union};
 use datafusion_sql::planner::object_name_to_table_reference;
 
 use super::calls::is_aggregate;
@@ -40,6 +40,8 @@ pub(super) struct DeferredResults(Vec<Run>);
 #[derive(Default)]
 struct Run {
     items: Vec<SelectItem>,
+    /// Whether its own select has an `order by`. The run is then the whole list.
+    is_sorted: bool,
     is_restored: AtomicBool,
 }
 
@@ -48,13 +50,31 @@ impl DeferredResults {
         self.0.is_empty()
     }
 
-    /// The query must not be part of an expression. It stays as it is if its other clauses
-    /// need the whole select list, as `group by` and `order by` do.
+    /// The query must not be part of an expression. A select stays as it is if its other clauses need all its results,
+    /// as `group by` does.
     pub(super) fn defer(&mut self, query: &mut Query) {
-        let SetExpr::Select(select) = &mut *query.body else { return };
-        let is_simple = query.order_by.is_none()
-            && query.pipe_operators.is_empty()
-            && !select.from.is_empty()
+        match (&query.order_by, &mut *query.body) {
+            _ if !query.pipe_operators.is_empty() => {}
+            (None, body) => self.defer_in(body),
+            (Some(order), SetExpr::Select(select)) if sorts_by_input(select, order) => self.defer_select(select, true),
+            _ => {}
+        }
+    }
+
+    fn defer_in(&mut self, body: &mut SetExpr) {
+        use SetQuantifier::{All, Distinct, None};
+        match body {
+            SetExpr::Select(select) => self.defer_select(select, false),
+            SetExpr::SetOperation { op: SetOperator::Union, set_quantifier: All | Distinct | None, left, right } => {
+                self.defer_in(left);
+                self.defer_in(right);
+            }
+            _ => {}
+        }
+    }
+
+    fn defer_select(&mut self, select: &mut Select, is_sorted: bool) {
+        let is_simple = !select.from.is_empty()
             && !matches!(select.distinct, Some(ast::Distinct::On(_)))
             && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
             && select.having.is_none()
@@ -73,7 +93,7 @@ impl DeferredResults {
             if !std::mem::replace(&mut is_in_run, true) {
                 let alias = Ident::new(format!("{PLACEHOLDER}{}", self.0.len()));
                 select.projection.push(SelectItem::ExprWithAlias { expr: ast::Expr::value(Value::Null), alias });
-                self.0.push(Run::default());
+                self.0.push(Run { is_sorted, ..Run::default() });
             }
             if let Some(run) = self.0.last_mut() {
                 run.items.push(item);
@@ -93,6 +113,13 @@ impl DeferredResults {
             }
             LogicalPlan::Limit(limit) => Ok(LogicalPlan::Limit(Limit { input: restore(limit.input)?, ..limit })),
             LogicalPlan::Distinct(Distinct::All(input)) => Ok(LogicalPlan::Distinct(Distinct::All(restore(input)?))),
+            LogicalPlan::Union(union) => {
+                let inputs = union.inputs.into_iter().map(restore).collect::<Result<_>>()?;
+                Union::try_new_with_loose_types(inputs).map(LogicalPlan::Union)
+            }
+            LogicalPlan::Projection(select) if self.is_around_sort(&select) => {
+                self.restore_sorted(&select.input, plan_expression)
+            }
             LogicalPlan::Projection(select) => self.restore_select(select, plan_expression),
             _ => internal_err!("a placeholder has left its select"),
         }
@@ -105,6 +132,24 @@ impl DeferredResults {
             true => Ok(()),
             false => internal_err!("a select list has not been restored"),
         }
+    }
+
+    fn run_of(&self, placeholder: &str) -> Option<&Run> {
+        self.0.get(placeholder.strip_prefix(PLACEHOLDER)?.parse::<usize>().ok()?)
+    }
+
+    fn is_around_sort(&self, select: &Projection) -> bool {
+        matches!(&select.expr[..], [Expr::Column(only)] if self.run_of(&only.name).is_some_and(|run| run.is_sorted))
+    }
+
+    /// DataFusion has added the keys to the select under the sort. It now does so again, for those that are no results.
+    fn restore_sorted(&self, sorted: &LogicalPlan, plan_expression: PlanExpression) -> Result<LogicalPlan> {
+        let LogicalPlan::Sort(sort) = sorted else { return internal_err!("a sort is missing") };
+        let LogicalPlan::Projection(select) = &*sort.input else { return internal_err!("a select is missing") };
+        let placeholder = select.expr.iter().take(1).cloned().collect();
+        let restored =
+            self.restore_select(Projection::try_new(placeholder, Arc::clone(&select.input))?, plan_expression)?;
+        LogicalPlanBuilder::from(restored).sort(sort.expr.clone())?.build()
     }
 
     fn restore_select(&self, select: Projection, plan_expression: PlanExpression) -> Result<LogicalPlan> {
@@ -124,8 +169,7 @@ impl DeferredResults {
             normalize_col_with_schemas_and_ambiguity_check(value, &[&[&schema]], &shared)
         };
         for (value, field) in select.expr.into_iter().zip(select.schema.fields()) {
-            let number = field.name().strip_prefix(PLACEHOLDER).and_then(|number| number.parse::<usize>().ok());
-            let Some(run) = number.and_then(|number| self.0.get(number)) else {
+            let Some(run) = self.run_of(field.name()) else {
                 values.push(value);
                 continue;
             };
@@ -153,6 +197,22 @@ fn has_placeholder(plan: &LogicalPlan) -> bool {
     plan.schema().fields().iter().any(|field| field.name().starts_with(PLACEHOLDER))
 }
 
+/// Whether the keys mean the same without the select's results, all of which can be deferred.
+fn sorts_by_input(select: &Select, order: &OrderBy) -> bool {
+    let OrderByKind::Expressions(keys) = &order.kind else { return false };
+    let names = Vec::from_iter(keys.iter().flat_map(|key| names_in(&key.expr)));
+    let is_unrelated = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias, .. } => !names.contains(&alias.value),
+        _ => true,
+    };
+    matches!(&select.from[..], [only] if only.joins.is_empty())
+        && select.distinct.is_none()
+        && keys.iter().all(|key| !names_in(&key.expr).is_empty())
+        && !has_part(keys, changes_rows)
+        && !has_part(keys, needs_select)
+        && select.projection.iter().all(|item| is_unrelated(item) && can_defer(item, select.qualify.is_some()))
+}
+
 fn has_part(tree: &impl Visit, is_wanted: fn(&ast::Expr) -> bool) -> bool {
     let visit = |part: &ast::Expr| if is_wanted(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
     visit_expressions(tree, visit).is_break()
@@ -162,11 +222,15 @@ fn changes_rows(part: &ast::Expr) -> bool {
     is_aggregate(part) || matches!(part, ast::Expr::Function(call) if dotted(&call.name).eq_ignore_ascii_case("unnest"))
 }
 
-fn can_defer(item: &SelectItem, has_qualify: bool) -> bool {
-    let needs_select = |part: &ast::Expr| match part {
+/// A window or a subquery.
+fn needs_select(part: &ast::Expr) -> bool {
+    match part {
         ast::Expr::Function(call) => call.over.is_some() || matches!(call.args, ast::FunctionArguments::Subquery(_)),
         other => matches!(other, ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. }),
-    };
+    }
+}
+
+fn can_defer(item: &SelectItem, has_qualify: bool) -> bool {
     match item {
         SelectItem::UnnamedExpr(value) => !has_part(value, needs_select),
         // A `qualify` may refer to a result by its name.
