@@ -3,7 +3,7 @@
 use elt_plan::{Column, Origin, excerpt};
 
 use super::error::{ReadError, ReadErrorKind};
-use super::names::{is_same_name, similar_name};
+use super::names::{FieldNames, similar_name};
 use super::renamed::{AbsentField, advice_on_rename, likely_new_name};
 use crate::base::Cause;
 
@@ -65,7 +65,7 @@ impl Cause for MissingField {
 
 /// The fields of a header or a schema, and the columns that are looked up in them.
 pub(super) struct FieldList<'a> {
-    pub(super) fields: &'a [String],
+    pub(super) fields: &'a FieldNames,
     pub(super) columns: &'a [&'a Column],
     /// How a message refers to the list of fields, such as "the header" or "the table".
     pub(super) holder: &'a str,
@@ -89,9 +89,7 @@ impl FieldList<'_> {
 
     /// A header in which fewer than half of the columns find their fields may be a row of data.
     fn may_be_values(&self) -> bool {
-        let is_found = |column: &&&Column| {
-            column.field_names().any(|name| self.fields.iter().any(|field| is_same_name(field, name)))
-        };
+        let is_found = |column: &&&Column| column.field_names().any(|name| !self.fields.matching(name).is_empty());
         self.columns.iter().filter(is_found).count() * 2 < self.columns.len()
     }
 
@@ -108,8 +106,8 @@ impl FieldList<'_> {
 }
 
 /// The index of the field with this name. Case is ignored, but among several matches an exact one wins.
-pub(super) fn find_field(name: &str, fields: &[String], holder: &str) -> Result<Option<usize>, ReadError> {
-    let mut matches: Vec<usize> = (0..fields.len()).filter(|&field| is_same_name(&fields[field], name)).collect();
+pub(super) fn find_field(name: &str, fields: &FieldNames, holder: &str) -> Result<Option<usize>, ReadError> {
+    let mut matches = fields.matching(name).to_vec();
     if matches.len() > 1 && matches.iter().any(|&field| fields[field].trim() == name) {
         matches.retain(|&field| fields[field].trim() == name);
     }

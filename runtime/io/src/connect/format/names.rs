@@ -1,7 +1,10 @@
 //! Compares the names of fields, and shows them in messages.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Deref;
 
+use arrow::datatypes::Fields;
 use elt_plan::{excerpt, nearest};
 
 /// In a shorter name, a doubled letter more likely makes a different word than a misspelling.
@@ -36,6 +39,39 @@ pub(super) fn is_same_name(left: &str, right: &str) -> bool {
     match left.is_ascii() && right.is_ascii() {
         true => left.trim().eq_ignore_ascii_case(right.trim()),
         false => fold_case(left) == fold_case(right),
+    }
+}
+
+/// The names of a header or a schema. They are indexed, since a file may have thousands and each column looks for its own.
+pub(super) struct FieldNames {
+    names: Vec<String>,
+    by_folded_name: HashMap<String, Vec<usize>>,
+}
+
+impl FieldNames {
+    pub(super) fn new<'n>(names: impl IntoIterator<Item = &'n String>) -> FieldNames {
+        let (names, mut by_folded_name) = (Vec::from_iter(names.into_iter().cloned()), HashMap::<_, Vec<_>>::new());
+        for (index, name) in names.iter().enumerate() {
+            by_folded_name.entry(fold_case(name)).or_default().push(index);
+        }
+        FieldNames { names, by_folded_name }
+    }
+
+    pub(super) fn of_schema(fields: &Fields) -> FieldNames {
+        FieldNames::new(fields.iter().map(|field| field.name()))
+    }
+
+    /// The indexes of the names for which `is_same_name` is true.
+    pub(super) fn matching(&self, name: &str) -> &[usize] {
+        self.by_folded_name.get(&fold_case(name)).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Deref for FieldNames {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.names
     }
 }
 

@@ -10,6 +10,7 @@ use elt_plan::{Column, Compression, FileOptions, PathStep};
 use super::content::Content;
 use super::error::ReadError;
 use super::interface::{Chunk, Format, OpenedFile, Piece, PieceOptions};
+use super::names::FieldNames;
 use super::seekable::Seekable;
 use super::typing::{
     BoundField, DeclaredPaths, RejectedRows, RowTyper, ValueOrigin, absent_from_schema, bind_to_schema, fit_bound,
@@ -68,10 +69,15 @@ impl TableFile {
             [own @ .., operation, time] if operation.name() == OPERATION && time.name() == COMMITTED_AT => own.into(),
             _ => self.fields.clone(),
         };
+        let (own_names, source_names) = (FieldNames::of_schema(&self.fields), FieldNames::of_schema(&of_source));
         for target in &typer.columns {
             let is_own = target.column.field_names().any(|name| [OPERATION, COMMITTED_AT].contains(&name));
-            let binding =
-                bind_to_schema(target, &typer.columns, if is_own { &self.fields } else { &of_source }, "the table")?;
+            let binding = bind_to_schema(
+                target,
+                &typer.columns,
+                if is_own { (&self.fields, &own_names) } else { (&of_source, &source_names) },
+                "the table",
+            )?;
             for BoundField { field, path } in &binding {
                 declared.add(&[&[PathStep::Name(self.fields[*field].name().clone())], &path[..]].concat(), target);
             }

@@ -12,6 +12,7 @@ use crate::connect::format::encoding::count_lines;
 use crate::connect::format::error::ReadError;
 use crate::connect::format::header::{FieldList, is_found_by_name, named_columns, shown_name, wanted_position};
 use crate::connect::format::limits::MAX_HEADER_LINES;
+use crate::connect::format::names::FieldNames;
 use crate::connect::format::names::{fold_case, similar_name};
 
 pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
@@ -62,7 +63,8 @@ impl LayoutSearch<'_> {
         };
         first.fields.resize(width.fields, String::new());
         let columns = Vec::from_iter(self.columns);
-        let header = FieldList { fields: &first.fields, columns: &columns, holder: "the header" };
+        let names = FieldNames::new(&first.fields);
+        let header = FieldList { fields: &names, columns: &columns, holder: "the header" };
         let bind = |(index, column)| self.bind(index, column, &header).map_err(|error| error.at_line(line));
         let bindings: Vec<_> = self.columns.iter().enumerate().map(bind).collect::<Result<_, _>>()?;
         let mut taken = vec![false; first.fields.len()];

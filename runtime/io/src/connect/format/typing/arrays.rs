@@ -17,6 +17,7 @@ use super::select::PathMatch;
 use super::target::{ColumnTarget, TargetShape};
 use crate::connect::format::error::ReadError;
 use crate::connect::format::json_parser::parse_json_texts;
+use crate::connect::format::names::FieldNames;
 
 /// Converts a column that may be bound to several fields. In each row, the first value that is not null wins. `field`
 /// returns the name and the values of the field with a given index.
@@ -94,10 +95,11 @@ fn fit_array(target: &ColumnTarget, array: &ArrayRef, name: &str) -> Result<Type
         }
         (TargetShape::Struct(members), DataType::Struct(fields)) => {
             let field = |index: usize| Ok((fields[index].name().as_str(), member(array.as_struct(), index)?));
+            let names = FieldNames::of_schema(fields);
             let fit = |field_target: &ColumnTarget| {
                 fit_bound(
                     field_target,
-                    &bind_to_schema(field_target, members, fields, &format!("`{name}`"))?,
+                    &bind_to_schema(field_target, members, (fields, &names), &format!("`{name}`"))?,
                     array.len(),
                     field,
                 )

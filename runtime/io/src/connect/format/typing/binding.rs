@@ -7,7 +7,7 @@ use super::target::ColumnTarget;
 use crate::base::{Cause, counted};
 use crate::connect::format::error::ReadError;
 use crate::connect::format::header::{FieldList, find_field};
-use crate::connect::format::names::is_same_name;
+use crate::connect::format::names::{FieldNames, is_same_name};
 use crate::connect::format::renamed::AbsentField;
 
 #[derive(Debug, thiserror::Error)]
@@ -36,13 +36,12 @@ pub(in crate::connect::format) struct BoundField {
 pub(in crate::connect::format) fn bind_to_schema(
     target: &ColumnTarget,
     siblings: &[ColumnTarget],
-    fields: &Fields,
+    (fields, names): (&Fields, &FieldNames),
     holder: &str,
 ) -> Result<Vec<BoundField>, ReadError> {
-    let names = names(fields);
     let mut found = Vec::new();
     for target in target.by_each_name() {
-        found.extend(locate(target, &names, holder)?);
+        found.extend(locate(target, names, holder)?);
     }
     // If some paths exist, the others are old names, and are dropped. If none exists, keep them, so that the conversion
     // reports what the first one lacks.
@@ -57,7 +56,7 @@ pub(in crate::connect::format) fn bind_to_schema(
                 let (column, holder) = (target.column.name.clone(), holder.to_owned());
                 ReadError::new(None, BindingError::TooFewFields { column, position, holder, fields: names.len() })
             }
-            _ => FieldList { fields: &names, columns: &columns, holder }.missing_from_schema(&target.column),
+            _ => FieldList { fields: names, columns: &columns, holder }.missing_from_schema(&target.column),
         });
     }
     Ok(found)
@@ -69,11 +68,11 @@ pub(in crate::connect::format) fn absent_from_schema(
     fields: &Fields,
     place: &str,
 ) -> Vec<AbsentField> {
-    let mut absent = Vec::new();
+    let (mut absent, names) = (Vec::new(), FieldNames::of_schema(fields));
     // A missing required column is an error, so only optional columns and the fields of structs can be absent.
     for target in targets.iter().filter(|target| target.column.optional || !target.members().is_empty()) {
         // A failure to bind is reported when the rows are read.
-        let bound = bind_to_schema(target, targets, fields, "").unwrap_or_default();
+        let bound = bind_to_schema(target, targets, (fields, &names), "").unwrap_or_default();
         let mut found = bound.iter().find_map(|bound| type_at(fields[bound.field].data_type(), &bound.path));
         while let Some(DataType::List(element)) = found {
             found = Some(element.data_type());
@@ -89,10 +88,6 @@ pub(in crate::connect::format) fn absent_from_schema(
     absent
 }
 
-fn names(fields: &Fields) -> Vec<String> {
-    fields.iter().map(|field| field.name().clone()).collect()
-}
-
 fn type_at<'t>(data_type: &'t DataType, path: &[PathStep]) -> Option<&'t DataType> {
     match (data_type, path) {
         (_, []) | (DataType::Null, _) => Some(data_type),
@@ -106,8 +101,8 @@ fn type_at<'t>(data_type: &'t DataType, path: &[PathStep]) -> Option<&'t DataTyp
 }
 
 /// Looks for the column by its first name or its position, and ignores its other names.
-fn locate(target: &ColumnTarget, names: &[String], holder: &str) -> Result<Option<BoundField>, ReadError> {
-    let has = |name: &str| names.iter().any(|field| is_same_name(field, name));
+fn locate(target: &ColumnTarget, names: &FieldNames, holder: &str) -> Result<Option<BoundField>, ReadError> {
+    let has = |name: &str| !names.matching(name).is_empty();
     // `from 'a.b'` means a field called `a.b` if there is one, and otherwise the path from `a` to `b`.
     let (field, path) = match (&target.column.from, target.path.as_slice()) {
         (Some(Origin::Name(from)), [PathStep::Name(start), rest @ ..]) if !has(from) => {
@@ -127,13 +122,14 @@ pub(super) fn step_into(
     fields: &Fields,
     holder: &str,
 ) -> Result<Option<usize>, ReadError> {
-    let names = names(fields);
+    let names = FieldNames::of_schema(fields);
     match find_field(step, &names, holder)? {
         None if !target.column.optional => {
             // The advice needs whole paths, so write each field as the column's `from` would.
             let first = target.column.field_names().next().unwrap_or_default();
             let (before, after) = first.rsplit_once(step).unwrap_or_default();
             let paths: Vec<String> = names.iter().map(|name| format!("{before}{name}{after}")).collect();
+            let paths = FieldNames::new(&paths);
             Err(FieldList { fields: &paths, columns: &[], holder }.missing_from_schema(&target.column))
         }
         found => Ok(found),

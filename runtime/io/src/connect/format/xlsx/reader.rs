@@ -15,7 +15,7 @@ use crate::connect::format::header::{
 };
 use crate::connect::format::interface::{Format, OpenedFile, Piece, PieceOptions};
 use crate::connect::format::limits::MAX_HEADER_LINES;
-use crate::connect::format::names::is_same_name;
+use crate::connect::format::names::{FieldNames, is_same_name};
 use crate::connect::format::seekable::Seekable;
 use crate::connect::format::tree::{ParsedRecord, Tree};
 use crate::connect::format::typing::{ColumnTarget, PathMatch, RowTyper, ValueOrigin, first_present};
@@ -108,7 +108,8 @@ impl Format for Xlsx {
         let (line, fields) = (first.records[header].line, headings(&first, first.records[header].node));
         let holder = format!("the header of {}", excerpt(&sheet));
         let columns = Vec::from_iter(&self.columns);
-        let names = FieldList { fields: &fields, columns: &columns, holder: &holder };
+        let indexed = FieldNames::new(&fields);
+        let names = FieldList { fields: &indexed, columns: &columns, holder: &holder };
         let bind = |(index, column)| {
             self.bind(index, column, &names).map_err(|error| error.at_line(line).followed_by(&advice))
         };
