@@ -74,7 +74,9 @@ def test_the_other_rows_stay_and_nothing_is_left_of_the_replaced_ones(project: P
         expected |= {one["id"]: one | {"clock": one["clock"] and one["clock"].isoformat()} for one in rows}
 
     table = DeltaTable(project.folder / "lake/trusted/all")
-    assert table.to_pyarrow_table().sort_by("id").to_pylist() == sorted(expected.values(), key=lambda one: one["id"])
+    assert table.to_pyarrow_dataset().to_table().sort_by("id").to_pylist() == sorted(
+        expected.values(), key=lambda one: one["id"]
+    )
     words = "select word, count(*), sum(total) from silver.all group by word order by word"
     assert project.rows("select * from gold.words order by word") == project.rows(words)
     project.succeed("verify")

@@ -25,6 +25,8 @@ const MAX_KEPT_KEY_BYTES: usize = 8 << 20;
 pub(crate) struct KeyFilter {
     /// A Bloom filter in which all bits of a key are in one word.
     words: Vec<u64>,
+    /// A bit for each word that is not zero. Unlike the words, these fit in the processor's cache.
+    used: Vec<u64>,
     /// For each file, the bounds of its key columns; `None` once a new key has fallen within them.
     unmatched_files: Vec<Option<Vec<(usize, Bounds)>>>,
     schema: SchemaRef,
@@ -54,13 +56,14 @@ impl KeyFilter {
         let bounds =
             |file| Some((0..).zip(key).filter_map(|(index, field)| Some((index, Bounds::of(file, field)?))).collect());
         let unmatched_files = files.map(bounds).collect();
-        KeyFilter { words: vec![0; 1 << WORD_BITS], unmatched_files, schema, keys: Some(Default::default()) }
+        let (words, used) = (vec![0; 1 << WORD_BITS], vec![0; (1 << WORD_BITS) / 64]);
+        KeyFilter { words, used, unmatched_files, schema, keys: Some(Default::default()) }
     }
 
     /// `key` is the key's columns.
     pub(crate) fn insert(&mut self, key: &[ArrayRef]) -> Result<()> {
         let hashes = hashes(key)?;
-        hashes.iter().map(bits).for_each(|(word, bits)| self.words[word] |= bits);
+        hashes.iter().map(bits).for_each(|(word, bits)| self.set(word, bits));
         for file in &mut self.unmatched_files {
             let Some(bounds) = file else { continue };
             let mut within = BooleanBuffer::new_set(hashes.len());
@@ -77,6 +80,11 @@ impl KeyFilter {
         Ok(())
     }
 
+    fn set(&mut self, word: usize, bits: u64) {
+        self.words[word] |= bits;
+        self.used[word / 64] |= 1 << (word % 64);
+    }
+
     /// The row groups that may have one of the new keys.
     pub(super) async fn row_groups(&self, files: &DataFiles) -> Result<RowRanges> {
         match &self.keys {
@@ -91,7 +99,9 @@ impl KeyFilter {
     }
 
     pub(super) fn may_be_new(&self, key: &[ArrayRef]) -> Result<BooleanBuffer> {
-        let is_set = |(word, bits): (usize, u64)| self.words[word] & bits == bits;
+        let is_set = |(word, bits): (usize, u64)| {
+            self.used[word / 64] >> (word % 64) & 1 == 1 && self.words[word] & bits == bits
+        };
         let hashes = hashes(key)?;
         Ok(BooleanBuffer::collect_bool(hashes.len(), |row| is_set(bits(&hashes[row]))))
     }
@@ -110,8 +120,9 @@ impl KeyFilter {
         self.keys = None;
         if summary.lets_all_through {
             self.words.fill(u64::MAX);
+            self.used.fill(u64::MAX);
         }
-        summary.words.iter().for_each(|(&word, bits)| self.words[word] |= bits);
+        summary.words.iter().for_each(|(&word, &bits)| self.set(word, bits));
         summary.files.iter().for_each(|&file| self.unmatched_files[file] = None);
     }
 }
