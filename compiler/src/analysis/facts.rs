@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use elt_plan::{Column, Node};
+use elt_plan::{Column, IS_CURRENT, Node, VALID_FROM, VALID_TO};
 
 use super::flow::Flow;
 
@@ -15,7 +15,13 @@ pub(crate) struct NodeFacts {
     /// Keys that are declared but not proved, such as a stream's. They are used only to decide which side of a join
     /// repeats.
     pub(crate) likely_keys: Vec<Vec<String>>,
+    /// Whether this node or one upstream has a column with a name that `history` gives.
+    pub(crate) has_history_names: bool,
     pub(crate) for_warnings: WarningFacts,
+}
+
+pub(crate) fn has_history_names(columns: &[Column]) -> bool {
+    columns.iter().any(|column| [VALID_FROM, VALID_TO, IS_CURRENT].contains(&column.name.as_str()))
 }
 
 /// What only the warnings use. It proves nothing, and has no effect on the plan.
@@ -85,7 +91,12 @@ impl NodeFacts {
             Arc::new(flow)
         };
         let likely_keys = Some(node.key.clone()).filter(|key| !key.is_empty()).into_iter().collect();
-        NodeFacts { flows: node.columns.iter().map(flow).collect(), likely_keys, for_warnings: WarningFacts::default() }
+        NodeFacts {
+            flows: node.columns.iter().map(flow).collect(),
+            likely_keys,
+            has_history_names: has_history_names(&node.columns),
+            for_warnings: WarningFacts::default(),
+        }
     }
 }
 

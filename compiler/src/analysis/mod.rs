@@ -8,7 +8,7 @@ mod lookback;
 mod periods;
 mod trace;
 
-pub(crate) use facts::{InputFacts, NodeFacts, RepeatCause, RepeatedColumns, WarningFacts};
+pub(crate) use facts::{InputFacts, NodeFacts, RepeatCause, RepeatedColumns, WarningFacts, has_history_names};
 pub(crate) use flow::Flow;
 pub(crate) use grain::{
     Closure, Grain, JoinedPart, Repetition, RowFacts, ValueFacts, Variable, VariableSet, Visit, is_unique, repetition,

@@ -18,7 +18,7 @@ use super::labels::{check_denied_labels, labelled, withheld_columns};
 use super::rule::DeclaredRule;
 use super::slice::{Sliced, check_periods};
 use super::strategy::{RuleResult, check_refresh, is_ordered, strategy};
-use crate::analysis::{Flow, Grain, InputFacts, NodeFacts, Trace};
+use crate::analysis::{Flow, Grain, InputFacts, NodeFacts, Trace, has_history_names};
 use crate::checker::Checker;
 use crate::diagnostic::{Code, Problem};
 use crate::lints::{Context, LoweredStatement, inspect};
@@ -159,7 +159,10 @@ pub(super) fn build_node(
         |input: &String| builder.checked.input(input).is_some_and(|(_, facts)| facts.for_warnings.has_references);
     for_warnings.has_references = rule.steps.iter().any(|step| matches!(step, Step::Reference(_) | Step::Lookup(_)))
         || rule.inputs.iter().any(has_references);
-    let facts = NodeFacts { flows, likely_keys: keys.likely, for_warnings };
+    let follows_history =
+        |input: &String| builder.checked.input(input).is_some_and(|(_, facts)| facts.has_history_names);
+    let has_history_names = has_history_names(&columns) || rule.inputs.iter().any(follows_history);
+    let facts = NodeFacts { flows, likely_keys: keys.likely, has_history_names, for_warnings };
     let kind = if declared.is_l1 { NodeKind::L1(rule) } else { NodeKind::L2(rule) };
     let (name, doc, schedule) = (declared.name.full(), declared.doc.clone(), declared.schedule.clone());
     Some((Node { name, doc, kind, columns, key: keys.main, schedule }, facts))

@@ -71,6 +71,7 @@ fn typed_node(
     let scope = scope.sliced(sliced.as_ref().map(|sliced| &sliced.slicing), None);
     let mut builder = RuleBuilder::new(scope, checked, declared.is_l1, allowed.empty);
     (syntax_of(&start.keyword.value)?.check)(checker, &mut builder, start)?;
+    builder.check_size(checker, others.len(), declared.name.span)?;
     let mut lowered = vec![LoweredStatement::new(start, &builder.lowering.plan)];
     let mut statements = vec![0; builder.steps.len()];
     for (index, statement) in (1..).zip(others) {

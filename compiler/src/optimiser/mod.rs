@@ -23,6 +23,7 @@ mod floats;
 mod guard;
 mod linear;
 mod only_row;
+mod plain;
 mod relation;
 mod rules;
 mod series;
@@ -108,6 +109,9 @@ pub(crate) fn emitted(
 
 /// Refuses a plan that cannot be made executable.
 pub(crate) fn check(plan: &LogicalPlan, options: &Arc<ConfigOptions>) -> Result<()> {
+    if plain::is_plain(plan) {
+        return Ok(());
+    }
     // Breaking ties never fails, so the search for keys is skipped.
     let settings = OptimiserSettings { options, optimise: false, is_shown: false, is_unique: &|_, _| true };
     let mut columns = columns::Columns::default();

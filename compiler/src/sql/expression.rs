@@ -154,30 +154,29 @@ fn is_plain_list(data_type: &Type) -> bool {
 
 /// Applies DataFusion's type coercion now, so that an error can be reported at this expression.
 fn coerce(expression: Expr, schema: &DFSchema) -> Result<Expr, SqlError> {
-    let operands = operand_types(&expression, schema);
-    let mismatch = |subject: String, types: &[DataType]| {
-        let types: Vec<String> = types.iter().map(describe_type).collect();
+    let mut operands = operand_types(&expression, schema);
+    let (subject, arguments) = match &expression {
+        Expr::BinaryExpr(binary) => (Some(binary.op.to_string().to_lowercase()), None),
+        Expr::ScalarFunction(call) => (Some(call.name().to_owned()), None),
+        Expr::AggregateFunction(call) => (Some(call.func.name().to_owned()), Some(call.params.args.len())),
+        Expr::WindowFunction(call) => (Some(call.fun.name().to_owned()), Some(call.params.args.len())),
+        Expr::Like(_) | Expr::SimilarTo(_) => (Some("like".to_owned()), None),
+        Expr::Not(_) => (Some("not".to_owned()), None),
+        Expr::Negative(_) => (Some("-".to_owned()), None),
+        _ => (None, None),
+    };
+    operands.truncate(arguments.unwrap_or(usize::MAX));
+    let mismatch = |subject: String| {
+        let types: Vec<String> = operands.iter().map(describe_type).collect();
         let taken = if types.is_empty() { "no arguments".to_owned() } else { format!("({})", types.join(", ")) };
         SqlError::new(Code::TypeMismatch, format!("`{subject}` does not take {taken}"))
             .help("check the arguments, and cast any that has another type")
-    };
-    let sql_error = match &expression {
-        Expr::BinaryExpr(binary) => Some(mismatch(binary.op.to_string().to_lowercase(), &operands)),
-        Expr::ScalarFunction(call) => Some(mismatch(call.name().to_owned(), &operands)),
-        Expr::AggregateFunction(call) => {
-            Some(mismatch(call.func.name().to_owned(), &operands[..call.params.args.len()]))
-        }
-        Expr::WindowFunction(call) => Some(mismatch(call.fun.name().to_owned(), &operands[..call.params.args.len()])),
-        Expr::Like(_) | Expr::SimilarTo(_) => Some(mismatch("like".to_owned(), &operands)),
-        Expr::Not(_) => Some(mismatch("not".to_owned(), &operands)),
-        Expr::Negative(_) => Some(mismatch("-".to_owned(), &operands)),
-        _ => None,
     };
     let typed = TypeCoercionRewriter::new(schema).f_up(expression).and_then(|typed| {
         typed.data.get_type(schema)?;
         Ok(typed.data)
     });
-    typed.map_err(|error| sql_error.unwrap_or_else(|| error.into()))
+    typed.map_err(|error| subject.map_or_else(|| error.into(), mismatch))
 }
 
 pub(super) fn operand_types(expression: &Expr, schema: &DFSchema) -> Vec<DataType> {

@@ -103,6 +103,12 @@ pub(super) fn check_size(tree: &impl Visit, sql: &SqlText) -> Result<(), Problem
             ControlFlow::Continue(())
         }
     }
+    // Each level of an expression takes a token, each table two, and each conditional a bracket or the word `case`.
+    let conditionals =
+        || (0..sql.tokens.len()).filter(|&index| sql.depth(index) == 1).count() + sql.words(&["case"]).count();
+    if sql.tokens.len() < MAX_JOINED_TABLES && conditionals() <= MAX_CONDITIONAL_DEPTH {
+        return Ok(());
+    }
     tree.visit(&mut Size { path: Vec::new() })
         .break_value()
         .map_or(Ok(()), |excess| Err(too_large(sql.start(), excess)))

@@ -12,6 +12,9 @@ use crate::diagnostic::{Code, Problem};
 use crate::lower::Lowering;
 use crate::sql::{Expansion, Scope, SqlText};
 
+/// Each planned step lists all the columns again, so a rule's time and memory grow with both numbers.
+const MAX_STEPS_TIMES_COLUMNS: usize = 2_000_000;
+
 pub(crate) struct RuleBuilder<'a> {
     pub(crate) lowering: Lowering<'a>,
     pub(crate) checked: &'a CheckedNodes,
@@ -117,6 +120,32 @@ impl<'a> RuleBuilder<'a> {
         (checker.errors == before).then_some(found)
     }
 
+    /// Like `columns`, for a statement that adds a step for each.
+    pub(super) fn columns_with_a_step_each(
+        &self,
+        checker: &mut Checker,
+        selectors: &[Selector],
+        accepts: Accepts,
+    ) -> Option<Vec<String>> {
+        let columns = self.columns(checker, selectors, accepts)?;
+        if let Some(Selector::Name(first) | Selector::Pattern(first)) = selectors.first() {
+            self.check_size(checker, columns.len(), first.span)?;
+        }
+        Some(columns)
+    }
+
+    /// Refuses to add this many steps to a rule that is too wide for them.
+    pub(crate) fn check_size(&self, checker: &mut Checker, added: usize, span: Span) -> Option<()> {
+        let (steps, columns) = (self.steps.len() + added, self.lowering.visible_columns().count());
+        if steps * columns <= MAX_STEPS_TIMES_COLUMNS {
+            return Some(());
+        }
+        let message =
+            format!("this rule has {steps} steps over {columns} columns, and their product is above 2 million");
+        let help = "a step such as `cast` counts once for each of its columns; declare the types in the stream, or change the columns in one `sql` select";
+        checker.refuse(Problem::new(Code::TooLarge, span, message).help(help))
+    }
+
     /// Like `columns`, but it is an error if the patterns match nothing.
     pub(crate) fn required_columns(
         &self,
@@ -201,7 +230,7 @@ impl<'a> RuleBuilder<'a> {
         span: Span,
         step: impl Fn(String) -> S,
     ) -> Option<()> {
-        self.columns(checker, selectors, accepts)?.into_iter().try_for_each(|column| {
+        self.columns_with_a_step_each(checker, selectors, accepts)?.into_iter().try_for_each(|column| {
             self.mark_changed(&column);
             self.add(checker, step(column), span)
         })

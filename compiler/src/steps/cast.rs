@@ -35,7 +35,7 @@ fn check(checker: &mut Checker, builder: &mut RuleBuilder, statement: &Statement
     let (selectors, written, format) = (arguments.columns(), arguments.data_type.as_ref()?, arguments.format.as_ref());
     let to = checker.scalar_type(written, "the result of `cast`")?;
     let format = format.map_or(Some(None), |format| checker.time_format(format, &to).map(Some))?;
-    for column in builder.columns(checker, selectors, Accepts::SCALARS)? {
+    for column in builder.columns_with_a_step_each(checker, selectors, Accepts::SCALARS)? {
         let from = Type::from_arrow(builder.type_of(&column));
         if matches!(
             (&from, &to),

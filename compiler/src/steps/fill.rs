@@ -32,7 +32,7 @@ pub(super) const SYNTAX: &[StepSyntax] = &[StepSyntax {
 fn check(checker: &mut Checker, builder: &mut RuleBuilder, statement: &Statement) -> Option<()> {
     let arguments = statement.arguments()?;
     let expression = arguments.expression.as_ref()?;
-    for column in builder.columns(checker, arguments.columns(), Accepts::ANY)? {
+    for column in builder.columns_with_a_step_each(checker, arguments.columns(), Accepts::ANY)? {
         builder.mark_changed(&column);
         builder.add_with_sql(checker, expression, |expression| FillStep { column: column.clone(), expression })?;
     }

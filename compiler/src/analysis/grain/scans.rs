@@ -21,7 +21,9 @@ pub(super) fn walk_scan(walker: &mut GrainWalker, scan: &TableScan) -> RowFacts 
 
     // A table that is built from a `history` usually keeps `valid_from`, `valid_to` and `is_current`, with their
     // meaning.
-    let is = |column: &str, wanted: &str| was_named(inputs, &node.name, column, wanted);
+    let is = |column: &str, wanted: &str| {
+        column == wanted || facts.has_history_names && was_named(inputs, &node.name, column, wanted)
+    };
     let history = node.rule().and_then(|rule| rule.keyed()).filter(|keyed| keyed.kind == KeyedKind::History);
     let without_time = |(key, _): &(&[String], bool)| {
         let by: Vec<String> = key.iter().filter(|part| !is(part, VALID_FROM)).cloned().collect();
