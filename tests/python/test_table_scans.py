@@ -47,6 +47,7 @@ QUERIES = [
     """select count(*) from silver.items i
         where not exists (select 1 from silver.facts where item = i.id and shop = maker)""",
     "select sum(n) from silver.shops s join (select shop, count(*) as n from silver.facts group by 1) on shop = s.id",
+    "select count(*), sum(n * n) from (select sum(id % 7) as n from silver.facts group by id - id % 2, day)",
     "select count(*), max(n) from (select count(*) as n from silver.facts group by id - id % 2, colour, ok, huge)",
     """select count(*), max(n)
         from (select sum(id) as n from silver.facts group by nullif(day, date '2024-09-01'), shop)""",

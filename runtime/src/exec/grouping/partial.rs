@@ -14,7 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use elt_io::base::{Result, Rows};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::groups::{Groups, MAX_KEY_WORDS};
+use super::groups::{Groups, MAX_KEY_WORDS, Matching};
 use super::keys;
 use crate::exec::operators::{PlanRef, StepExec};
 
@@ -22,8 +22,8 @@ use crate::exec::operators::{PlanRef, StepExec};
 const CACHED_BATCHES: usize = 4;
 /// The table then grows only if at least one row in this many belongs to a group from an earlier record batch.
 const MIN_REVISIT_RATE: usize = 20;
-/// If grouping has hardly reduced the rows, this many record batches are passed on before it is tried again.
-const UNGROUPED_BATCHES: usize = 64;
+/// If hashing has hardly helped, this many record batches are handled in a cheaper way before it is tried again.
+const UNHASHED_BATCHES: usize = 128;
 /// It also keeps a column of keys far below the 2 GiB that an array of texts can hold.
 const MAX_BYTES: usize = 256 << 20;
 
@@ -48,6 +48,13 @@ pub(in crate::exec) fn group_partially(
     Ok(Some(StepExec::instead_of(&**node, Arc::clone(aggregate.input()), run)))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    Grouped(Matching),
+    /// Each row is a group of its own.
+    Ungrouped,
+}
+
 struct PartialGrouping {
     aggregate: Arc<AggregateExec>,
     words: usize,
@@ -58,9 +65,9 @@ struct PartialGrouping {
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     /// The group of each row in the last record batch.
     numbers: Vec<usize>,
-    /// How many rows the present groups have.
-    rows: usize,
-    ungrouped_batches: usize,
+    method: Method,
+    /// The number of record batches after which it hashes again, if it does not now.
+    unhashed_batches: usize,
     reservation: MemoryReservation,
 }
 
@@ -74,8 +81,8 @@ impl PartialGrouping {
             has_nulls: false,
             accumulators: accumulators(aggregate)?,
             numbers: Vec::new(),
-            rows: 0,
-            ungrouped_batches: 0,
+            method: Method::Grouped(Matching::All),
+            unhashed_batches: 0,
             reservation: MemoryConsumer::new("PartialGrouping").with_can_spill(true).register(context.memory_pool()),
         })
     }
@@ -94,23 +101,25 @@ impl PartialGrouping {
 
     /// Returns the states that are passed on now.
     fn add(&mut self, rows: &RecordBatch) -> Result<Vec<RecordBatch>> {
-        let mut keys = evaluate(&self.aggregate.group_expr().input_exprs(), rows)?;
-        if self.ungrouped_batches > 0 {
-            self.ungrouped_batches -= 1;
+        let (mut keys, mut results) = (evaluate(&self.aggregate.group_expr().input_exprs(), rows)?, Vec::new());
+        if self.unhashed_batches == 1 {
+            results = self.flush()?;
+            self.method = Method::Grouped(Matching::All);
+        }
+        self.unhashed_batches = self.unhashed_batches.saturating_sub(1);
+        let Method::Grouped(matching) = self.method else {
             for (index, accumulator) in self.accumulators.iter().enumerate() {
                 let (values, filter) = arguments(&self.aggregate, index, rows)?;
                 keys.extend(accumulator.convert_to_state(&values, filter.as_ref())?);
             }
             return Ok(vec![RecordBatch::try_new(self.aggregate.schema(), keys)?]);
-        }
-        let mut results = Vec::new();
+        };
         if !self.has_nulls && keys.iter().any(|key| key.null_count() > 0) {
-            results = self.flush()?;
+            results.extend(self.flush()?);
             (self.groups, self.has_nulls) = (Groups::new(keys.len(), self.words + 1), true);
         }
         let earlier = self.groups.count();
-        self.groups.assign(&keys, &mut self.numbers)?;
-        self.rows += rows.num_rows();
+        self.groups.assign(&keys, matching, &mut self.numbers)?;
         let count = self.groups.count();
         for (index, accumulator) in self.accumulators.iter_mut().enumerate() {
             let (values, filter) = arguments(&self.aggregate, index, rows)?;
@@ -119,12 +128,28 @@ impl PartialGrouping {
         let size = self.groups.size() + self.accumulators.iter().map(|own| own.size()).sum::<usize>();
         // Sorted rows continue the last group, which is no reason to keep the others.
         let revisits = || self.numbers.iter().filter(|&&number| number + 1 < earlier).count();
-        let is_stale = count >= CACHED_BATCHES * self.batch_rows && revisits() * MIN_REVISIT_RATE < rows.num_rows();
+        let is_stale = match matching {
+            Matching::All => {
+                count >= CACHED_BATCHES * self.batch_rows && revisits() * MIN_REVISIT_RATE < rows.num_rows()
+            }
+            Matching::Neighbours => 2 * count >= self.batch_rows,
+        };
+        if is_stale && matching == Matching::All {
+            self.choose_method(count - earlier, rows.num_rows());
+        }
         if is_stale || size > MAX_BYTES || self.reservation.try_resize(size).is_err() {
-            self.ungrouped_batches = if count * 10 > self.rows * 9 { UNGROUPED_BATCHES } else { 0 };
             results.extend(self.flush()?);
         }
         Ok(results)
+    }
+
+    /// Takes the cheapest method that would have left about as few groups of the last record batch.
+    fn choose_method(&mut self, new_groups: usize, rows: usize) {
+        let is_close = |groups: usize| groups * 9 <= new_groups * 10;
+        if is_close(self.groups.runs()) {
+            self.method = if is_close(rows) { Method::Ungrouped } else { Method::Grouped(Matching::Neighbours) };
+            self.unhashed_batches = UNHASHED_BATCHES;
+        }
     }
 
     fn flush(&mut self) -> Result<Vec<RecordBatch>> {
@@ -136,7 +161,6 @@ impl PartialGrouping {
         for mut accumulator in std::mem::replace(&mut self.accumulators, accumulators(&self.aggregate)?) {
             columns.extend(accumulator.state(EmitTo::All)?);
         }
-        self.rows = 0;
         self.reservation.free();
         let states = RecordBatch::try_new(self.aggregate.schema(), columns)?;
         let starts = (0..count).step_by(self.batch_rows);

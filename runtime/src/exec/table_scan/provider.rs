@@ -46,6 +46,7 @@ impl TableProvider for FilteredTable {
             && let Some(groups) = files.row_groups(&schema).await
             && groups.iter().all(|group| group.read_size() <= settings.max_group_bytes)
         {
+            groups.iter().for_each(|group| group.announce(&settings.cache));
             return Ok(Arc::new(TableScanExec::new(Arc::new(schema), groups, Arc::clone(&settings.cache))));
         }
         self.0.scan(session, projection, filters, limit).await

@@ -11,6 +11,9 @@ use super::chunk::DecodedChunk;
 /// A file's URL, and the offset at which the chunk starts.
 pub(super) type ChunkKey = (Arc<str>, u64);
 
+/// A file with this many scans probably has more to come.
+const MANY_SCANS: usize = 3;
+
 pub struct ChunkCache(Mutex<Contents>);
 
 struct Contents {
@@ -22,12 +25,14 @@ struct Contents {
     order: VecDeque<ChunkKey>,
     /// A hash for each chunk that has been decoded.
     seen: HashSet<u64>,
+    /// By a file's URL.
+    scans: HashMap<Arc<str>, usize>,
 }
 
 impl ChunkCache {
     pub fn new(limit: usize, reservation: MemoryReservation) -> ChunkCache {
-        let (chunks, order, seen) = Default::default();
-        ChunkCache(Mutex::new(Contents { limit, reservation, chunks, order, seen }))
+        let (chunks, order, seen, scans) = Default::default();
+        ChunkCache(Mutex::new(Contents { limit, reservation, chunks, order, seen, scans }))
     }
 
     /// Frees its memory, and keeps nothing from now on.
@@ -41,12 +46,16 @@ impl ChunkCache {
         self.contents().chunks.get(key).cloned()
     }
 
-    /// A chunk is kept only when it is decoded for the second time, so a table that is read once takes no memory here.
+    pub(super) fn count_scan(&self, url: &Arc<str>) {
+        *self.contents().scans.entry(Arc::clone(url)).or_default() += 1;
+    }
+
+    /// Keeps the chunk only if it is likely to be read again, so a table that is read once takes no memory here.
     pub(super) fn offer(&self, key: ChunkKey, chunk: DecodedChunk) -> Arc<DecodedChunk> {
-        if self.contents().is_first_read(&key) {
-            return Arc::new(chunk);
+        let (chunk, mut contents) = (Arc::new(chunk), self.contents());
+        if contents.is_first_read(&key) && contents.scans.get(&key.0).is_none_or(|&scans| scans < MANY_SCANS) {
+            return chunk;
         }
-        let (chunk, mut contents) = (Arc::new(chunk.compacted()), self.contents());
         if chunk.size() <= contents.limit && !contents.chunks.contains_key(&key) {
             contents.make_room(chunk.size());
             if contents.reservation.try_grow(chunk.size()).is_ok() {

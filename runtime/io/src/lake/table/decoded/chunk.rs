@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
+use arrow::datatypes::DataType;
 
 use crate::base::Result;
 
@@ -30,23 +30,6 @@ pub enum DecodedChunk {
 }
 
 impl DecodedChunk {
-    /// The same values in as little memory as they allow.
-    pub(super) fn compacted(self) -> DecodedChunk {
-        fn narrow<T: Copy + PartialEq + From<i32>>(values: &[T], cut: impl Fn(T) -> i32) -> Option<Vec<i32>> {
-            let fits = values.iter().fold(true, |fits, &value| fits & (T::from(cut(value)) == value));
-            fits.then(|| values.iter().copied().map(cut).collect())
-        }
-        let DecodedChunk::Plain(array) = &self else { return self };
-        let values = match array.data_type() {
-            _ if array.null_count() > 0 => None,
-            DataType::Int64 => narrow(array.as_primitive::<Int64Type>().values(), |value| value as i32),
-            DataType::Decimal128(..) => narrow(array.as_primitive::<Decimal128Type>().values(), |value| value as i32),
-            _ => None,
-        };
-        let data_type = array.data_type().clone();
-        values.map_or(self, |values| DecodedChunk::Narrow { values, data_type })
-    }
-
     pub(super) fn size(&self) -> usize {
         match self {
             DecodedChunk::Dictionary { entries, indices } => entries.get_array_memory_size() + 2 * indices.capacity(),

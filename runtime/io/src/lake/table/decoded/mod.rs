@@ -4,6 +4,7 @@
 mod cache;
 mod chunk;
 mod dictionary;
+mod narrow;
 mod row_group;
 
 pub use cache::ChunkCache;

@@ -21,7 +21,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::cache::ChunkCache;
 use super::chunk::DecodedChunk;
-use super::dictionary;
+use super::{dictionary, narrow};
 use crate::base::Result;
 use crate::lake::table::parquet::{ParquetReader, REMEDY, is_written_by_us};
 use crate::lake::table::scan::ParquetFiles;
@@ -130,6 +130,13 @@ impl RowGroup {
         })
     }
 
+    /// Tells the cache that a query is going to scan this row group.
+    pub fn announce(&self, cache: &ChunkCache) {
+        if self.index == 0 {
+            cache.count_scan(&self.file.url);
+        }
+    }
+
     /// One chunk for each wanted column.
     pub async fn read(&self, cache: &ChunkCache) -> Result<Vec<Arc<DecodedChunk>>> {
         let ranges = (0..self.file.columns.len()).map(|column| self.chunk(column).byte_range());
@@ -151,11 +158,17 @@ impl RowGroup {
 
     fn decode(&self, column: usize, bytes: ChunkBytes) -> Option<DecodedChunk> {
         let ((field, leaf), chunk, footer) = (&self.file.columns[column], self.chunk(column), &self.file.footer);
-        if chunk.dictionary_page_offset().is_some() {
-            let pages = SerializedPageReader::new(Arc::new(bytes.clone()), chunk, self.rows(), None).ok()?;
-            if let Some(decoded) = dictionary::decode(pages, chunk.column_descr(), field.data_type(), self.rows()) {
-                return Some(decoded);
+        let pages = || SerializedPageReader::new(Arc::new(bytes.clone()), chunk, self.rows(), None).ok();
+        let (layout, data_type) = (chunk.column_descr(), field.data_type());
+        let decoded = match chunk.dictionary_page_offset() {
+            Some(_) => dictionary::decode(pages()?, layout, data_type, self.rows()),
+            None if narrow::applies(chunk, data_type) => {
+                narrow::decode(pages()?, layout.max_def_level() > 0, data_type, self.rows())
             }
+            None => None,
+        };
+        if decoded.is_some() {
+            return decoded;
         }
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, footer.clone())
             .with_row_groups(vec![self.index])
