@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion_common::{Result, ScalarValue, internal_err};
-use datafusion_expr::utils::disjunction;
+use datafusion_expr::utils::{disjunction, powerset};
 use datafusion_expr::{Expr, GroupingSet, lit};
 
 use super::rows::{null_like, repeated, restricted};
@@ -12,10 +12,7 @@ use crate::optimiser::relation::{Aggregate, Relation};
 
 pub(super) fn as_plain_grouping(aggregate: Aggregate, columns: &mut Columns) -> Result<Aggregate> {
     let Aggregate { input, keys, sets: Some((sets, set_column)), functions } = aggregate else { return Ok(aggregate) };
-    let Expr::GroupingSet(GroupingSet::GroupingSets(sets)) = sets else {
-        return internal_err!("`rollup` and `cube` were not expanded");
-    };
-    let sets: Vec<Ids> = sets.iter().map(|set| set.iter().filter_map(Id::of).collect()).collect();
+    let sets = listed(&sets)?;
     let mut read: Ids = functions.iter().flat_map(|(_, function)| ids_in(function)).collect();
     read.extend(keys.iter().map(|(_, source)| source));
     let (rows, is_real) = with_placeholder(*input, read, columns)?;
@@ -46,6 +43,19 @@ pub(super) fn as_plain_grouping(aggregate: Aggregate, columns: &mut Columns) -> 
     let rows = rows.filter(vec![is_real.expr().or(is_any_set(&Ids::is_empty))]).compute(values);
     let functions = functions.into_iter().map(|(id, function)| (id, restricted(function, is_real.expr()))).collect();
     Ok(Aggregate { input: Box::new(rows), keys: plain_keys, sets: None, functions })
+}
+
+/// The keys of each set.
+fn listed(sets: &Expr) -> Result<Vec<Ids>> {
+    let ids = |keys: &[Expr]| keys.iter().filter_map(Id::of).collect::<Ids>();
+    Ok(match sets {
+        Expr::GroupingSet(GroupingSet::GroupingSets(sets)) => sets.iter().map(|keys| ids(keys)).collect(),
+        Expr::GroupingSet(GroupingSet::Rollup(keys)) => (0..=keys.len()).map(|count| ids(&keys[..count])).collect(),
+        Expr::GroupingSet(GroupingSet::Cube(keys)) => {
+            powerset(keys)?.into_iter().map(|keys| keys.into_iter().filter_map(Id::of).collect()).collect()
+        }
+        _ => return internal_err!("no grouping sets"),
+    })
 }
 
 /// Adds a row of nulls, since a set without keys has a group even if there is no row. The returned column is false

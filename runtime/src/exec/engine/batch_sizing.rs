@@ -81,6 +81,11 @@ impl BatchSizing {
         Err(stopped())
     }
 
+    /// Returns an error that asks for a run with low memory, and not for smaller batches.
+    pub(super) fn run_out_of_memory(&self) -> Result<()> {
+        if self.state().is_final { Ok(()) } else { Err(stopped()) }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -7,6 +7,7 @@ use arrow::compute::take_record_batch;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use elt_io::base::{Error, Result, Rows, cores, fixed_size, row_sizes};
@@ -22,6 +23,10 @@ const PREFERRED_BYTES: usize = 1 << 20;
 /// A join may repeat one long row all through a batch. That is rare, and tiny batches are slow. So the possibility alone
 /// takes a batch no lower than this.
 const MIN_ROWS_FOR_REPEATS: usize = 64;
+
+/// A long group is made of many short rows, which would all have to pass in tiny batches. And the pool has already
+/// counted the groups that a grouping returns.
+const MIN_ROWS_FOR_GROUPS: usize = 128;
 
 /// The operators that pass on the batches which they get.
 const PASSING: [&str; 7] = [
@@ -50,6 +55,8 @@ enum Usage {
     Gathered,
     /// One row may also fill a whole batch.
     Repeated,
+    /// They are the partial states of groups, on their way to a grouping's final phase.
+    States,
 }
 
 #[derive(Clone)]
@@ -58,12 +65,16 @@ pub(super) struct BatchWatch {
     /// The batch size with which the plan runs.
     rows: usize,
     max_bytes: usize,
+    /// `None` if the query already runs with low memory.
+    max_state_bytes: Option<usize>,
 }
 
 impl BatchWatch {
-    pub(super) fn new(sizing: BatchSizing, rows: usize, memory: usize) -> BatchWatch {
+    pub(super) fn new(sizing: BatchSizing, rows: usize, memory: usize, low_memory: bool) -> BatchWatch {
         // Each partition has a few batches in each operator. A column of text cannot exceed 2 GiB.
-        BatchWatch { sizing, rows, max_bytes: (memory / (32 * cores())).clamp(PREFERRED_BYTES, 256 << 20) }
+        let max_bytes = (memory / (32 * cores())).clamp(PREFERRED_BYTES, 256 << 20);
+        let max_state_bytes = (!low_memory).then_some((memory / 4).clamp(max_bytes, 1 << 30));
+        BatchWatch { sizing, rows, max_bytes, max_state_bytes }
     }
 
     pub(super) fn add_to(&self, plan: PlanRef) -> Result<PlanRef> {
@@ -74,11 +85,18 @@ impl BatchWatch {
         let (name, projection) = (node.name(), node.downcast_ref::<ProjectionExec>());
         let values = || projection.into_iter().flat_map(|projection| projection.expr()).map(|value| &value.expr);
         let expands = values().any(is_expanding);
+        let is_final =
+            |own: &&AggregateExec| matches!(own.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned);
+        let final_phase = node.downcast_ref::<AggregateExec>().filter(is_final);
         // A row is measured where it gets its length.
         let (of_inputs, of_output) = match name {
             _ if PASSING.contains(&name) => (usage, Usage::Streamed),
             _ if REARRANGING.contains(&name) => (usage.max(Usage::Gathered), Usage::Streamed),
             _ if name.ends_with("JoinExec") || name == "UnnestExec" => (Usage::Repeated, usage.max(Usage::Gathered)),
+            // Without keys, each partition has only one state.
+            _ if let Some(last) = final_phase => {
+                (if last.group_expr().is_true_no_grouping() { Usage::Streamed } else { Usage::States }, usage)
+            }
             // The first few results stand for the rest of their batch.
             _ if expands => (Usage::Streamed, Usage::Repeated),
             "ProjectionExec" if values().all(|value| value.is::<Column>()) => (usage, Usage::Streamed),
@@ -101,16 +119,18 @@ impl BatchWatch {
 
     fn measuring(&self, node: PlanRef, usage: Usage) -> PlanRef {
         let (watch, seen) = (self.clone(), Arc::new(Mutex::default()));
+        let min_rows = if node.name() == "AggregateExec" { MIN_ROWS_FOR_GROUPS } else { 1 };
         let tap = move |rows: Rows, _, _| {
             // File readers size their batches on their own.
             let rows = if watch.sizing.rows().is_some() { in_pieces(rows, watch.rows, watch.rows) } else { rows };
             let (watch, seen) = (watch.clone(), Arc::clone(&seen));
-            rows.map(move |batch| batch.and_then(|batch| watch.check(&batch, &seen, usage).map(|()| batch))).boxed()
+            rows.map(move |batch| batch.and_then(|batch| watch.check(&batch, &seen, usage, min_rows).map(|()| batch)))
+                .boxed()
         };
         TapExec::over(node, Arc::new(tap))
     }
 
-    fn check(&self, batch: &RecordBatch, seen: &Mutex<SizeHistogram>, usage: Usage) -> Result<()> {
+    fn check(&self, batch: &RecordBatch, seen: &Mutex<SizeHistogram>, usage: Usage, min_rows: usize) -> Result<()> {
         let sizes = row_sizes(batch);
         let short = self.max_bytes / 4 / self.rows;
         if sizes.iter().all(|&size| size <= short) {
@@ -118,15 +138,19 @@ impl BatchWatch {
         }
         let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
         seen.add(&sizes);
+        // The plan for low memory computes distinct counts and percentiles without long states.
+        if let (Usage::States, Some(max_bytes)) = (usage, self.max_state_bytes) {
+            return if seen.fitting(max_bytes) >= self.rows { Ok(()) } else { self.sizing.run_out_of_memory() };
+        }
         let fitting = |bytes: usize| match usage {
             Usage::Repeated => seen.fitting(bytes).min((bytes / seen.largest).max(MIN_ROWS_FOR_REPEATS)).max(1),
-            Usage::Streamed | Usage::Gathered => seen.fitting(bytes).max(1),
+            Usage::Streamed | Usage::Gathered | Usage::States => seen.fitting(bytes).max(min_rows),
         };
         if fitting(self.max_bytes) >= self.rows {
             return Ok(());
         }
         // The margin keeps slightly longer rows from stopping the next try too.
-        self.sizing.shrink_to(fitting(self.max_bytes / 4).min(PREFERRED_BYTES / seen.mean()).max(1))
+        self.sizing.shrink_to(fitting(self.max_bytes / 4).min(PREFERRED_BYTES / seen.mean()).max(min_rows))
     }
 }
 

@@ -62,6 +62,19 @@ impl QueryPool {
     }
 }
 
+/// What an operator gets even if others have filled the pool. These cannot work with less than a few batches, and would
+/// fail the query.
+fn guaranteed_bytes(reservation: &MemoryReservation) -> usize {
+    match reservation.consumer().name() {
+        // It never holds more than two batches of each partition.
+        name if name.starts_with("SortPreservingMergeExec") => usize::MAX,
+        // A grouping that has spilled merges two files at least.
+        name if name.contains("HashAggregateStream") && !name.starts_with("Partial") => 4 << 20,
+        name if name.starts_with("SMJStream") => 2 << 20,
+        _ => 0,
+    }
+}
+
 fn is_join(reservation: &MemoryReservation) -> bool {
     let name = reservation.consumer().name();
     ["HashJoinInput", "NestedLoopJoinLoad", "CrossJoinExec"].iter().any(|join| name.starts_with(join))
@@ -102,6 +115,10 @@ impl MemoryPool for QueryPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        if reservation.size() + bytes <= guaranteed_bytes(reservation) {
+            self.grow(reservation, bytes);
+            return Ok(());
+        }
         let room = self.room_for_copy(reservation, bytes);
         self.inner.try_grow(reservation, bytes + room).inspect_err(|_| self.log_refusal(reservation))?;
         self.inner.shrink(reservation, room);

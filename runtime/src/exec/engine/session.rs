@@ -61,7 +61,7 @@ impl Engine {
         let mut planned = planner.plan(query, &self.session(mode)).await?;
         if let Some(sizing) = BatchSizing::current() {
             let rows = planned.context.session_config().batch_size();
-            planned.plan = BatchWatch::new(sizing, rows, self.memory).add_to(planned.plan)?;
+            planned.plan = BatchWatch::new(sizing, rows, self.memory, low_memory).add_to(planned.plan)?;
         }
         Ok(planned)
     }
