@@ -180,17 +180,15 @@ fn a_join_larger_than_memory_finishes() {
 
 /// DataFusion's own way of spilling this join would repeat or lose the rows that have no match.
 #[test]
-fn an_outer_join_without_a_key_is_right_or_asks_for_memory() {
+fn an_outer_join_without_a_key_is_right_when_it_is_larger_than_memory() {
     let project = Project::new(
         "l2 gold.unmatched { sql {
-          with wide as (select value as id, repeat(cast(value as varchar), 4000) as text from generate_series(1, 1000))
-          select count(*) as n, sum(length(a.text || b.text)) as letters from wide a left join wide b on b.id > a.id + 997
+          with wide as (select value as id, repeat(cast(value as varchar), 10000) as text from generate_series(1, 300))
+          select count(*) as n, sum(length(a.text || b.text)) as letters from wide a left join wide b on b.id > a.id + 297
         } }",
     );
-    let error = project.fail(&["run", "--memory", "4MiB"]);
-    assert!(error.contains("raise `--memory`"), "{error}");
-    project.succeed(&["run"]);
-    assert_eq!(project.rows("select n, letters from gold.unmatched"), ["1001,56000"]);
+    project.succeed(&["run", "--memory", "4MiB"]);
+    assert_eq!(project.rows("select n, letters from gold.unmatched"), ["301,120000"]);
 }
 
 #[test]

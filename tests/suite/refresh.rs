@@ -78,13 +78,18 @@ fn a_run_takes_the_cheaper_way_and_says_why() {
 }
 
 #[test]
-fn a_refresh_skips_the_row_groups_without_its_keys() {
-    let project = built(&[("baskets", BASKETS)], "");
-    deliver(&project, ROWS - 1..ROWS, 7);
+fn a_merge_and_a_refresh_skip_the_row_groups_without_their_keys() {
+    // These rows make one file with two row groups, of which the second is the smaller.
+    let (project, rows) = (Project::new(&format!("{SALES}l2 gold.baskets {{ sql {{ {BASKETS} }} }}")), 200_000);
+    deliver(&project, 0..rows, 1);
+    project.succeed(&["run"]);
+    deliver(&project, rows - 1..rows, 7);
     let log = project.call(&["run", "-vv"]).err;
-    let searches = Vec::from_iter(log.lines().filter(|line| line.contains("found the row groups")));
-    // The first row group of the input has 131,072 rows.
-    assert!(searches[0].ends_with(&format!("rows={} of={ROWS}", ROWS - 131_072)), "{searches:?}");
+    for node in ["silver.sales", "gold.baskets"] {
+        let search = log.lines().find(|line| line.contains(node) && line.contains("found the row groups")).unwrap();
+        let read = search.split_once(" rows=").and_then(|(_, rest)| rest.strip_suffix(&format!(" of={rows}")));
+        assert!(read.is_some_and(|read| read.parse::<u64>().unwrap() < rows / 2), "{search}");
+    }
 }
 
 #[test]

@@ -46,7 +46,7 @@ impl DecimalArithmetic {
             return Ok(ColumnarValue::Array(Arc::new(values.with_data_type(result.clone()))));
         }
         match self {
-            DecimalArithmetic::Sum([_, ..0]) => datum::apply(left, right, numeric::sub),
+            DecimalArithmetic::Sum(factors) if factors[1] < 0 => datum::apply(left, right, numeric::sub),
             DecimalArithmetic::Sum(_) => datum::apply(left, right, numeric::add),
             DecimalArithmetic::Product => datum::apply(left, right, numeric::mul),
         }
