@@ -377,7 +377,7 @@ pub(super) struct RunArguments {
     /// The logical time, for now() and for load times, such as 2025-03-09T10:00:00Z
     #[arg(long, value_name = "TIME")]
     pub(super) now: Option<String>,
-    /// What queries may hold before they spill to disk, such as 2GiB [default: half of the machine's]
+    /// The memory to use, such as 2GiB, apart from a fixed allowance [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub(super) memory: Option<usize>,
     /// Have the executors of this scheduler do the rules' work, such as http://127.0.0.1:50050

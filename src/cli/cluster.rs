@@ -74,6 +74,7 @@ pub(super) fn serve(project: &Project, process: Process) -> Outcome {
             serve_scheduler(&network.listener(port), history, |url| tell(&format!("The scheduler listens at {url}")))
         }
         Process::Executor { scheduler, port, grpc_port, network, tasks, memory } => {
+            super::allocator::fit_to(memory);
             let mut environment = project.environment();
             environment.memory = memory;
             let (listener, tasks) = (network.listener(port), tasks.map(|tasks| tasks.get().into()));

@@ -1,5 +1,7 @@
 //! Reads the command line, calls the libraries and shows what they return. No pipeline logic lives here.
 
+#[cfg(feature = "runtime")]
+mod allocator;
 mod annotation;
 mod arguments;
 #[cfg(feature = "runtime")]

@@ -11,7 +11,7 @@ use super::grid::Grid;
 use super::progress::Progress;
 use super::project::Project;
 use super::signals::Signals;
-use super::{Failure, Outcome, git, hide_panics, print, print_json, printable, tell, tell_error};
+use super::{Failure, Outcome, allocator, git, hide_panics, print, print_json, printable, tell, tell_error};
 
 /// The arguments that only `elt reload` has.
 pub(super) struct Reload {
@@ -19,6 +19,7 @@ pub(super) struct Reload {
 }
 
 pub(super) fn run(project: &Project, arguments: RunArguments, reload: Option<Reload>) -> Outcome {
+    allocator::fit_to(arguments.memory);
     let start = Instant::now();
     let is_whole = arguments.selectors.is_empty() && arguments.exclude.is_empty();
     let needs_stopped = |plan: &Plan| {
