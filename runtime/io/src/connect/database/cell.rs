@@ -146,11 +146,17 @@ impl<'a> Cell<'a> {
     }
 
     /// The approximate size in bytes.
+    #[inline(always)]
     pub fn size(&self) -> usize {
+        /// With the recursion in `size` itself, that could not be inlined.
+        #[inline(never)]
+        fn total(items: &[Cell]) -> usize {
+            items.iter().map(Cell::size).sum()
+        }
         match self {
             Cell::Text(text) => text.len() + 4,
             Cell::Bytes(bytes) => bytes.len() + 4,
-            Cell::List(items) => items.iter().map(Cell::size).sum::<usize>() + 4,
+            Cell::List(items) => total(items) + 4,
             _ => 8,
         }
     }

@@ -52,33 +52,40 @@ impl ColumnDecoder {
         }
     }
 
-    /// Inlined with `BatchBuilder::push`, a cell goes to its builder without being stored in between.
+    /// Each arm calls `take` itself, so that the compiler knows the kind of cell there. Returning the cell instead
+    /// would copy it through memory, which takes longer than all the rest.
     #[inline(always)]
-    fn scalar<'a>(&self, mut bytes: &'a [u8]) -> Option<Cell<'a>> {
+    fn scalar<'a, T>(&self, mut bytes: &'a [u8], take: impl FnOnce(Cell<'a>) -> T) -> Option<T> {
         let word = |text: &'static str| Cell::Text(text.into());
         Some(match self.data_type {
-            Type::Bool => Cell::Bool(bytes.try_get_u8().ok()? != 0),
-            Type::Int16 => Cell::Integer(bytes.try_get_i16().ok()?.into()),
-            Type::Int32 => Cell::Integer(bytes.try_get_i32().ok()?.into()),
-            Type::Int64 => Cell::Integer(bytes.try_get_i64().ok()?),
-            Type::Float32 => Cell::Float32(bytes.try_get_f32().ok()?),
-            Type::Float64 => Cell::Float64(bytes.try_get_f64().ok()?),
-            Type::Decimal(_, scale) => numeric(bytes, scale)?,
-            Type::Binary => Cell::Bytes(bytes.into()),
+            Type::Bool => take(Cell::Bool(bytes.try_get_u8().ok()? != 0)),
+            Type::Int16 => take(Cell::Integer(bytes.try_get_i16().ok()?.into())),
+            Type::Int32 => take(Cell::Integer(bytes.try_get_i32().ok()?.into())),
+            Type::Int64 => take(Cell::Integer(bytes.try_get_i64().ok()?)),
+            Type::Float32 => take(Cell::Float32(bytes.try_get_f32().ok()?)),
+            Type::Float64 => take(Cell::Float64(bytes.try_get_f64().ok()?)),
+            Type::Decimal(_, scale) => match numeric(bytes, scale)? {
+                Some(digits) => take(Cell::Decimal(digits, scale)),
+                None => take(word("NaN")),
+            },
+            Type::Binary => take(Cell::Bytes(bytes.into())),
             Type::Date => match bytes.try_get_i32().ok()? {
-                i32::MAX => word("infinity"),
-                i32::MIN => word("-infinity"),
-                days => Cell::Date(days.checked_add(EPOCH_DAYS)?),
+                i32::MAX => take(word("infinity")),
+                i32::MIN => take(word("-infinity")),
+                days => take(Cell::Date(days.checked_add(EPOCH_DAYS)?)),
             },
             Type::Timestamp | Type::Timestamptz => match bytes.try_get_i64().ok()? {
-                i64::MAX => word("infinity"),
-                i64::MIN => word("-infinity"),
+                i64::MAX => take(word("infinity")),
+                i64::MIN => take(word("-infinity")),
                 time => match time.checked_add(i64::from(EPOCH_DAYS) * MICROSECONDS_PER_DAY) {
-                    Some(time) => Cell::Time(time, self.data_type == Type::Timestamptz),
-                    None => Cell::Text(format!("{time} microseconds from 2000").into()),
+                    Some(time) => take(Cell::Time(time, self.data_type == Type::Timestamptz)),
+                    None => take(Cell::Text(format!("{time} microseconds from 2000").into())),
                 },
             },
-            _ => Cell::from_bytes(bytes),
+            _ => match simdutf8::basic::from_utf8(bytes) {
+                Ok(text) => take(Cell::Text(text.into())),
+                Err(_) => take(Cell::Bytes(bytes.into())),
+            },
         })
     }
 
@@ -98,7 +105,7 @@ impl ColumnDecoder {
             Some((&length, inner)) => {
                 (0..length).map(|_| self.items(inner, bytes)).collect::<Option<_>>().map(Cell::List)
             }
-            None => next_value(bytes)?.map_or(Some(Cell::Null), |value| self.scalar(value)),
+            None => next_value(bytes)?.map_or(Some(Cell::Null), |value| self.scalar(value, |cell| cell)),
         }
     }
 }
@@ -124,7 +131,11 @@ pub(super) fn read_row(
         match next_value(&mut bytes)? {
             None => builder.push(column, &Cell::Null),
             Some(value) if decoder.is_array => builder.push(column, &decoder.array(value)?),
-            Some(value) => builder.push(column, &decoder.scalar(value)?),
+            Some(value) => decoder.scalar(
+                value,
+                #[inline(always)]
+                |cell| builder.push(column, &cell),
+            )?,
         }
     }
     bytes.is_empty().then_some(true)
@@ -140,19 +151,20 @@ fn next_value<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 /// A `numeric` is a list of digits in base 10,000. The first is multiplied by 10,000 to the power of `weight`.
-#[inline]
-fn numeric(mut bytes: &[u8], scale: u8) -> Option<Cell<'static>> {
+/// Returns the unscaled number, or `Some(None)` for NaN.
+#[inline(always)]
+fn numeric(mut bytes: &[u8], scale: u8) -> Option<Option<i128>> {
     let (count, weight, sign) = (bytes.try_get_u16().ok()?, bytes.try_get_i16().ok()?, bytes.try_get_u16().ok()?);
     bytes.try_get_u16().ok()?;
     // A column with a precision has no infinities.
     if sign >= 0xc000 {
-        return Some(Cell::Text("NaN".into()));
+        return Some(None);
     }
     let (digits, _) = bytes.get(..2 * usize::from(count))?.as_chunks();
     // The power of ten by which the last digit is multiplied in the unscaled number.
     let last_power = 4 * (i32::from(weight) + 1 - i32::from(count)) + i32::from(scale);
     let value = small_number(digits, last_power).map(i128::from).or_else(|| large_number(digits, last_power))?;
-    Some(Cell::Decimal(if sign == 0 { value } else { -value }, scale))
+    Some(Some(if sign == 0 { value } else { -value }))
 }
 
 /// `None` if the number needs more than 64 bits, whose arithmetic is several times as slow.
