@@ -37,7 +37,8 @@ def write(folder: Path, files: dict[str, str]) -> None:
         (folder / name).write_text(text)
 
 
-def check(elt: str, scratch: Path) -> None:
+def many_rules() -> tuple[dict[str, str], dict[str, str]]:
+    """The files of the same project for `elt` and for dbt."""
     ours = {"project.elt": ZONES + FEED.replace("NUMBER", "0")}
     theirs = {"dbt_project.yml": "{name: many, profile: many, flags: {send_anonymous_usage_stats: false}}"}
     theirs["profiles.yml"] = PROFILE
@@ -50,10 +51,17 @@ def check(elt: str, scratch: Path) -> None:
             other = QUERY.format(f"{{{{ ref('rule_{first}') }}}}", number, f"{{{{ ref('rule_{second}') }}}}")
         ours[f"rules/rule_{number}.elt"] = f"l2 gold.rule_{number} {{ sql {{\n{own}}} }}\n"
         theirs[f"models/rule_{number}.sql"] = other
-    dbt = Path(sys.executable).with_name("dbt")
+    return ours, theirs
+
+
+def check(elt: str, scratch: Path) -> None:
+    ours, theirs = many_rules()
+    dbt, parser = (Path(sys.executable).with_name(name) for name in ["dbt", "dbt-core-experimental-parser"])
+    offline = ["--no-send-anonymous-usage-stats", "--no-version-check"]
     contenders = [
         Contender("elt", [elt, "check"], lambda folder: write(folder, ours), ["graph", elt]),
         Contender("dbt parse", [dbt, "parse", "--no-partial-parse"], lambda folder: write(folder, theirs), ["dbt"]),
+        Contender("dbt 2 parse", [parser, "parse", *offline], lambda folder: write(folder, theirs), ["dbt"]),
     ]
     against_peers("Check", contenders, scratch)
 

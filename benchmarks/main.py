@@ -12,6 +12,7 @@ import backfill
 import branches
 import changes
 import cluster
+import editor_latency
 import feed
 import graphs
 import lineitem
@@ -20,6 +21,7 @@ import postgres
 import python_step
 import tpch
 import why
+import wide
 
 WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "load": lineitem.load,
@@ -30,6 +32,8 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "publish": postgres.publish,
     "copy": postgres.copy,
     "check": graphs.check,
+    "editor": editor_latency.main,
+    "wide": wide.main,
     "scale": lineitem.scale,
     "spill": lineitem.spill,
     "idle": graphs.idle,
