@@ -63,19 +63,10 @@ impl<'a> AssertionQuery<'a> {
 
     /// The query sees `files` under the name of the rule's table.
     pub(crate) async fn run(&self, files: &DataFiles) -> Result<Violations> {
-        match self.attempt_sized(files, false).await {
-            Err(error) if error.is_out_of_memory() => self.attempt_sized(files, true).await,
+        let attempt = |low_memory| BatchSizing::retrying(move || self.attempt(files, low_memory));
+        match attempt(false).await {
+            Err(error) if error.is_out_of_memory() => attempt(true).await,
             result => result,
-        }
-    }
-
-    async fn attempt_sized(&self, files: &DataFiles, low_memory: bool) -> Result<Violations> {
-        let sizing = BatchSizing::default();
-        loop {
-            let result = sizing.scope(self.attempt(files, low_memory)).await;
-            if !sizing.wants_retry(&result) {
-                return result;
-            }
         }
     }
 

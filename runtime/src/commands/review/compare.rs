@@ -15,7 +15,7 @@ use elt_plan::{Column, Node, Type};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use crate::exec::engine::{Engine, QueryMode};
+use crate::exec::engine::{BatchSizing, Engine, QueryMode};
 use crate::exec::read::TableInput;
 
 /// For each of added, removed and changed rows.
@@ -108,22 +108,27 @@ pub(super) async fn compare(
         .sort(order.map(|value| value.sort(true, true)))?
         .build()?;
 
-    let mut builder = RowDiffBuilder {
-        hidden: columns.iter().map(|name| is_hidden(name)).collect(),
-        key: key.map(|key| key.iter().filter_map(|part| columns.iter().position(|name| name == part)).collect()),
-        pending: None,
-        diff: RowDiff { key: key.unwrap_or_default().to_vec(), columns: columns.clone(), ..RowDiff::default() },
-    };
+    let hidden: Vec<bool> = columns.iter().map(|name| is_hidden(name)).collect();
     let query = executable(differing, &head.pipeline, Goal::Store)?;
-    let mut batches = engine.rows(&query, QueryMode::for_size(size)).await?;
-    while let Some(rows) = batches.try_next().await? {
-        for mut row in rows_of(&rows)? {
-            let count_change = row.pop().and_then(|count_change| count_change.to_json().parse().ok());
-            builder.add(row, count_change.ok_or_else(|| Error::bug("a compared row has no count"))?);
+    let diff = BatchSizing::retrying(|| async {
+        let mut builder = RowDiffBuilder {
+            hidden: hidden.clone(),
+            key: key.map(|key| key.iter().filter_map(|part| columns.iter().position(|name| name == part)).collect()),
+            pending: None,
+            diff: RowDiff { key: key.unwrap_or_default().to_vec(), columns: columns.clone(), ..RowDiff::default() },
+        };
+        let mut batches = engine.rows(&query, QueryMode::for_size(size)).await?;
+        while let Some(rows) = batches.try_next().await? {
+            for mut row in rows_of(&rows)? {
+                let count_change = row.pop().and_then(|count_change| count_change.to_json().parse().ok());
+                builder.add(row, count_change.ok_or_else(|| Error::bug("a compared row has no count"))?);
+            }
         }
-    }
-    builder.flush();
-    Ok(RowDiff { unchanged: rows_after.saturating_sub(builder.diff.added + builder.diff.changed), ..builder.diff })
+        builder.flush();
+        Ok(builder.diff)
+    })
+    .await?;
+    Ok(RowDiff { unchanged: rows_after.saturating_sub(diff.added + diff.changed), ..diff })
 }
 
 /// A type in which the old and new values of a column can be compared. No cast to it can fail, so no error can quote a

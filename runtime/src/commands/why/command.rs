@@ -1,7 +1,7 @@
 //! The two questions that `elt why` answers.
 
 use elt_compiler::Plan;
-use elt_io::base::{Error, Result, phase};
+use elt_io::base::{Result, phase};
 use elt_plan::{Node, nearest};
 
 use super::context::Context;
@@ -9,6 +9,7 @@ use super::error::WhyError;
 use super::privacy::Privacy;
 use super::report::{Fates, Provenance};
 use super::{backward, forward};
+use crate::exec::engine::BatchSizing;
 use crate::exec::environment::Environment;
 use crate::exec::trace::{Direction, Tracer};
 use crate::exec::workspace::Workspace;
@@ -75,8 +76,12 @@ fn ask<T: Send>(
     let attempt = |low_memory| answer(&mut Context::new(Tracer::new(&workspace, direction, low_memory), &privacy));
     workspace.block_on(phase("why", async {
         workspace.check_branch_exists().await?;
-        let result =
-            attempt(false).or_else(|error: Error| if error.is_out_of_memory() { attempt(true) } else { Err(error) });
+        let attempt = &attempt;
+        let sized = |low_memory| BatchSizing::retrying(move || async move { attempt(low_memory) });
+        let result = match sized(false).await {
+            Err(error) if error.is_out_of_memory() => sized(true).await,
+            result => result,
+        };
         result.map_err(|error| privacy.error(last, error))
     }))
 }

@@ -14,16 +14,6 @@ tokio::task_local! {
 }
 
 /// Shared by the tries of one piece of work, which must be safe to repeat.
-///
-/// ```text
-/// let sizing = BatchSizing::default();
-/// loop {
-///     let result = sizing.scope(work()).await;
-///     if !sizing.wants_retry(&result) {
-///         return result;
-///     }
-/// }
-/// ```
 #[derive(Clone, Default)]
 pub(crate) struct BatchSizing(Arc<Mutex<State>>);
 
@@ -36,6 +26,17 @@ struct State {
 }
 
 impl BatchSizing {
+    /// Runs `work` until its batches are small enough. Work that borrows something mutably needs a loop of its own.
+    pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -> Result<T> {
+        let sizing = BatchSizing::default();
+        loop {
+            let result = sizing.scope(work()).await;
+            if !sizing.wants_retry(&result) {
+                return result;
+            }
+        }
+    }
+
     /// The queries that `work` plans get this sizing. Outside any scope, queries have the usual batches and never stop.
     pub(crate) fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(self.clone(), work)
