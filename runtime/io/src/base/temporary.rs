@@ -43,6 +43,7 @@ impl TemporaryFolder {
     }
 
     /// What another program must delete to remove the folder.
+    #[cfg_attr(not(unix), allow(dead_code))]
     pub(super) fn root(&self) -> &Path {
         self.root.path()
     }

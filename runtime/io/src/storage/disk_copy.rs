@@ -161,7 +161,6 @@ pub(crate) struct CopiedFile {
     original: Arc<Original>,
     /// The original and the copy.
     files: Arc<Mutex<[fs::File; 2]>>,
-    /// Always at the start of a block, or at the end.
     position: u64,
 }
 
@@ -191,14 +190,21 @@ impl CopiedFile {
     }
 }
 
-/// The buffer must hold at least one block, which `stream` ensures.
 impl Read for CopiedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let whole_blocks = buffer.len() - buffer.len() % BLOCK_BYTES;
-        let length = (self.original.size - self.position).min(whole_blocks as u64);
-        self.read_blocks(self.position, &mut buffer[..length as usize])?;
-        self.position += length;
-        Ok(length as usize)
+        let start = self.position;
+        // `BufReader` usually asks for whole blocks, but its `read_to_end` asks for any number of bytes.
+        let is_aligned = start.is_multiple_of(BLOCK_BYTES as u64) && buffer.len() >= BLOCK_BYTES;
+        let wanted = if is_aligned { buffer.len() - buffer.len() % BLOCK_BYTES } else { buffer.len() };
+        let end = self.original.size.min(start + wanted as u64);
+        let buffer = &mut buffer[..(end - start) as usize];
+        if is_aligned {
+            self.read_blocks(start, buffer)?;
+        } else {
+            buffer.copy_from_slice(&self.range(start..end)?);
+        }
+        self.position = end;
+        Ok(buffer.len())
     }
 }
 
