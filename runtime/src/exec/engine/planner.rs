@@ -14,7 +14,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use elt_compiler::internal::{
     Barrier, Executable, KeyedNode, PythonNode, RowCheckNode, SeriesNode, TotalsNode, guarded,
 };
-use elt_io::base::QuerySession;
+use elt_io::base::{Erased, QuerySession};
 
 use crate::exec::fold::FoldStep;
 use crate::exec::operators::{BarrierExec, BarrierRequirement, StepExec, StepGrouping, TapExec, series};
@@ -42,9 +42,9 @@ impl Planner {
     pub(crate) async fn plan(&self, query: &Executable, session: &QuerySession) -> elt_io::base::Result<PlannedQuery> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
         let is_low_memory = !session.config().options().optimizer.prefer_hash_join;
-        let spillable = is_low_memory.then(|| query.spillable_plan()).transpose()?;
+        let spillable = is_low_memory.then(|| query.spillable_plan().map(Erased::new)).transpose()?;
         Ok(PlannedQuery {
-            plan: planner.create_physical_plan(spillable.as_ref().unwrap_or(query.plan()), &**session).await?,
+            plan: planner.create_physical_plan(spillable.as_deref().unwrap_or(query.plan()), &**session).await?,
             context: session.task_ctx(),
         })
     }

@@ -35,12 +35,21 @@ pub(crate) fn is_written_by_us(file: &FileMetaData) -> bool {
     file.created_by() == Some(&checksums::created_by())
 }
 
+/// The pages of the next row group, and their totals.
+#[derive(Default)]
+struct BufferedPages {
+    pages: Vec<RecordBatch>,
+    count: usize,
+    bytes: usize,
+    /// The bytes of long columns.
+    long_bytes: usize,
+}
+
 /// The file appears only when the writer is closed. Dropping the writer leaves no file.
 pub struct ParquetWriter {
     writer: SerializedFileWriter<Vec<u8>>,
     encoders: ArrowRowGroupWriterFactory,
-    /// The pages of the next row group, and their total rows, bytes, and bytes in long columns.
-    buffered: (Vec<RecordBatch>, usize, usize, usize),
+    buffered: BufferedPages,
     encoding: Option<JoinHandle<EncodedRowGroup>>,
     upload: BufWriter,
     file: File,
@@ -118,12 +127,12 @@ impl ParquetWriter {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.buffered.0.is_empty() && self.encoding.is_none() && self.writer.flushed_row_groups().is_empty()
+        self.buffered.pages.is_empty() && self.encoding.is_none() && self.writer.flushed_row_groups().is_empty()
     }
 
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         for (page, long) in pages(rows)? {
-            let (pages, count, bytes, long_bytes) = &mut self.buffered;
+            let BufferedPages { pages, count, bytes, long_bytes } = &mut self.buffered;
             *long_bytes += long;
             *count += page.num_rows();
             *bytes += own_bytes(&page)?;
@@ -169,7 +178,7 @@ impl ParquetWriter {
 
     /// Writes the collected rows as a row group, even if it is small.
     async fn flush(&mut self) -> Result<()> {
-        let last = (!self.buffered.0.is_empty()).then(|| self.next_group()());
+        let last = (!self.buffered.pages.is_empty()).then(|| self.next_group()());
         self.finish_encoding().await?;
         match last {
             Some(last) => self.append(last).await,
@@ -178,7 +187,8 @@ impl ParquetWriter {
     }
 
     fn next_group(&mut self) -> impl FnOnce() -> EncodedRowGroup + use<> {
-        let (pages, schema, encode) = (std::mem::take(&mut self.buffered).0, Arc::clone(&self.schema), self.encoder());
+        let (pages, schema, encode) =
+            (std::mem::take(&mut self.buffered).pages, Arc::clone(&self.schema), self.encoder());
         move || encode(columns_of(pages, &schema)?)
     }
 
