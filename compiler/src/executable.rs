@@ -27,11 +27,6 @@ impl Executable {
     /// The function that marks a join as one of points and ranges. See `optimiser/linear/ranges.rs`.
     pub const IN_RANGE: &str = optimiser::IN_RANGE;
 
-    /// Whether an expression cannot fail, and has the same value for the same row.
-    pub fn is_harmless(expression: &Expr) -> bool {
-        optimiser::is_harmless(expression)
-    }
-
     pub(crate) fn new(plans: Plans) -> Executable {
         Executable(Box::new(Box::new(plans)))
     }

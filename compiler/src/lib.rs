@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::lower::{KeyedNode, LowerError, OnFailure, RowCheckNode, is_in_slice};
     pub use crate::notation::{describe_assertion, describe_freshness, describe_slicing};
     pub use crate::openlineage::{DatasetName, Naming, RunFacts};
-    pub use crate::optimiser::{Barrier, SeriesNode, guarded};
+    pub use crate::optimiser::{Barrier, SeriesNode, guarded, is_harmless};
     pub use crate::plan::{StopCause, StoppedNode};
     pub use crate::provenance::{Derived, Fate, Keys, Link, ROW_NUMBER, RowSearch, RuleTrace, TraceEngine};
     pub use crate::python_node::PythonNode;

@@ -59,7 +59,7 @@ pub(super) fn risk(expression: &Expr) -> Risk {
 }
 
 /// Whether it cannot fail, and has the same value for the same row. It may then be evaluated for more rows or fewer.
-pub(crate) fn is_harmless(expression: &Expr) -> bool {
+pub fn is_harmless(expression: &Expr) -> bool {
     risk(expression) == Risk::None && !expression.is_volatile()
 }
 

@@ -115,7 +115,7 @@ impl Engine {
         }
         // A cluster runs a join's two sides in different processes, and divides scans by their files.
         if optimise && mode.task_bytes.is_none() {
-            let max_group_bytes = (self.memory / 16).min(64 << 20);
+            let max_group_bytes = (self.memory / (8 * mode.partitions.max(2))).min(64 << 20);
             config.set_extension(Arc::new(ScanSettings { cache: Arc::clone(&self.cache), max_group_bytes }));
         }
         let session = SessionStateBuilder::new()

@@ -17,19 +17,16 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::union::UnionExec;
 use elt_io::base::Rows;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::key_set::{self, KeySet};
 use super::node::TableScanExec;
-use super::risk::is_harmless;
+use super::risk::is_harmless_operator;
 use crate::exec::operators::{BarrierExec, BarrierRequirement, PlanRef, StepExec};
 
 /// A larger set would not fit in the processor's cache.
@@ -115,45 +112,29 @@ fn filtered(node: &PlanRef, column: usize, keys: &SharedKeys) -> Result<Option<P
 
 /// The inputs to which a filter on one of a node's columns can move, each with the column that it then reads.
 fn sources(node: &PlanRef, column: usize) -> Vec<(usize, usize)> {
-    if node.fetch().is_some() {
+    if node.fetch().is_some() || !is_harmless_operator(node) {
         return Vec::new();
     }
     if let Some(join) = node.downcast_ref::<HashJoinExec>() {
         return join_sources(join, column);
     }
-    if node.is::<UnionExec>() {
-        return (0..node.children().len()).map(|input| (input, column)).collect();
-    }
     let source = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-        let values = projection.expr();
-        column_of(&values[column].expr).filter(|_| values.iter().all(|value| is_harmless(&value.expr)))
+        column_of(&projection.expr()[column].expr)
     } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
-        (filter.projection().is_none() && is_harmless(filter.predicate())).then_some(column)
+        filter.projection().is_none().then_some(column)
     } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-        let key = aggregate.group_expr().expr().get(column).filter(|_| has_harmless_groups(aggregate));
-        key.and_then(|(key, _)| column_of(key))
+        let is_plain = aggregate.group_expr().is_single() && aggregate.limit_options().is_none();
+        aggregate.group_expr().expr().get(column).filter(|_| is_plain).and_then(|(key, _)| column_of(key))
     } else {
-        (node.is::<BarrierExec>() || node.is::<RepartitionExec>() || node.is::<CoalescePartitionsExec>())
-            .then_some(column)
+        // The other harmless operators pass on the rows of their inputs.
+        Some(column)
     };
-    Vec::from_iter(source.map(|column| (0, column)))
-}
-
-fn has_harmless_groups(aggregate: &AggregateExec) -> bool {
-    // A sum wraps around here. The compiler checks it in a projection.
-    let cannot_fail = |name: &str| matches!(name, "count" | "min" | "max" | "sum" | "bool_and" | "bool_or");
-    aggregate.group_expr().is_single()
-        && aggregate.limit_options().is_none()
-        && aggregate.filter_expr().iter().flatten().all(is_harmless)
-        && aggregate
-            .aggr_expr()
-            .iter()
-            .all(|own| cannot_fail(own.fun().name()) && own.expressions().iter().all(is_harmless))
+    (0..node.children().len()).filter_map(|input| Some((input, source?))).collect()
 }
 
 fn join_sources(join: &HashJoinExec, column: usize) -> Vec<(usize, usize)> {
     use JoinType::*;
-    if join.contains_projection() || join.null_aware || !join.filter().is_none_or(|own| is_harmless(own.expression())) {
+    if join.contains_projection() || join.null_aware {
         return Vec::new();
     }
     let (left_width, right_width) = (join.left().schema().fields().len(), join.right().schema().fields().len());
@@ -168,6 +149,10 @@ fn join_sources(join: &HashJoinExec, column: usize) -> Vec<(usize, usize)> {
     if matches!(join.join_type(), Inner | LeftSemi | RightSemi) {
         let pairs = key_columns(join).map(<[usize; 2]>::from).filter(|pair| pair[side] == column);
         sources.extend(pairs.map(|pair| (1 - side, pair[1 - side])));
+    }
+    // A join whose build side has no rows left does not run its probe side, which might have failed.
+    if !matches!(join.right().exists(|node| Ok(!is_harmless_operator(node))), Ok(false)) {
+        sources.retain(|(side, _)| *side == 1);
     }
     sources
 }
