@@ -145,7 +145,7 @@ fn copy_only_needed_columns(node: &PlanRef, _: &ConfigOptions) -> Result<Option<
 
 /// A join may return an empty record batch. Some functions fail on that, and so does a constant such as `1 % 0`
 /// (`tests/cases/sql/guards.case`). Also, an outer nested loop join that spills loses or repeats its unmatched rows
-/// (apache/datafusion#24745, `an_outer_join_without_a_key_keeps_its_unmatched_rows`).
+/// (apache/datafusion#24745, `an_outer_join_without_a_key_is_right_when_it_is_larger_than_memory`).
 fn guard_join(node: &PlanRef, _: &ConfigOptions) -> Result<Option<PlanRef>> {
     let is_outer = node.downcast_ref::<NestedLoopJoinExec>().is_some_and(|join| *join.join_type() != JoinType::Inner);
     let needs = if is_outer { BarrierRequirement::NoDisk } else { BarrierRequirement::NoEmptyBatches };
