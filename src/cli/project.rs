@@ -142,7 +142,8 @@ pub(super) fn slashed(path: &Path) -> String {
     path.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }
 
-/// Whether a command would read the file at this path within a project, unless it is in the folder of a table or a stream.
+/// Whether a command would read the file at this path within a project, unless it is in the folder of a table or a
+/// stream.
 pub(super) fn is_source(relative: &Path) -> bool {
     relative.extension().is_some_and(|extension| extension == "elt") && !relative.iter().any(is_hidden)
 }
@@ -151,7 +152,8 @@ fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
-/// The `*.elt` files under a folder, down to a depth. It skips hidden files and folders, and those of tables and streams.
+/// The `*.elt` files under a folder, down to a depth. It skips hidden files and folders, and those of tables and
+/// streams.
 pub(super) fn walk(directory: &Path, depth: usize) -> impl Iterator<Item = walkdir::Result<PathBuf>> {
     let may_hold_sources = |entry: &DirEntry| {
         let has = |marker: &&str| entry.path().join(marker).exists();

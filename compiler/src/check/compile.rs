@@ -55,8 +55,8 @@ enum Purpose {
 }
 
 impl Compilation {
-    /// The same diagnostics as from `compile`, in less time. Unless one is an error, it also returns the number of nodes,
-    /// or what is wrong with the parameters.
+    /// The same diagnostics as from `compile`, in less time. Unless one is an error, it also returns the number of
+    /// nodes, or what is wrong with the parameters.
     #[doc(hidden)]
     pub fn check(files: &[SourceFile], parameters: &Parameters) -> (Vec<Diagnostic>, Option<Result<usize, PlanError>>) {
         let Compilation { plan, diagnostics, .. } = compile_for(files, Purpose::Check);

@@ -92,7 +92,8 @@ impl Cache {
         }
         self.shared = new;
 
-        // A quote that is not closed yet may hide many rules for a moment, so those that are gone are not dropped at once.
+        // A quote that is not closed yet may hide many rules for a moment, so those that are gone are not dropped at
+        // once.
         self.most_rules = self.most_rules.max(rules.len());
         if self.rules.len() > 2 * self.most_rules {
             let names: HashSet<String> = rules.iter().map(|rule| rule.name.full()).collect();

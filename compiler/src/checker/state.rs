@@ -23,7 +23,8 @@ pub(crate) struct Checker<'a> {
     pub(crate) declared: HashMap<(&'static str, String), Span>,
     /// Names whose declarations have errors. A reference to one of them reports no further error.
     pub(crate) broken: HashSet<String>,
-    /// Where each name that is declared twice was declared first. The error is at the other place, but either may be wrong.
+    /// Where each name that is declared twice was declared first. The error is at the other place, but either may be
+    /// wrong.
     pub(crate) conflicts: Vec<Span>,
     pub(crate) functions: HashMap<String, ProjectFunction>,
     /// Each valid query of a rule or an assertion, by its text. Its spans start at 0.

@@ -36,7 +36,8 @@ fn is_plain_value(value: &Expr) -> bool {
     plain_value_varies(unaliased(value)).is_some()
 }
 
-/// Whether it reads a column. `None` unless it is plain. An operation on constants is not, since evaluating it may fail.
+/// Whether it reads a column. `None` unless it is plain. An operation on constants is not, since evaluating it may
+/// fail.
 fn plain_value_varies(value: &Expr) -> Option<bool> {
     use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, Minus, Multiply, NotEq, Or, Plus};
     match value {

@@ -1,5 +1,5 @@
-//! A plan node for the rows of a long `generate_series` or `range`. It makes them a batch at a time, where `unnest` would
-//! need all of them in one list.
+//! A plan node for the rows of a long `generate_series` or `range`. It makes them a batch at a time, where `unnest`
+//! would need all of them in one list.
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -114,7 +114,8 @@ impl Workspace {
 
     /// Runs a command to its end.
     pub(crate) fn block_on<T: Send>(&self, work: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        // A node's errors are in its report. These are errors of commands such as `query`, whose user may read the rows.
+        // A node's errors are in its report. These are errors of commands such as `query`, whose user may read the
+        // rows.
         let result = block_on(&self.cancel, async {
             self.cancel.run(self.catalog.load_branch().map(Ok)).await?;
             work.await

@@ -1,4 +1,5 @@
-//! Finds the rows for which `(a, b) in (select …)` is null: no field differs from a member's, but one of the two is null.
+//! Finds the rows for which `(a, b) in (select …)` is null: no field differs from a member's, but one of the two is
+//! null.
 
 use arrow::datatypes::DataType;
 use datafusion_common::Result;
@@ -69,8 +70,8 @@ fn by_key(members: Relation, compared: &[&FieldPair], unknown: &[&FieldPair], co
     Ok((members.compute(values).aggregate(keys, Vec::new()), on))
 }
 
-/// These joins may compare each pair of rows, so one side of each has only the rows with a null. For the outer rows, a key
-/// that only those rows match has that effect.
+/// These joins may compare each pair of rows, so one side of each has only the rows with a null. For the outer rows, a
+/// key that only those rows match has that effect.
 fn pairwise(members: &Relation, pairs: &[FieldPair], columns: &mut Columns) -> Result<Vec<Search>> {
     let not_different = |pair: &FieldPair| {
         pair.is_equal(pair.member, columns)

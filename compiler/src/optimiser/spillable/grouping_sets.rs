@@ -29,7 +29,8 @@ pub(super) fn as_plain_grouping(aggregate: Aggregate, columns: &mut Columns) -> 
         values.push((value, case(vec![(is_used, source.expr())], null_like(source, columns)?)));
         plain_keys.push((result, value));
     }
-    // As in DataFusion, a set's id has a bit for each key that it lacks. Above those is the count of equal sets before it.
+    // As in DataFusion, a set's id has a bit for each key that it lacks. Above those is the count of equal sets before
+    // it.
     let mut ids = Vec::new();
     for (number, set) in sets.iter().enumerate() {
         let earlier = sets[..number].iter().filter(|other| *other == set).count() as u64;

@@ -1,5 +1,5 @@
-//! Gives a constant key to a join that has none, so that it runs as a sort-merge join. Of the other joins without a key,
-//! only an inner one with a condition can spill.
+//! Gives a constant key to a join that has none, so that it runs as a sort-merge join. Of the other joins without a
+//! key, only an inner one with a condition can spill.
 
 use arrow::datatypes::DataType;
 use datafusion_expr::utils::can_hash;

@@ -106,7 +106,8 @@ fn running_frame() -> WindowFrame {
     WindowFrame::new_bounds(WindowFrameUnits::Rows, start, WindowFrameBound::CurrentRow)
 }
 
-/// The tile of the row that has `before` rows before it. If the rows do not divide evenly, the first tiles have one more.
+/// The tile of the row that has `before` rows before it. If the rows do not divide evenly, the first tiles have one
+/// more.
 fn tile(before: Expr, size: Expr, count: Expr) -> Expr {
     let (small_size, large_count) = (size.clone() / count.clone(), size % count);
     let large_size = small_size.clone() + lit(1_i64);

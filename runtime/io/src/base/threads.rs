@@ -13,8 +13,8 @@ use super::library_errors::Context;
 /// How soon waiting tasks notice that the stop flag has been set.
 const FLAG_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Each partition of a sort keeps a thread until its rows have been read, and a merge needs all partitions at once. So a
-/// query would wait forever at Tokio's limit of 512. A thread starts only when it is needed.
+/// Each partition of a sort keeps a thread until its rows have been read, and a merge needs all partitions at once. So
+/// a query would wait forever at Tokio's limit of 512. A thread starts only when it is needed.
 const MAX_BLOCKING_THREADS: usize = 1 << 16;
 
 /// A runtime whose threads have enough stack for deep plans.

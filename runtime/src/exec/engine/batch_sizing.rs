@@ -1,8 +1,9 @@
 //! Finds how many rows a record batch may have, so that it stays within a number of bytes.
 //!
-//! DataFusion's operators fill each batch with a number of rows that is fixed when the query starts. The rows' sizes are
-//! not known by then: a file may have its long values at the end, and a query may compute them. So a query starts with
-//! the usual number, and stops before it would gather too many long rows. Its caller then runs it again with fewer.
+//! DataFusion's operators fill each batch with a number of rows that is fixed when the query starts. The rows' sizes
+//! are not known by then: a file may have its long values at the end, and a query may compute them. So a query starts
+//! with the usual number, and stops before it would gather too many long rows. Its caller then runs it again with
+//! fewer.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -20,8 +20,8 @@ use crate::exec::operators::{PlanRef, TapExec};
 /// Larger batches are no faster.
 const PREFERRED_BYTES: usize = 1 << 20;
 
-/// A join may repeat one long row all through a batch. That is rare, and tiny batches are slow. So the possibility alone
-/// takes a batch no lower than this.
+/// A join may repeat one long row all through a batch. That is rare, and tiny batches are slow. So the possibility
+/// alone takes a batch no lower than this.
 const MIN_ROWS_FOR_REPEATS: usize = 64;
 
 /// A long group is made of many short rows, which would all have to pass in tiny batches. And the pool has already

@@ -1,10 +1,10 @@
 //! Runs the keyed steps `dedupe`, `merge` and `history`, in the same way for a first build and for one more batch.
 //!
-//! The new rows and the stored rows with the same keys go through one sort, which spills to disk. Then, one key at a time,
-//! the step works out which rows the table should have, and writes only the difference.
+//! The new rows and the stored rows with the same keys go through one sort, which spills to disk. Then, one key at a
+//! time, the step works out which rows the table should have, and writes only the difference.
 //!
-//! Some rows do not belong in the table, but affect later batches: deleted keys, and versions that changed nothing. They
-//! are stored in *kept files* beside the table.
+//! Some rows do not belong in the table, but affect later batches: deleted keys, and versions that changed nothing.
+//! They are stored in *kept files* beside the table.
 
 mod changes;
 mod commits;

@@ -17,8 +17,8 @@ pub(super) struct Groups {
     stride: usize,
     /// The words of each group's key.
     keys: Vec<u64>,
-    /// A hash table with linear probing, which is at most half full, and usually far less. A slot holds 0 if it is empty, and otherwise a
-    /// group's number plus 1.
+    /// A hash table with linear probing, which is at most half full, and usually far less. A slot holds 0 if it is
+    /// empty, and otherwise a group's number plus 1.
     slots: Vec<u32>,
     /// For each key column, the values of the groups that each record batch has added.
     values: Vec<Vec<ArrayRef>>,

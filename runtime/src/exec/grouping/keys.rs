@@ -32,8 +32,8 @@ pub(super) struct KeyEncoder {
 }
 
 impl KeyEncoder {
-    /// `words` has `stride` zeros for each row. If a value is null, the last of those must be spare: it gets one bit for
-    /// each column with a null.
+    /// `words` has `stride` zeros for each row. If a value is null, the last of those must be spare: it gets one bit
+    /// for each column with a null.
     pub(super) fn encode(&mut self, columns: &[ArrayRef], words: &mut [u64], stride: usize) {
         let mut first = 0;
         for (number, column) in columns.iter().enumerate() {

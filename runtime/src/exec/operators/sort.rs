@@ -1,5 +1,5 @@
-//! Runs a plan's sorts with our own sorter. DataFusion's fails where it could spill: its merge takes all of the pool, and
-//! it counts the buffer of a text column such as `md5(x)` again for each batch of its result. See
+//! Runs a plan's sorts with our own sorter. DataFusion's fails where it could spill: its merge takes all of the pool,
+//! and it counts the buffer of a text column such as `md5(x)` again for each batch of its result. See
 //! `tests/python/test_spilling.py`.
 
 use std::future::ready;

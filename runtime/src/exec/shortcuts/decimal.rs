@@ -1,5 +1,5 @@
-//! Adds, subtracts and multiplies decimals whose digits fit in 64 bits, as nearly all do. No such result can overflow, so
-//! none is checked. Arrow checks each step in 128 bits.
+//! Adds, subtracts and multiplies decimals whose digits fit in 64 bits, as nearly all do. No such result can overflow,
+//! so none is checked. Arrow checks each step in 128 bits.
 
 use std::iter::repeat_n;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use datafusion::physical_expr_common::datum;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum DecimalArithmetic {
-    /// Each operand is multiplied by its factor first. The factors align the points, and that of a subtrahend is negative.
+    /// Each operand is multiplied by its factor first. The factors align the points, and that of a subtrahend is
+    /// negative.
     Sum([i64; 2]),
     Product,
 }

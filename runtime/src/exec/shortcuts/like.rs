@@ -1,5 +1,5 @@
-//! `like` with a pattern such as `%red%car%`. One search of all the texts' bytes finds the few that may match. Arrow runs
-//! a regular expression on each text.
+//! `like` with a pattern such as `%red%car%`. One search of all the texts' bytes finds the few that may match. Arrow
+//! runs a regular expression on each text.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
-//! Passes the keys of a hash join's build side to the scans on its probe side, which then skip most rows without a match.
+//! Passes the keys of a hash join's build side to the scans on its probe side, which then skip most rows without a
+//! match.
 //!
-//! Those rows are left out only below operators that cannot fail, and whose other rows do not depend on them. So neither
-//! a result nor an error depends on this rule.
+//! Those rows are left out only below operators that cannot fail, and whose other rows do not depend on them. So
+//! neither a result nor an error depends on this rule.
 
 use std::sync::{Arc, OnceLock};
 

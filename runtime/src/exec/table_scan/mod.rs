@@ -1,8 +1,8 @@
 //! Our own scan of a table's Parquet files. It tests conditions and the keys of joins on the stored columns, and builds
 //! record batches only from the rows that pass.
 //!
-//! It reads flat columns of files that we wrote, in one process. DataFusion's scan reads everything else, and is what the
-//! differential test compares this one with.
+//! It reads flat columns of files that we wrote, in one process. DataFusion's scan reads everything else, and is what
+//! the differential test compares this one with.
 
 mod conditions;
 mod join_keys;

@@ -27,8 +27,8 @@ pub enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    /// The value in one row of an array that `BatchBuilder` built, or that has an elt type. A struct becomes a list of its
-    /// fields.
+    /// The value in one row of an array that `BatchBuilder` built, or that has an elt type. A struct becomes a list of
+    /// its fields.
     pub fn at(array: &'a dyn Array, row: usize) -> Cell<'a> {
         match array.data_type() {
             _ if array.is_null(row) => Cell::Null,

@@ -65,7 +65,8 @@ pub trait Connection: Send {
     /// The columns that a query would return.
     fn describe(&mut self, query: &str) -> Result<Vec<QueryColumn>>;
 
-    /// Passes a query's rows to `take`, in at least one batch. A column's type may differ between batches: see `BatchBuilder`.
+    /// Passes a query's rows to `take`, in at least one batch. A column's type may differ between batches: see
+    /// `BatchBuilder`.
     fn read(&mut self, query: &str, take: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()>;
 
     /// `table` is quoted, and may be followed by a list of columns. `types` are the SQL types of the columns.

@@ -1,7 +1,7 @@
 //! Logs each call of a `Connection`, whichever driver is behind it.
 //!
-//! Statements are logged without their literals, and bound values are never logged. Of an error only the kind is logged,
-//! because a server's message may quote the statement.
+//! Statements are logged without their literals, and bound values are never logged. Of an error only the kind is
+//! logged, because a server's message may quote the statement.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -15,8 +15,8 @@ use crate::base::Result;
 const MAX_BATCH_ROWS: usize = 8 << 10;
 const MAX_BATCH_BYTES: usize = 8 << 20;
 
-/// Loses no value. If a value does not fit its column's type, such as an infinite date, the column becomes text or bytes
-/// from that batch on.
+/// Loses no value. If a value does not fit its column's type, such as an infinite date, the column becomes text or
+/// bytes from that batch on.
 pub(crate) struct BatchBuilder {
     columns: Vec<(String, ColumnBuilder)>,
     rows: usize,

@@ -42,7 +42,8 @@ pub(super) fn is_same_name(left: &str, right: &str) -> bool {
     }
 }
 
-/// The names of a header or a schema. They are indexed, since a file may have thousands and each column looks for its own.
+/// The names of a header or a schema. They are indexed, since a file may have thousands and each column looks for its
+/// own.
 pub(super) struct FieldNames {
     names: Vec<String>,
     by_folded_name: HashMap<String, Vec<usize>>,

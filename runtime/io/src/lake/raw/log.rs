@@ -356,8 +356,8 @@ impl ManifestLog {
         Ok(())
     }
 
-    /// Takes each connector's state that holds an erased value out of its manifest, unless the next run resumes from it.
-    /// Returns whether that one holds such a value.
+    /// Takes each connector's state that holds an erased value out of its manifest, unless the next run resumes from
+    /// it. Returns whether that one holds such a value.
     pub async fn clear_states(&self, is_dry: bool) -> Result<bool> {
         if self.load != Load::State {
             return Ok(false);

@@ -85,7 +85,8 @@ impl RejectFiles {
         self.0.files.is_empty()
     }
 
-    /// Gives each reject its fate, and masks the `erased` values in the names of source files. A damaged file is removed.
+    /// Gives each reject its fate, and masks the `erased` values in the names of source files. A damaged file is
+    /// removed.
     pub async fn filter(&self, judge: Judge<'_>, erased: &[ErasedValues], session: &QuerySession) -> Result<()> {
         for number in 0..self.0.files.len() {
             let path = self.0.files[number].path.clone();

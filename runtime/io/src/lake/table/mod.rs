@@ -1,7 +1,7 @@
 //! A rule's Delta table, and the state that records what it was built from.
 //!
-//! `open.rs` defines `Table` and reads it. `commit`, `changes`, `compact`, `copy`, `earlier`, `vacuum`, `purge`, `repair`,
-//! `verify` and `mirror` each add one operation on an open table. The other modules do not know `Table`.
+//! `open.rs` defines `Table` and reads it. `commit`, `changes`, `compact`, `copy`, `earlier`, `vacuum`, `purge`,
+//! `repair`, `verify` and `mirror` each add one operation on an open table. The other modules do not know `Table`.
 
 mod bounds;
 mod changes;

@@ -1,7 +1,7 @@
 //! Finds the ranges that contain a point.
 //!
-//! A point or a bound is encoded together with the join's keys, in Arrow's row format. So one comparison of bytes covers
-//! both, and the ranges of different keys never overlap.
+//! A point or a bound is encoded together with the join's keys, in Arrow's row format. So one comparison of bytes
+//! covers both, and the ranges of different keys never overlap.
 
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
 //! Finds the bytes at which a field may end: line ends, and the first byte of the delimiter.
 //!
-//! Fields are too short for `memchr`, which is slow to start. So 64 bytes are compared at once, and the matches are kept
-//! as the bits of a word.
+//! Fields are too short for `memchr`, which is slow to start. So 64 bytes are compared at once, and the matches are
+//! kept as the bits of a word.
 
 const WINDOW_BYTES: usize = 64;
 

@@ -86,8 +86,8 @@ pub(in crate::connect::format) fn open(file: Seekable) -> Result<TableFile, Read
     Ok(TableFile { fields, read: Box::new(read) })
 }
 
-/// The mean size of a row once it is decoded. A dictionary stores a repeated value once, so this is too small for a file
-/// whose writer does not state the size of its texts.
+/// The mean size of a row once it is decoded. A dictionary stores a repeated value once, so this is too small for a
+/// file whose writer does not state the size of its texts.
 fn row_size(group: &RowGroupMetaData) -> u64 {
     let columns = group.columns().iter();
     let texts = columns.filter_map(|column| column.unencoded_byte_array_data_bytes()).fold(0, i64::saturating_add);

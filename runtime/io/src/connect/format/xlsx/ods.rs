@@ -1,5 +1,5 @@
-//! Streams the sheets of an OpenDocument spreadsheet. `calamine` would hold all of them in memory, with every empty cell
-//! between their values.
+//! Streams the sheets of an OpenDocument spreadsheet. `calamine` would hold all of them in memory, with every empty
+//! cell between their values.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read};

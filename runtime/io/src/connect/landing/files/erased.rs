@@ -31,7 +31,8 @@ impl ErasedFile<'_> {
         Ok(Handle::current().block_on(Content::stored(file))?.loaded_at(Some(self.loaded_at.timestamp_micros())))
     }
 
-    /// Copies it into the stream's `folder` without the records that were `found`, and without erased values in its name.
+    /// Copies it into the stream's `folder` without the records that were `found`, and without erased values in its
+    /// name.
     pub(crate) async fn copy_without(&self, found: &FoundRecords, folder: &Folder) -> Result<LandedFile> {
         let (landed, erased) = (self.landed, self.eraser.erased());
         let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;

@@ -1,4 +1,5 @@
-//! Keeps decoded column chunks for the other queries of a run. A table's file never changes, so none can be out of date.
+//! Keeps decoded column chunks for the other queries of a run. A table's file never changes, so none can be out of
+//! date.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::BuildHasher;

@@ -1,5 +1,5 @@
-//! Divides rows into pages, and says when a row group has enough long values. A reader holds a whole page in memory, and
-//! may hold a whole row group.
+//! Divides rows into pages, and says when a row group has enough long values. A reader holds a whole page in memory,
+//! and may hold a whole row group.
 
 use arrow::array::RecordBatch;
 
