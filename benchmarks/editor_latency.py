@@ -56,6 +56,7 @@ def time_edits(elt: str, folder: Path, name: str) -> list[float]:
             times.append(1000 * (time.perf_counter() - start))
         server.send("shutdown", None, id=2)
         server.send("exit", None)
+        process.communicate()
     return times
 
 

@@ -100,3 +100,11 @@ def test_too_many_columns_are_refused(tmp_path: Path, place: str) -> None:
         project = project_with(tmp_path, [], [f"select {results} from silver.t"])
     [error] = json.loads(project.call("check", "--format", "json", status=1)[0])["diagnostics"]
     assert (error["code"], error["message"]) == ("too-large", "this has more than 20,000 columns")
+
+
+def test_a_step_for_each_of_too_many_columns_is_refused(tmp_path: Path) -> None:
+    project = project_with(tmp_path, [f"p{number}" for number in range(1_500)], [])
+    project.declare("l2 gold.texts {\n from silver.t\n cast 'p*' as string\n}")
+    [error] = json.loads(project.call("check", "--format", "json", status=1)[0])["diagnostics"]
+    assert (error["code"], error["line"]) == ("too-large", 3)
+    assert "1501 steps over 1503 columns" in error["message"]
