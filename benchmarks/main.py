@@ -17,6 +17,7 @@ import feed
 import graphs
 import lineitem
 import marts
+import memory
 import postgres
 import python_step
 import tpch
@@ -36,6 +37,7 @@ WORKLOADS: dict[str, Callable[[str, Path], None]] = {
     "wide": wide.main,
     "scale": lineitem.scale,
     "spill": lineitem.spill,
+    "memory": memory.main,
     "idle": graphs.idle,
     "cluster": cluster.main,
     "feed": feed.main,
