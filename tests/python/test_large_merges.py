@@ -64,7 +64,8 @@ def test_the_other_rows_stay_and_nothing_is_left_of_the_replaced_ones(project: P
     generator = random.Random(1)
     first = [row(key, generator) for key in range(ROWS)]
     first[5] |= {"word": ONLY_ONCE, "text": ONLY_ONCE, "once": 1}
-    schema, expected = pa.Table.from_pylist(first).schema, {}
+    schema = pa.Table.from_pylist(first).schema
+    expected: dict[int, dict[str, Any]] = {}
     keys = {0, 5, ROWS - 1, ROWS + 1, *generator.sample(range(ROWS), 200)}
     for number, rows in enumerate([first, [row(key, generator) for key in keys]]):
         file = io.BytesIO()
