@@ -94,7 +94,7 @@ def test_a_scan_gets_the_keys_of_its_joins(loaded: Loaded) -> None:
 def test_a_join_hides_no_error_of_its_input(loaded: Loaded) -> None:
     shares = "select shop, div(100, shop - 35) as share from silver.facts"
     assert "zero" in loaded[0].fail("query", f"select sum(share) from ({shares}) join silver.shops on shop = id")
-    # The outer join has no key in common with `items`, which the inner one holds in memory.
+    # The subquery has no key in common with `items`, which the join holds in memory.
     inner = f"select share, i.id from ({shares}) join silver.items i on shop = maker"
     outer = "select far from silver.shops where far < 0"
-    assert "zero" in loaded[0].fail("query", f"select sum(share) from ({inner}) join ({outer}) on id = far")
+    assert "zero" in loaded[0].fail("query", f"select sum(share) from ({inner}) where id in ({outer})")
