@@ -98,3 +98,4 @@ def test_a_join_hides_no_error_of_its_input(loaded: Loaded) -> None:
     inner = f"select share, i.id from ({shares}) join silver.items i on shop = maker"
     outer = "select far from silver.shops where far < 0"
     assert "zero" in loaded[0].fail("query", f"select sum(share) from ({inner}) where id in ({outer})")
+    assert "zero" in loaded[0].fail("query", f"select sum(share) from ({inner}) join ({outer}) on id = far")

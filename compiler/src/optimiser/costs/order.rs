@@ -32,7 +32,9 @@ struct Part {
 fn ordered(relation: Relation, pipeline: &Pipeline) -> Result<(Relation, Option<Estimate>)> {
     let mut leaves = Vec::new();
     find_leaves(&relation, &mut leaves);
-    if (3..=MAX_ORDERED_INPUTS).contains(&leaves.len()) && leaves.iter().all(|leaf| is_estimated(leaf)) {
+    if (3..=MAX_ORDERED_INPUTS).contains(&leaves.len())
+        && leaves.iter().all(|leaf| is_estimated(leaf) && !can_fail(leaf))
+    {
         let (mut inputs, mut conditions, mut parts) = (Vec::new(), Vec::new(), Vec::new());
         flatten(relation, &mut inputs, &mut conditions);
         for input in inputs {
@@ -62,6 +64,11 @@ fn is_estimated(relation: &Relation) -> bool {
         Relation::Opaque { .. } => false,
         other => other.inputs().into_iter().all(is_estimated),
     }
+}
+
+/// A join with an empty build side does not run its other side, so the order decides whether such an input runs at all.
+fn can_fail(relation: &Relation) -> bool {
+    !relation.expressions().into_iter().all(is_harmless) || relation.inputs().into_iter().any(can_fail)
 }
 
 /// In another order, a condition is tested on other pairs of rows. So a join with one that can fail stays as it is.
