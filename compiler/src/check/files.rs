@@ -85,7 +85,9 @@ pub(super) fn line_of<'a>(checker: &Checker<'a>, span: Span) -> (&'a str, usize)
 
 pub(super) fn text_of<'a>(checker: &Checker<'a>, span: Span) -> &'a str {
     let file = file_of(checker, span);
-    checker.files[file].text().get(span.start - checker.bases[file]..span.end - checker.bases[file]).unwrap_or_default()
+    // The empty span at 0 is before every file.
+    let [start, end] = [span.start, span.end].map(|offset| offset.saturating_sub(checker.bases[file]));
+    checker.files[file].text().get(start..end).unwrap_or_default()
 }
 
 pub(super) fn file_of(checker: &Checker, span: Span) -> usize {
