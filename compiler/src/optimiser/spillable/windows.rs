@@ -38,12 +38,19 @@ pub(super) fn in_two_passes(
 ) -> Relation {
     let (up, down) = (row_number(columns), row_number(columns));
     let mut passes = Passes { up: up.0, down: down.0, forwards: vec![up], backwards: vec![down], results: Vec::new() };
+    let written_order = functions.iter().find_map(|(_, function)| match function {
+        Expr::WindowFunction(call) => Some(call.params.order_by.clone()),
+        _ => None,
+    });
     for (id, function) in functions {
         match function {
             Expr::WindowFunction(call) => passes.add(id, *call, columns),
             other => passes.forwards.push((id, other)),
         }
     }
+    let written_order = written_order.unwrap_or_default();
+    set_order(&mut passes.forwards, &written_order);
+    set_order(&mut passes.backwards, &Vec::from_iter(written_order.iter().map(SortExpr::reverse)));
     let reversed = order.iter().copied().chain([SortKey::ascending(passes.up)]);
     let reversed =
         reversed.map(|key| SortKey { ascending: !key.ascending, nulls_first: !key.nulls_first, ..key }).collect();
@@ -53,11 +60,19 @@ pub(super) fn in_two_passes(
     Relation::Window { input, partition, order: reversed, functions: passes.backwards }.compute(passes.results)
 }
 
+/// DataFusion asserts that the functions of one node all state the same order.
+fn set_order(functions: &mut Functions, order: &[SortExpr]) {
+    for (_, function) in functions {
+        if let Expr::WindowFunction(call) = function {
+            call.params.order_by = order.to_vec();
+        }
+    }
+}
+
 impl Passes {
     fn add(&mut self, id: Id, mut call: WindowFunction, columns: &mut Columns) {
         let (name, frame) = (call.fun.name().to_owned(), call.params.window_frame.clone());
         let size = partition_size(self.up, self.down);
-        let reversed: Vec<SortExpr> = call.params.order_by.iter().map(SortExpr::reverse).collect();
         match name.as_str() {
             "ntile" if let [count] = &call.params.args[..] => {
                 let tile = tile(signed(self.up) - lit(1_i64), size, cast(count.clone(), DataType::Int64));
@@ -72,7 +87,7 @@ impl Passes {
             }
             "cume_dist" => {
                 let rank = columns.add(&DataType::UInt64);
-                (call.fun, call.params.order_by) = (rank_udwf().into(), reversed);
+                call.fun = rank_udwf().into();
                 self.backwards.push((rank, call.into()));
                 self.results.push((id, float(size.clone() - signed(rank) + lit(1_i64)) / float(size)));
             }
@@ -94,7 +109,7 @@ impl Passes {
                     "last_value" => call.fun = first_value_udwf().into(),
                     _ => {}
                 }
-                (call.params.window_frame, call.params.order_by) = (frame.reverse(), reversed);
+                call.params.window_frame = frame.reverse();
                 self.backwards.push((id, call.into()));
             }
         }
