@@ -13,6 +13,7 @@ use parquet::column::page::{Page, PageReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::chunk::DecodedChunk;
+use crate::lake::table::parquet::read_runs;
 
 /// Returns `None` for any other chunk, which the library then decodes or refuses.
 pub(super) fn decode(
@@ -90,51 +91,4 @@ fn plain_values(mut bytes: &[u8], count: usize, physical: Physical, data_type: &
         _ => return None,
     };
     (values.len() == count).then_some(values)
-}
-
-/// Appends `count` numbers of `width` bits each. A run either repeats one number, or packs groups of eight.
-fn read_runs(mut bytes: &[u8], width: usize, count: usize, numbers: &mut Vec<u16>) -> Option<()> {
-    type Unpack = fn(&[u8], &mut [u16]);
-    macro_rules! unpackers {
-        ($($width:literal)*) => { [$(unpack::<$width>),*] };
-    }
-    let unpackers: [Unpack; 16] = unpackers!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
-    let (unpack, end) = (unpackers.get(width.checked_sub(1)?)?, numbers.len() + count);
-    while numbers.len() < end {
-        let (header, start) = (read_length(&mut bytes)?, numbers.len());
-        if header & 1 == 1 {
-            let packed = bytes.split_off(..(header >> 1) * width)?;
-            numbers.resize(start + (header >> 1) * 8, 0);
-            unpack(packed, &mut numbers[start..]);
-        } else {
-            let repeated = bytes.split_off(..width.div_ceil(8))?;
-            let repeated = repeated.iter().rev().fold(0, |number, &byte| number << 8 | u16::from(byte));
-            numbers.resize(end.min(start + (header >> 1)), repeated);
-        }
-    }
-    numbers.truncate(end);
-    Some(())
-}
-
-/// With a constant width, each number takes one shift and one mask.
-fn unpack<const WIDTH: usize>(packed: &[u8], numbers: &mut [u16]) {
-    for (group, eight) in packed.as_chunks::<WIDTH>().0.iter().zip(numbers.as_chunks_mut::<8>().0) {
-        let mut padded = [0; 16];
-        padded[..WIDTH].copy_from_slice(group);
-        let bits = u128::from_le_bytes(padded);
-        *eight = std::array::from_fn(|index| (bits >> (index * WIDTH)) as u16 & (u16::MAX >> (16 - WIDTH)));
-    }
-}
-
-/// A variable-length integer of up to four bytes, with seven bits in each.
-fn read_length(bytes: &mut &[u8]) -> Option<usize> {
-    let mut length = 0;
-    for shift in [0, 7, 14, 21] {
-        let byte = *bytes.split_off_first()?;
-        length |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(length);
-        }
-    }
-    None
 }

@@ -18,7 +18,8 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::values::{Dictionary, PlainValue, Values, pack, put_length};
+use super::runs::{pack, put_length};
+use super::values::{Dictionary, PlainValue, Values};
 
 /// In statistics, a longer text is truncated to this length.
 const MAX_BOUND_BYTES: usize = 64;

@@ -12,7 +12,8 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::column::PageRows;
-use super::values::{Dictionary, PlainValue, Values, unpack};
+use super::runs::read_runs;
+use super::values::{Dictionary, PlainValue, Values};
 
 /// The decompressed pages. `metadata` must describe a chunk that starts at the first of the `bytes`.
 pub(super) fn pages(bytes: Bytes, metadata: &ColumnChunkMetaData) -> Result<Vec<Page>> {
@@ -44,7 +45,7 @@ pub(super) fn values<'a, T: PlainValue<'a>>(
             (Values::Plain(values), Encoding::PLAIN) => T::get(body, page.values(), values)?,
             (Values::Indexed(dictionary), Encoding::RLE_DICTIONARY) => {
                 let (&width, packed) = body.split_first()?;
-                unpack(packed, width, page.values(), &mut dictionary.indices)?;
+                read_runs(packed, width.into(), page.values(), &mut dictionary.indices)?;
             }
             _ => return None,
         }
@@ -65,6 +66,6 @@ fn nulls(body: &mut &[u8], count: usize) -> Option<Option<NullBuffer>> {
     let (length, rest) = body.split_first_chunk()?;
     let (packed, mut levels) = (rest.get(..u32::from_le_bytes(*length) as usize)?, Vec::new());
     *body = &rest[packed.len()..];
-    unpack(packed, 1, count, &mut levels)?;
+    read_runs(packed, 1, count, &mut levels)?;
     Some(levels.contains(&0).then(|| BooleanBuffer::collect_bool(count, |row| levels[row] != 0).into()))
 }

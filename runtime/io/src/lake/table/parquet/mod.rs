@@ -7,6 +7,7 @@ mod pages;
 mod reader;
 mod removal;
 mod row_group;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -15,5 +16,6 @@ mod writer;
 pub(crate) use reader::{ParquetReader, REMEDY, ReaderFactory};
 pub(super) use removal::remove_from_group;
 pub(super) use row_group::ColumnRows;
+pub(super) use runs::read_runs;
 pub(crate) use writer::is_written_by_us;
 pub use writer::{FILE_BYTES, ParquetWriter};

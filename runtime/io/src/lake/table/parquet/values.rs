@@ -1,4 +1,4 @@
-//! The two Parquet encodings that every reader supports: plain values, and bit-packed indices into a dictionary.
+//! The two Parquet encodings that every reader supports: plain values, and indices into a dictionary.
 
 /// A column with more distinct values than fit here gains little from a dictionary.
 pub(super) const DICTIONARY_BYTES: usize = 128 << 10;
@@ -200,57 +200,4 @@ impl<'a, T: PlainValue<'a>> Dictionary<T> {
     pub(super) fn width(&self) -> u8 {
         (self.entries.len().next_power_of_two().ilog2() as u8).max(1)
     }
-}
-
-/// Bit-packs the numbers in groups of eight. A run has at most 63 groups, as in the Java writer.
-pub(super) fn pack(numbers: &[u16], width: u8, bytes: &mut Vec<u8>) {
-    let width = usize::from(width);
-    bytes.reserve(numbers.len() * width / 8 + numbers.len() / 500 + 32);
-    let half = |four: &[u16]| four.iter().rev().fold(0_u64, |bits, &number| bits << width | u64::from(number));
-    for run in numbers.chunks(63 * 8) {
-        put_length(run.len().div_ceil(8) << 1 | 1, bytes);
-        let (groups, rest) = run.as_chunks::<8>();
-        let padded: [u16; 8] = std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
-        for group in groups.iter().chain((!rest.is_empty()).then_some(&padded)) {
-            let end = bytes.len() + width;
-            bytes.extend((u128::from(half(&group[..4])) | u128::from(half(&group[4..])) << (4 * width)).to_le_bytes());
-            bytes.truncate(end);
-        }
-    }
-}
-
-/// Appends `count` numbers, from runs that are bit-packed or that repeat one number. Returns `None` if there are fewer.
-pub(super) fn unpack(mut bytes: &[u8], width: u8, count: usize, numbers: &mut Vec<u16>) -> Option<()> {
-    let (width, end) = (usize::from(Some(width).filter(|width| *width <= 16)?), numbers.len() + count);
-    let half = |bits: u64| [0, 1, 2, 3].map(|index| (bits >> (index * width) & ((1 << width) - 1)) as u16);
-    while numbers.len() < end {
-        let (header, wanted) = (get_length(&mut bytes)?, end - numbers.len());
-        if header & 1 == 0 {
-            let number = bytes.split_off(..width.div_ceil(8))?.iter().rfold(0, |own, &byte| own << 8 | u16::from(byte));
-            numbers.extend(std::iter::repeat_n(number, wanted.min(header >> 1)));
-            continue;
-        }
-        for _ in 0..wanted.div_ceil(8).min(header >> 1) {
-            let padded = || std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
-            let bits = u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
-            numbers.extend_from_slice([half(bits as u64), half((bits >> (4 * width)) as u64)].as_flattened());
-            bytes.split_off(..width)?;
-        }
-    }
-    numbers.truncate(end);
-    Some(())
-}
-
-fn get_length(bytes: &mut &[u8]) -> Option<usize> {
-    let own = bytes.split_off(..bytes.iter().take(5).position(|&byte| byte < 0x80)? + 1)?;
-    Some(own.iter().rfold(0, |length, &byte| length << 7 | usize::from(byte & 0x7f)))
-}
-
-/// Writes a variable-length integer, with seven bits in each byte.
-pub(super) fn put_length(mut length: usize, bytes: &mut Vec<u8>) {
-    while length >= 0x80 {
-        bytes.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    bytes.push(length as u8);
 }
