@@ -62,9 +62,18 @@ impl NumberNotation {
             powers
         };
         let (negative, digits) = bytes.strip_prefix(b"-").map_or((false, bytes), |digits| (true, digits));
-        if digits.is_empty() || digits.len() > 18 {
-            return None;
-        }
+        let (value, places) = match digits.len() {
+            1..=8 => self.in_one_word(digits)?,
+            9..=18 => self.digit_by_digit(digits)?,
+            _ => return None,
+        };
+        let power = POWERS.get(usize::from(scale).checked_sub(places)?)?;
+        Some(i128::from(if negative { -value } else { value }) * i128::from(*power))
+    }
+
+    /// The digits without the decimal mark, and how many follow it.
+    #[inline]
+    fn digit_by_digit(self, digits: &[u8]) -> Option<(i64, usize)> {
         let (mut value, mut places) = (0_i64, None);
         for (index, &byte) in digits.iter().enumerate() {
             match byte.wrapping_sub(b'0') {
@@ -75,8 +84,37 @@ impl NumberNotation {
                 _ => return None,
             }
         }
-        let power = POWERS.get(usize::from(scale).checked_sub(places.unwrap_or(0))?)?;
-        Some(i128::from(if negative { -value } else { value }) * i128::from(*power))
+        Some((value, places.unwrap_or(0)))
+    }
+
+    /// As `digit_by_digit`, for one to eight bytes. It has no loop, whose end the processor could not predict.
+    #[inline(always)]
+    fn in_one_word(self, digits: &[u8]) -> Option<(i64, usize)> {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        let (length, zero) = (digits.len(), u64::from(b'0'));
+        let text = match (digits.first_chunk(), digits.last_chunk()) {
+            (Some(&first), Some(&last)) => {
+                u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << (8 * (length - 4))
+            }
+            _ => [0, length / 2, length - 1].iter().fold(0, |word, &at| word | u64::from(digits[at]) << (8 * at)),
+        };
+        // Each byte is now a digit's value, with the last digit in the highest byte and zeros before the first.
+        let padding = 8 * (8 - length);
+        let (mut word, mut places) = ((text ^ (ONES * zero)) << padding, 0);
+        let others = (word | word.wrapping_add(ONES * (0x80 - 10))) & (ONES << 7);
+        if others != 0 {
+            let mark = others.trailing_zeros() as usize - 7;
+            let is_mark = char::from((word >> mark ^ zero) as u8) == self.decimal;
+            if !is_mark || others & (others - 1) != 0 || mark == padding {
+                return None;
+            }
+            let before = (1 << mark) - 1;
+            (word, places) = (word & !before << 8 | (word & before) << 8, 7 - mark / 8);
+        }
+        // Each step joins neighbours: digits to pairs, those to groups of four, and those to one number.
+        let pairs = word.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+        let fours = pairs.wrapping_mul(100 << 16 | 1) >> 16 & 0x0000_ffff_0000_ffff;
+        Some(((fours.wrapping_mul(10_000 << 32 | 1) >> 32).cast_signed(), places))
     }
 
     /// The text with a point for its decimal mark and no thousands separators.
@@ -144,4 +182,21 @@ fn not_a_number(text: &str) -> ValueError {
     let digits = text.trim_start_matches(['+', '-']).replace(separator, "");
     let only_digits = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
     if only_digits && text.contains(separator) { ValueError::WrongSeparators } else { ValueError::NotANumber }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_reads_what_single_digits_do() {
+        let notation = NumberNotation { decimal: '.', thousands: None, refuses_shortened: false };
+        let alphabet = [b'0', b'7', b'9', b'.', b':', 0xc3];
+        for length in 1..=8 {
+            for number in (0..alphabet.len().pow(length)).step_by(if length > 6 { 11 } else { 1 }) {
+                let text = Vec::from_iter((0..length).map(|at| alphabet[number / 6_usize.pow(at) % 6]));
+                assert_eq!(notation.in_one_word(&text), notation.digit_by_digit(&text), "{text:?}");
+            }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Reads a column of texts as values of one type.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringBuilder};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use super::error::{Advice, ValueError};
 use super::excerpt::excerpt;
 use super::number::NumberNotation;
+use super::spans::{ValueSpan, copy_strings};
 use super::time::{Century, MICROSECONDS_PER_DAY, TimeFormat};
 use crate::types::{Column, Type};
 
@@ -165,6 +167,19 @@ impl TextReader {
         (array, invalid)
     }
 
+    /// As `read`, for values that are parts of one text.
+    pub fn read_spans(&self, text: &str, spans: &[ValueSpan]) -> (ArrayRef, InvalidValues) {
+        let Type::String(length) = self.data_type else { return self.read(spans.iter().map(|span| span.of(text))) };
+        let (mut checked, mut invalid) = (Cow::Borrowed(spans), InvalidValues::new());
+        let surely_fitting = self.max_null_bytes + 1..=length.map_or(usize::MAX, |length| length as usize);
+        for (row, span) in spans.iter().enumerate().filter(|(_, span)| !surely_fitting.contains(&span.length())) {
+            if self.text_cell(row, span.of(text), length, &mut invalid).is_none() {
+                checked.to_mut()[row] = ValueSpan::NULL;
+            }
+        }
+        (Arc::new(copy_strings(text.as_bytes(), &checked)), invalid)
+    }
+
     fn integers<'a, T: ArrowPrimitiveType<Native: TryFrom<i128>>>(
         &self,
         values: impl ExactSizeIterator<Item = Option<&'a str>>,
@@ -176,6 +191,7 @@ impl TextReader {
     }
 
     /// `usual` is a fast path for the most common notation, which has a digit and no spaces.
+    #[inline(never)]
     fn primitives<'a, T: ArrowPrimitiveType>(
         &self,
         values: impl ExactSizeIterator<Item = Option<&'a str>>,
@@ -192,10 +208,11 @@ impl TextReader {
                 T::Native::default()
             })
         };
-        let native = |(row, text): (usize, Option<&str>)| {
-            text.filter(|_| is_usual_safe).and_then(|text| usual(text.as_bytes())).unwrap_or_else(|| unusual(row, text))
-        };
-        let natives: Vec<T::Native> = values.enumerate().map(native).collect();
+        let mut natives = vec![T::Native::default(); count];
+        for (row, (native, text)) in natives.iter_mut().zip(values).enumerate() {
+            let value = text.filter(|_| is_usual_safe).and_then(|text| usual(text.as_bytes()));
+            *native = value.unwrap_or_else(|| unusual(row, text));
+        }
         let mut nulls = NullBufferBuilder::new(count);
         nulls.append_n_non_nulls(count);
         null_rows.into_iter().for_each(|row| nulls.set_bit(row, false));

@@ -31,6 +31,12 @@ pub(super) fn count_lines(bytes: &[u8]) -> u64 {
     (memchr::memchr_iter(b'\n', bytes).count() + lone_returns.count()) as u64
 }
 
+/// The offset of the next line, given the offset of this line's CR or LF.
+#[inline]
+pub(super) fn after_line_end(bytes: &[u8], end: usize) -> usize {
+    if bytes[end..].starts_with(b"\r\n") { end + 2 } else { bytes.len().min(end + 1) }
+}
+
 /// Checks that the bytes are UTF-8. `line` is the line on which they start.
 pub(super) fn as_text(bytes: &[u8], line: u64) -> Result<&str, ReadError> {
     simdutf8::compat::from_utf8(bytes).map_err(|error| not_utf8(line + count_lines(&bytes[..error.valid_up_to()])))

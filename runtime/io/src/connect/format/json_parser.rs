@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::StringArray;
 use elt_plan::excerpt;
 
+use super::byte_masks::{at_most, equal, mask};
 use super::limits::MAX_NESTING_DEPTH;
 use super::tree::{NodeId, ParsedKind, TextSpan, Tree};
 
@@ -112,7 +113,14 @@ impl JsonParser<'_> {
             Some(b'[') => return self.container(ParsedKind::Array, name, depth),
             _ => {
                 let start = self.position;
-                (self.number().map_or_else(|| self.word(start), Ok)?, (start..self.position).into())
+                let kind = match number_end(self.bytes, start) {
+                    Some(end) => {
+                        self.position = end;
+                        ParsedKind::Number
+                    }
+                    None => self.word()?,
+                };
+                (kind, (start..self.position).into())
             }
         };
         self.tree.push(kind, name, text);
@@ -209,38 +217,8 @@ impl JsonParser<'_> {
         Ok(string)
     }
 
-    #[inline(always)]
-    fn number(&mut self) -> Option<ParsedKind> {
-        self.skip(b"-");
-        if !self.skip(b"0") {
-            self.digits()?;
-        }
-        if self.skip(b".") {
-            self.digits()?;
-        }
-        if self.skip(b"eE") {
-            self.skip(b"+-");
-            self.digits()?;
-        }
-        (!self.bytes.get(self.position).is_some_and(u8::is_ascii_digit)).then_some(ParsedKind::Number)
-    }
-
-    #[inline(always)]
-    fn skip(&mut self, any_of: &[u8]) -> bool {
-        let is_next = self.bytes.get(self.position).is_some_and(|next| any_of.iter().any(|byte| byte == next));
-        self.position += usize::from(is_next);
-        is_next
-    }
-
-    #[inline(always)]
-    fn digits(&mut self) -> Option<()> {
-        let count = count_digits(&self.bytes[self.position..]);
-        self.position += count;
-        (count > 0).then_some(())
-    }
-
     /// `NaN` and `Infinity` are not JSON. They are accepted because Python writes them, and their meaning is clear.
-    fn word(&mut self, start: usize) -> Result<ParsedKind, MalformedJson> {
+    fn word(&mut self) -> Result<ParsedKind, MalformedJson> {
         const WORDS: [(&str, ParsedKind); 6] = [
             ("null", ParsedKind::Null),
             ("true", ParsedKind::Bool),
@@ -249,13 +227,28 @@ impl JsonParser<'_> {
             ("Infinity", ParsedKind::Number),
             ("-Infinity", ParsedKind::Number),
         ];
-        self.position = start;
-        let Some((word, kind)) = WORDS.iter().find(|(word, _)| self.bytes[start..].starts_with(word.as_bytes())) else {
+        let rest = &self.bytes[self.position..];
+        let Some((word, kind)) = WORDS.iter().find(|(word, _)| rest.starts_with(word.as_bytes())) else {
             return self.fail(JsonProblem::ExpectedValue);
         };
         self.position += word.len();
         Ok(*kind)
     }
+}
+
+/// The offset after the number that is at `start`, if there is one.
+#[inline(always)]
+pub(super) fn number_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let digits = |from: usize| Some(from + count_digits(bytes.get(from..)?)).filter(|&end| end > from);
+    let first = if bytes.get(start) == Some(&b'-') { start + 1 } else { start };
+    let mut end = digits(first).filter(|&end| (end == first + 1) | (bytes[first] != b'0'))?;
+    if bytes.get(end) == Some(&b'.') {
+        end = digits(end + 1)?;
+    }
+    if matches!(bytes.get(end), Some(b'e' | b'E')) {
+        end = digits(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(end)
 }
 
 const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -274,20 +267,15 @@ fn count_digits(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|byte| byte.is_ascii_digit()).count()
 }
 
-/// The offset of the first quote, backslash or control character. Strings are short, so this compares eight bytes at a
-/// time in a register.
+/// The offset of the first quote, backslash or control character.
 #[inline(always)]
 pub(super) fn string_stop(bytes: &[u8], mut from: usize) -> usize {
-    while let Some(eight) = bytes[from..].first_chunk() {
-        let word = u64::from_le_bytes(*eight);
-        // The lowest set bit marks the first byte below the limit. Higher bits may be false matches.
-        let under = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let equal = |byte: u8| under(word ^ (ONES * u64::from(byte)), 1);
-        let stops = (equal(b'"') | equal(b'\\') | under(word, b' ')) & (ONES << 7);
+    while let Some(window) = bytes[from..].first_chunk::<32>() {
+        let stops = mask(window, |bytes| equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, b' ' - 1));
         if stops != 0 {
-            return from + stops.trailing_zeros() as usize / 8;
+            return from + stops.trailing_zeros() as usize;
         }
-        from += 8;
+        from += window.len();
     }
     from + bytes[from..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
 }

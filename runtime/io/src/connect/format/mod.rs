@@ -4,6 +4,7 @@
 
 mod archive;
 mod avro;
+mod byte_masks;
 mod century;
 mod compression;
 mod content;

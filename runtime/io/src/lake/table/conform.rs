@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Date32Type, Decimal128Type, FieldRef, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, FieldRef, SchemaRef, TimestampMicrosecondType,
+};
 use elt_plan::{DAYS, MICROSECONDS_PER_DAY};
 
 use crate::base::{Cause, Result};
@@ -42,7 +44,8 @@ fn conform_column(values: &ArrayRef, field: &FieldRef, key: &[String]) -> Result
     }
     // An Arrow array can hold more digits than its type declares, and a cast to the same type checks nothing.
     if let DataType::Decimal128(precision, scale) = *field.data_type()
-        && values.as_primitive::<Decimal128Type>().validate_decimal_precision(precision).is_err()
+        && let largest = 10_i128.pow(precision.into()) - 1
+        && !is_within::<Decimal128Type>(&values, -largest, largest)
     {
         return Err(UnstorableValue::DecimalOverflow { column: name.clone(), precision, scale }.into());
     }
@@ -53,13 +56,19 @@ fn conform_column(values: &ArrayRef, field: &FieldRef, key: &[String]) -> Result
 }
 
 fn has_year_out_of_range(values: &ArrayRef) -> bool {
-    let is_outside = |days: i64| !DAYS.contains(&days);
+    let (first, last) = (*DAYS.start(), *DAYS.end());
     match values.data_type() {
-        DataType::Date32 => values.as_primitive::<Date32Type>().iter().flatten().any(|day| is_outside(day.into())),
+        DataType::Date32 => !is_within::<Date32Type>(values, first as i32, last as i32),
         DataType::Timestamp(..) => {
-            let mut times = values.as_primitive::<TimestampMicrosecondType>().iter().flatten();
-            times.any(|time| is_outside(time.div_euclid(MICROSECONDS_PER_DAY)))
+            let [start, end] = [first, last + 1].map(|day| day * MICROSECONDS_PER_DAY);
+            !is_within::<TimestampMicrosecondType>(values, start, end - 1)
         }
         _ => false,
     }
+}
+
+fn is_within<T: ArrowPrimitiveType<Native: Ord>>(values: &ArrayRef, least: T::Native, greatest: T::Native) -> bool {
+    let (values, fits) = (values.as_primitive::<T>(), |value| (least <= value) & (value <= greatest));
+    // The first test has no branch for each value, but also sees whatever is stored in the places of nulls.
+    values.values().iter().fold(true, |all, &value| all & fits(value)) || values.iter().flatten().all(fits)
 }

@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
-use memchr::{memchr, memchr2, memrchr2};
+use memchr::{memchr, memchr2, memrchr_iter, memrchr2};
 
 use super::error::CsvError;
-use super::records::{CsvSyntax, after_line_end};
-use crate::connect::format::encoding::{as_text, count_lines};
+use super::records::CsvSyntax;
+use crate::connect::format::encoding::{after_line_end, as_text, count_lines};
 use crate::connect::format::error::ReadError;
 use crate::connect::format::limits::MAX_RECORD_BYTES;
 
@@ -113,10 +113,24 @@ impl BlockSplitter {
 
 /// The offset after the last line end that is outside quotes.
 fn last_record_end(bytes: &[u8], syntax: &CsvSyntax) -> Option<usize> {
-    let Some(quote) = syntax.quote else { return last_line_end(bytes, 0, bytes.len()) };
+    let last = last_line_end(bytes, 0, bytes.len())?;
+    let Some(quote) = syntax.quote else { return Some(last) };
+    // A single quote that follows ordinary text either closes a field, or is part of an unquoted one. So what follows it
+    // is outside quotes, and the search need not begin at the start.
+    let is_mark = |byte: u8| {
+        [Some(quote), syntax.escape, syntax.delimiter.last().copied(), Some(b'\n'), Some(b'\r')].contains(&Some(byte))
+    };
+    let known =
+        memrchr_iter(quote, &bytes[..last]).find(|&at| at > 0 && !is_mark(bytes[at - 1]) && bytes[at + 1] != quote);
+    let search = |from| last_record_end_from(bytes, syntax, quote, from);
+    known.and_then(|at| search(at + 1)).or_else(|| search(0))
+}
+
+/// As `last_record_end`, for the line ends after `start`, which must be outside quotes.
+fn last_record_end_from(bytes: &[u8], syntax: &CsvSyntax, quote: u8, mut start: usize) -> Option<usize> {
     // The ranges that are outside quoted fields.
     let mut outside = Vec::new();
-    let (mut start, mut from, mut field) = (0, 0, 0);
+    let (mut from, mut field) = (start, start);
     while let Some(found) = memchr(quote, &bytes[from..]).map(|found| from + found) {
         from = found + 1;
         if !starts_field(syntax, bytes, &mut field, found) {
@@ -145,11 +159,8 @@ fn starts_field(syntax: &CsvSyntax, bytes: &[u8], field: &mut usize, at: usize) 
     if !follows_delimiter || syntax.delimiter.len() == 1 {
         return follows_delimiter;
     }
-    // A delimiter of several characters can overlap itself: in `a
-    //
-    // |"`, `
-    //
-    // ` is the first two bars and not the last two. So count the fields from the left.
+    // A delimiter of several characters can overlap itself: with two bars as the delimiter, a quote after three
+    // bars starts no field. So count the fields from the left.
     while *field < at {
         let end = syntax.field_end(bytes, *field);
         *field = end + if bytes.get(end) == syntax.delimiter.first() { syntax.delimiter.len() } else { 1 };

@@ -2,11 +2,13 @@
 
 mod blocks;
 mod error;
+mod grid;
 mod layout;
 mod malformed;
 mod reader;
 mod records;
 mod sample;
+mod split;
 mod stops;
 #[cfg(test)]
 mod tests;

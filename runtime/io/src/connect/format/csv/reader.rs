@@ -1,7 +1,5 @@
 //! Opens a CSV file, and converts each block of its records to Arrow arrays.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, new_null_array};
@@ -9,9 +7,8 @@ use arrow::datatypes::SchemaRef;
 use elt_plan::{Column, CsvOptions, TextReader, arrow_schema};
 
 use super::blocks::{BlockSplitter, CsvBlock};
-use super::error::CsvError;
 use super::layout::{CsvLayout, LayoutSearch};
-use super::records::{CsvRecords, QuoteError};
+use super::split::{BadRecord, SplitBlock};
 use crate::base::counted;
 use crate::connect::format::content::Content;
 use crate::connect::format::encoding::{count_lines, open_text};
@@ -19,7 +16,7 @@ use crate::connect::format::error::ReadError;
 use crate::connect::format::header::absent_from_header;
 use crate::connect::format::interface::{Chunk, Format, OpenedFile, Piece, PieceOptions};
 use crate::connect::format::limits::{BLOCK_BYTES, MAX_HEADER_LINES};
-use crate::connect::format::reject::{RecordError, Reject, RejectReason};
+use crate::connect::format::reject::{Reject, RejectReason};
 
 #[derive(Debug)]
 pub(in crate::connect::format) struct Csv {
@@ -84,49 +81,19 @@ impl Format for Csv {
     }
 }
 
-/// A reject whose line has not been counted yet.
-struct BadRecord {
-    bytes: Range<usize>,
-    reason: RejectReason,
-}
-
 impl CsvTyper {
     fn type_block(&self, block: &CsvBlock, layout: &CsvLayout, with_lines: bool) -> Result<Chunk, ReadError> {
         let text = block.text()?;
-        let mut records = CsvRecords::new(text, &layout.syntax);
-        records.fields.reserve(text.len() / 6);
-        // The byte range of each record that has the right number of fields.
-        let mut rows = Vec::new();
-        let mut bad = BTreeMap::new();
-        while let Some(record) = records.next() {
-            let error = match record.quote_error {
-                None if layout.width.accepts(&mut records, &record.fields) => {
-                    rows.push(record.bytes);
-                    continue;
-                }
-                Some(QuoteError::UnclosedQuote(at)) => {
-                    return Err(ReadError::new(
-                        block.line + count_lines(&text.as_bytes()[..at]),
-                        CsvError::UnclosedQuote,
-                    ));
-                }
-                Some(QuoteError::TextAfterQuote) => RecordError::TextAfterQuote,
-                None => layout.width.mismatch(record.fields.len()),
-            };
-            records.fields.truncate(record.fields.start);
-            bad.insert(record.bytes.start, BadRecord { bytes: record.bytes, reason: RejectReason::Record(error) });
-        }
-
+        let SplitBlock { mut fields, rows, mut bad, empty_rows } = SplitBlock::of(text, block.line, layout)?;
         let malformed: Vec<usize> = bad.keys().copied().collect();
         let mut arrays = Vec::new();
         for ((column, reader), binding) in self.columns.iter().zip(&self.readers).zip(&layout.bindings) {
-            let width = layout.width.fields;
             let (array, invalid) = match *binding.as_slice() {
                 [] => (new_null_array(&column.data_type.to_arrow(), rows.len()), Vec::new()),
-                [field] => reader.read((0..rows.len()).map(|row| Some(records.field(row * width + field)))),
+                [field] => fields.read(reader, field, rows.len()),
                 [first, ..] => reader.read((0..rows.len()).map(|row| {
-                    let mut texts = binding.iter().map(|field| records.field(row * width + field));
-                    texts.find(|text| !reader.is_missing(text)).or(Some(records.field(row * width + first)))
+                    let mut texts = binding.iter().map(|field| fields.text(row, *field));
+                    texts.find(|text| !reader.is_missing(text)).or(Some(fields.text(row, first)))
                 })),
             };
             arrays.push(array);
@@ -166,7 +133,7 @@ impl CsvTyper {
         });
         Ok(Chunk {
             rejects: rejects.collect(),
-            empty_rows: records.empty_rows,
+            empty_rows,
             ..Chunk::of_rows(RecordBatch::try_new(Arc::clone(&self.schema), arrays).map_err(arrow_error)?, lines)
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 
 use super::stops::Stops;
-use crate::connect::format::encoding::count_lines;
+use crate::connect::format::encoding::{after_line_end, count_lines};
 
 #[derive(Clone, Debug)]
 pub(super) struct CsvSyntax {
@@ -49,11 +49,6 @@ impl CsvSyntax {
             }
         }
     }
-}
-
-/// The offset of the next line, given the offset of this line's CR or LF.
-pub(super) fn after_line_end(bytes: &[u8], end: usize) -> usize {
-    if bytes[end..].starts_with(b"\r\n") { end + 2 } else { bytes.len().min(end + 1) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! Finds the bytes at which a field may end: line ends, and the first byte of the delimiter.
-//!
-//! Fields are too short for `memchr`, which is slow to start. So 64 bytes are compared at once, and the matches are
-//! kept as the bits of a word.
+
+use crate::connect::format::byte_masks::{equal, line_ends, mask};
 
 const WINDOW_BYTES: usize = 64;
 
@@ -55,13 +54,5 @@ fn window_bits(bytes: &[u8], from: usize, delimiter: u8) -> u64 {
 
 #[inline(always)]
 fn stop_bits(window: &[u8; WINDOW_BYTES], delimiter: u8) -> u64 {
-    /// A multiplication by this gathers the lowest bits of eight bytes in the highest byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    // The compiler turns this loop into vector instructions.
-    let mut flags = [0; WINDOW_BYTES];
-    for (flag, &byte) in flags.iter_mut().zip(window) {
-        *flag = u8::from((byte == delimiter) | (byte == b'\n') | (byte == b'\r'));
-    }
-    let gathered = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56;
-    flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gathered(eight))
+    mask(window, |bytes| equal(bytes, delimiter) | line_ends(bytes))
 }

@@ -5,7 +5,9 @@ use elt_plan::{Column, CsvOptions, Origin, Type};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::grid::FieldGrid;
 use super::reader::Csv;
+use super::records::{CsvRecords, CsvSyntax};
 use crate::connect::format::content::Content;
 use crate::connect::format::interface::{Chunk, Format};
 use crate::connect::format::limits::BLOCK_BYTES;
@@ -97,6 +99,29 @@ proptest! {
         let expected: RowsAndRejects = csv_core(&with_commas, escape).into_iter().zip(lines).map(row_or_reject).collect();
         prop_assert_eq!(expected.len(), records.len() + 1);
         prop_assert_eq!(our_reader(&write(delimiter).0, options(delimiter, escape), 3, block_size), Ok(expected));
+    }
+
+    /// The rows are long enough to cross the windows of 64 bytes, and one byte may make them irregular.
+    #[test]
+    fn a_regular_block_has_the_fields_of_any_other(
+        rows in prop::collection::vec(prop::collection::vec(r#"[aé ]{0,9}|"[a,\n\r]{0,40}""#, 3), 1..8),
+        line_end in "\n|\r\n",
+        (stray, place) in (r#"[",\n\r]?"#, any::<prop::sample::Index>()),
+    ) {
+        let mut text = String::from_iter(rows.iter().map(|row| format!("x{}{line_end}", row.join(",")).replacen("x\"", "\"x", 1)));
+        text.insert_str(text.floor_char_boundary(place.index(text.len())), &stray);
+        let syntax = CsvSyntax { delimiter: vec![b','], quote: Some(b'"'), escape: None };
+        let Some(grid) = FieldGrid::of(&text, &syntax, 3) else {
+            prop_assert!(!stray.is_empty());
+            return Ok(());
+        };
+        let mut records = CsvRecords::new(&text, &syntax);
+        for row in 0..grid.rows() {
+            let record = records.next().unwrap();
+            prop_assert_eq!((record.quote_error, &record.bytes), (None, &grid.row(row)));
+            prop_assert_eq!(Vec::from_iter(records.texts(&record)), [0, 1, 2].map(|field| grid.field(row, field)));
+        }
+        prop_assert!(records.next().is_none());
     }
 
     #[test]

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::grid::FieldGrid;
 use super::records::{CsvRecords, CsvSyntax};
 use crate::connect::format::reject::RecordError;
 
@@ -73,6 +74,11 @@ impl RowWidth {
         } else {
             self.accepts_with_trailing_delimiter(records, fields)
         }
+    }
+
+    /// Whether no row has a value after a trailing delimiter.
+    pub(super) fn accepts_all(self, grid: &FieldGrid) -> bool {
+        (self.values..self.fields).all(|field| (0..grid.rows()).all(|row| grid.field(row, field).trim().is_empty()))
     }
 
     fn accepts_with_trailing_delimiter(self, records: &mut CsvRecords, fields: &Range<usize>) -> bool {

@@ -3,13 +3,15 @@
 use elt_plan::PathStep;
 
 use super::error::{JsonError, JsonSyntaxError, missing_step, not_an_array, path_text};
+use super::lines::parse_lines;
 use super::position::TextPosition;
+use super::uniform::UniformLines;
 use crate::connect::format::encoding::as_text;
 use crate::connect::format::error::ReadError;
 use crate::connect::format::interface::{Chunk, PieceOptions};
-use crate::connect::format::json_parser::{JsonProblem, parse_json};
+use crate::connect::format::json_parser::parse_json;
 use crate::connect::format::names::is_same_name;
-use crate::connect::format::tree::{NodeId, ParsedKind, ParsedRecord, TextSpan, Tree};
+use crate::connect::format::tree::{NodeId, ParsedKind, ParsedRecord, Tree};
 use crate::connect::format::typing::{RowTyper, check_depth, check_records, check_spelling, finds_nothing};
 
 pub(super) enum JsonBlock {
@@ -34,6 +36,11 @@ impl JsonBlock {
         typer: &RowTyper,
         wanted: PieceOptions,
     ) -> Result<Chunk, ReadError> {
+        if let (JsonBlock::Lines(bytes, line), [], false) = (&self, path, is_first)
+            && let Some(lines) = UniformLines::find(as_text(bytes, *line)?, *line, typer)
+        {
+            return lines.into_chunk(wanted);
+        }
         let is_single_object = matches!(self, JsonBlock::Records { is_single_object: true, .. });
         let is_lines = matches!(self, JsonBlock::Lines(..));
         let tree = self.into_tree(path)?;
@@ -96,32 +103,6 @@ impl JsonBlock {
 
 fn is_in_array(tree: &Tree, record: &ParsedRecord) -> bool {
     (0..record.node).any(|node| tree.kind(node) == ParsedKind::Array && tree.nodes[node as usize].end > record.node)
-}
-
-/// A line that is not JSON does not affect the other lines, so it becomes a reject.
-fn parse_lines(tree: &mut Tree, text: &str, mut line: u64) -> Result<(), ReadError> {
-    let mut start = 0;
-    for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
-        if !text[start..end].trim_start().is_empty() {
-            let node = match parse_json(tree, &text[..end], start) {
-                Ok(node) => node,
-                Err(error) => {
-                    let located = JsonSyntaxError::new(TextPosition { line, column: 1 }, text, start, &error);
-                    if error.cause == JsonProblem::TooDeep {
-                        return Err(located.into());
-                    }
-                    let advice =
-                        if error.offset == end { "; for a value of several lines, use `format json`" } else { "" };
-                    let reason = tree.add_formatted(format_args!("{located}{advice}"));
-                    tree.push(ParsedKind::Invalid, TextSpan::default(), reason)
-                }
-            };
-            tree.records.push(ParsedRecord { node, line, text: (start..end).into() });
-        }
-        line += u64::from(!text[end..].starts_with("\r\n"));
-        start = end + 1;
-    }
-    Ok(())
 }
 
 /// The records at `path` in one line of JSON Lines.

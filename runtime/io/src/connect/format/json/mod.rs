@@ -3,8 +3,13 @@
 mod block;
 mod document;
 mod error;
+mod lines;
 mod position;
 mod reader;
+mod template;
+#[cfg(test)]
+mod tests;
+mod uniform;
 mod window;
 
 pub(super) use reader::{Json, find_records, parse_records};

@@ -97,7 +97,6 @@ fn whole_lines(input: &mut TextWindow) -> Result<Option<JsonBlock>, ReadError> {
             break input.rest().len();
         }
     };
-    let block = JsonBlock::Lines(input.rest()[..length].to_vec(), input.position().line);
-    input.advance(length);
-    Ok((length > 0).then_some(block))
+    let line = input.position().line;
+    Ok((length > 0).then(|| JsonBlock::Lines(input.take(length), line)))
 }

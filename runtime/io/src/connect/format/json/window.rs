@@ -41,6 +41,17 @@ impl TextWindow {
         self.used += length;
     }
 
+    /// Consumes the start of `rest` and returns it, without copying it.
+    pub(super) fn take(&mut self, length: usize) -> Vec<u8> {
+        let start = self.used;
+        self.advance(length);
+        self.known = (0, self.position());
+        let rest = self.buffer.split_off(std::mem::take(&mut self.used));
+        let mut taken = std::mem::replace(&mut self.buffer, rest);
+        taken.drain(..start);
+        taken
+    }
+
     pub(super) fn position(&mut self) -> TextPosition {
         let (offset, position) = self.known;
         self.known = (self.used, position.after(&self.buffer[offset..self.used]));

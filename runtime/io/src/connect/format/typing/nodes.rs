@@ -4,7 +4,7 @@ use arrow::array::NullBufferBuilder;
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
-use elt_plan::{InvalidValues, PathStep, Type, excerpt};
+use elt_plan::{InvalidValues, PathStep, TextReader, Type, excerpt};
 
 use super::column::{TypedColumn, build_lists, build_structs, does_not_fit, null_column, read_texts};
 use super::select::{PathError, PathMatch, select_values};
@@ -83,15 +83,13 @@ fn scalar_nodes(
 ) -> Result<TypedColumn, ReadError> {
     let data_type = &target.column.data_type;
     let is_text = matches!(data_type, Type::String(_) | Type::Binary);
-    let is_number = !is_text && !data_type.is_time() && !matches!(data_type, Type::Bool | Type::Time);
+    let is_number = is_number(data_type);
     let is_sheet = target.origin == ValueOrigin::Sheet;
     // Usually all the values are of one kind, which needs none of the checks below.
-    let usual = [
-        (ParsedKind::Number, &readers.number, !is_sheet && !data_type.is_time()),
-        (ParsedKind::String, &readers.text, !is_sheet && !is_number),
-    ];
-    for (kind, reader, _) in usual.into_iter().filter(|(.., needs_no_check)| *needs_no_check) {
-        if let Some(texts) = texts_of_kind(tree, values, kind) {
+    for kind in [ParsedKind::Number, ParsedKind::String, ParsedKind::Bool] {
+        if let Some(reader) = reader_without_checks(target, readers, kind)
+            && let Some(texts) = texts_of_kind(tree, values, kind)
+        {
             return Ok(read_texts(reader, texts));
         }
     }
@@ -159,6 +157,26 @@ fn scalar_nodes(
         }
     }
     Ok(merged.unwrap_or_else(|| null_column(target, values.len())))
+}
+
+fn is_number(data_type: &Type) -> bool {
+    !data_type.is_time() && !matches!(data_type, Type::String(_) | Type::Binary | Type::Bool | Type::Time)
+}
+
+/// The reader for values of this kind, if their text alone decides whether they fit.
+pub(super) fn reader_without_checks<'r>(
+    target: &ColumnTarget,
+    readers: &'r ScalarReaders,
+    kind: ParsedKind,
+) -> Option<&'r TextReader> {
+    let data_type = &target.column.data_type;
+    match kind {
+        _ if target.origin == ValueOrigin::Sheet => None,
+        ParsedKind::Number if readers.has_format || !data_type.is_time() => Some(&readers.number),
+        ParsedKind::Bool => Some(&readers.number),
+        ParsedKind::String if !is_number(data_type) => Some(&readers.text),
+        _ => None,
+    }
 }
 
 /// `None` unless each value has this kind, or is null or absent.

@@ -1,9 +1,9 @@
 //! Converts records to a chunk: every column is converted, and each record with an invalid value becomes a reject.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::SchemaRef;
@@ -18,7 +18,7 @@ use super::undeclared::DeclaredPaths;
 use crate::connect::format::error::ReadError;
 use crate::connect::format::interface::{Chunk, PieceOptions};
 use crate::connect::format::reject::{Reject, RejectReason};
-use crate::connect::format::tree::Tree;
+use crate::connect::format::tree::{NodeId, Tree};
 
 /// The declared columns of a stream, prepared once and shared by all the pieces of its files.
 #[derive(Debug)]
@@ -51,13 +51,28 @@ impl RowTyper {
         wanted: PieceOptions,
     ) -> Result<Chunk, ReadError> {
         if let Some(found) = wanted.undeclared {
-            tree.records.iter().for_each(|record| self.declared.search_tree(tree, record.node, "", found));
+            tree.records.iter().for_each(|record| self.search_undeclared(tree, record.node, found));
         }
         let records: Vec<PathMatch> = tree.records.iter().map(|record| PathMatch::One(record.node)).collect();
         let values = select_values(tree, &records, &self.columns);
         let mut chunk = self.type_values(tree, &values, wanted.lines)?;
         suggest_new_names(&self.columns, tree, &values, &mut chunk.rejects);
         Ok(chunk)
+    }
+
+    /// Adds the paths of a record's fields that no column reads to `found`.
+    pub(in crate::connect::format) fn search_undeclared(
+        &self,
+        tree: &Tree,
+        record: NodeId,
+        found: &mut BTreeSet<String>,
+    ) {
+        self.declared.search_tree(tree, record, "", found);
+    }
+
+    /// Joins the declared columns, all of whose values fit.
+    pub(in crate::connect::format) fn rows(&self, columns: Vec<ArrayRef>) -> Result<RecordBatch, ReadError> {
+        Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
     }
 
     /// Converts the records of a tree, for a caller that has already found each column's values.
@@ -103,7 +118,7 @@ impl RowTyper {
         let good_rows = (0..count).take_while(|_| with_lines).filter(|row| !rejected.contains_key(row));
         let lines = good_rows.map(|row| line(row).cast_signed()).collect();
         let reject = |(position, reason)| Reject { position, line: line(position), reason, record: text(position) };
-        let rows = RecordBatch::try_new(Arc::clone(&self.schema), arrays)?;
+        let rows = self.rows(arrays)?;
         Ok(Chunk { rejects: rejected.into_iter().map(reject).collect(), ..Chunk::of_rows(rows, lines) })
     }
 }
