@@ -2,13 +2,14 @@
 //! all the columns of a wide table takes it quadratic time.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Fields};
+use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{Column, DFSchema, ExprSchema, Result, TableReference};
-use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
+use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection};
 
 /// With fewer columns, a search from the start is faster than building an index.
 const MIN_INDEXED_COLUMNS: usize = 64;
@@ -137,4 +138,26 @@ pub(crate) fn projection(values: Vec<Expr>, input: Arc<LogicalPlan>) -> Result<L
         schema = schema.with_functional_dependencies(keys.project_functional_dependencies(&copies, values.len()))?;
     }
     Projection::try_new_with_schema(values, input, Arc::new(schema)).map(LogicalPlan::Projection)
+}
+
+/// The same node as from `Aggregate::try_new`.
+pub(crate) fn aggregation(input: Arc<LogicalPlan>, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    let columns = Indexed(input.schema());
+    let is_special = |part: &Expr| matches!(part, Expr::GroupingSet(_) | Expr::WindowFunction(_));
+    let mut aggregates = 0;
+    let is_plain = |value: &Expr| {
+        let has_special = value.exists(|part| {
+            aggregates += usize::from(matches!(part, Expr::AggregateFunction(_)));
+            Ok(is_special(part))
+        });
+        matches!(has_special, Ok(false))
+    };
+    // DataFusion expands or refuses the others, such as an aggregate inside an aggregate.
+    let are_plain = columns.is_wide() && keys.iter().chain(&calls).all(is_plain) && aggregates == calls.len();
+    if !are_plain || HashSet::<&Expr>::from_iter(&keys).len() < keys.len() {
+        return Aggregate::try_new(input, keys, calls).map(LogicalPlan::Aggregate);
+    }
+    let fields = keys.iter().chain(&calls).map(|value| value.to_field(&columns)).collect::<Result<_>>()?;
+    let schema = DFSchema::new_with_metadata(fields, columns.0.metadata().clone())?;
+    Aggregate::try_new_with_schema(input, keys, calls, Arc::new(schema)).map(LogicalPlan::Aggregate)
 }

@@ -30,6 +30,16 @@ VALID = [
     "with a as (select id, s from silver.t) select * from a as b(x, y)",
     "with a as (select id from silver.t) select id from silver.t t where exists (select * from a where a.id > t.id)",
     "select * replace (n + 1 as n) from silver.t",
+    "select * replace (n + 1 as n) from silver.t order by n desc, s limit 2",
+    "select * from silver.t full join (select id + 1 as id, n as m from silver.t) u using (id)",
+    "select *, row_number() over (order by id) as place from silver.t",
+    "select * from silver.t order by id desc limit 1",
+    "select s, sum(n) as n, {totals} count(*) + max(id) as m from silver.t group by s",
+    "select {totals} upper(s) as u, id, id + sum(n) as m from silver.t group by all",
+    "select upper(s) as u, {totals} length(upper(s)) + sum(n) as m from silver.t group by upper(s)",
+    "select sum(n) as m, id, {totals} min(s) as s from silver.t group by 2 having m > 5 and count(*) = 1",
+    "select distinct {totals} sum(n) filter (where id > 1), count(distinct s) from silver.t",
+    "with a as (select id % 2 as odd, {totals} sum(n) as n from silver.t group by odd) select * from a",
     "select *, unnest([1, 2]) as copy from silver.t",
     "select t.id, l.m from silver.t t, lateral (select u.n + t.n as m from silver.t u where u.id = t.id) l",
 ]
@@ -39,6 +49,8 @@ WRONG = [
     "with a as (select n from (select id from silver.t)) select id from silver.t where exists (select * from a)",
     "select id from silver.t a join silver.t b on a.id = b.id",
     "select *, id from silver.t",
+    "select id, {totals} sum(n) + n as m from silver.t group by id",
+    "select {totals} sum(sum(n)) as m from silver.t",
     "select x.* from silver.t",
     "select id, n = null as unknown from silver.t",
 ]
@@ -49,6 +61,10 @@ def project_with(folder: Path, padding: list[str], queries: list[str]) -> Projec
     columns = "id: int64, s: string, n: int64?" + "".join(f", {name}: int32" for name in padding)
     stream = f"stream drop.t -> bronze {{\n path = '*.csv'\n format csv\n load files\n columns {{ {columns} }}\n}}"
     project.write("input.elt", stream + "\nl1 silver.t {\n from drop.t\n trim\n}")
+    totals = "".join(f"max({name}) as {name}, " for name in padding)
+    # The narrow queries get spaces instead, so that diagnostics have the same places.
+    totals = totals.ljust(sum(len(f"max({name}) as {name}, ") for name in PADDING))
+    queries = [query.replace("{totals}", totals) for query in queries]
     project.declare("".join(f"l2 gold.q{number} {{ sql {{ {query} }} }}\n" for number, query in enumerate(queries)))
     lines = [",".join(["id,s,n", *padding]), *(row + ",0" * len(padding) for row in ROWS)]
     project.write("in/1.csv", "\n".join(lines) + "\n")
@@ -89,6 +105,16 @@ def test_padding_changes_no_diagnostic(tmp_path: Path) -> None:
         results.append([(own["line"], own["column"], own["message"]) for own in json.loads(output)["diagnostics"]])
     assert {line for line, _, _ in results[0]} == set(range(1, len(WRONG) + 1))
     assert results[0] == results[1]
+
+
+def test_the_last_of_many_columns_breaks_a_tie(tmp_path: Path) -> None:
+    project = project_with(tmp_path, PADDING, [])
+    rows = "select t.*, value % 3 as a, nullif(-value, -3) as b from silver.t t, generate_series(1, 6) where id = 1"
+    numbered = "select *, row_number() over (order by id) as place from gold.tied"
+    project.declare(f"l2 gold.tied {{ sql {{ {rows} }} }}\nl2 gold.numbered {{ sql {{ {numbered} }} }}")
+    project.call("run")
+    output, _ = project.call("query", "--format", "json", "select b from gold.numbered order by place")
+    assert [row["b"] for row in json.loads(output)] == [-6, None, -4, -1, -5, -2]
 
 
 @pytest.mark.parametrize("place", ["stream", "query"])

@@ -13,7 +13,7 @@ use super::barrier::Barrier;
 use super::columns::{Columns, Id, Ids, ids_in};
 use super::guard::{Risk, case, guarded, guarded_value, risk, stages};
 use super::relation::{Aggregate, JoinKind, Relation, SortKey, UnnestedList, distinct_keys};
-use crate::schema::projection;
+use crate::schema::{aggregation, projection};
 
 /// A sort that keeps only its first rows cannot spill them to disk.
 const MAX_TOP_ROWS: usize = 100_000;
@@ -217,7 +217,7 @@ impl PlanEmitter<'_> {
             None => keys.iter().map(|(key, _)| key.expr()).collect(),
         };
         let calls = functions.iter().map(|(id, function)| function.clone().alias(id.name())).collect();
-        let plan = LogicalPlan::Aggregate(logical::Aggregate::try_new(Barrier::over(input), groups, calls)?);
+        let plan = aggregation(Barrier::over(input), groups, calls)?;
         let Some((_, set)) = sets else { return Ok(plan) };
         let results = keys.iter().map(|(id, _)| id).chain(functions.iter().map(|(id, _)| id)).map(|id| id.expr());
         let number = Expr::Column(Column::new_unqualified(logical::Aggregate::INTERNAL_GROUPING_ID));

@@ -22,6 +22,7 @@ mod emit;
 mod floats;
 mod guard;
 mod linear;
+mod long_orders;
 mod only_row;
 mod plain;
 mod relation;
@@ -103,6 +104,7 @@ pub(crate) fn emitted(
     joins_by_key: bool,
 ) -> Result<LogicalPlan> {
     let relation = sortable::with_stand_ins(costs::without_sizes(relation)?, columns)?;
+    let relation = long_orders::shortened(relation, columns)?;
     emit::PlanEmitter { columns, joins_by_key }.named(relation, results, schema)
 }
 

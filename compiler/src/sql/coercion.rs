@@ -10,7 +10,7 @@ use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result};
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
+use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection};
 use datafusion_optimizer::AnalyzerRule;
 use datafusion_optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -18,7 +18,7 @@ use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::dialect::dialect;
 use super::search::{has_node, has_subquery};
 use crate::alias::unaliased;
-use crate::schema::{Indexed, projection};
+use crate::schema::{Indexed, aggregation, projection};
 
 pub(crate) fn analyse(mut plan: LogicalPlan) -> Result<LogicalPlan> {
     if has_node(&plan, calls_grouping) {
@@ -46,6 +46,9 @@ fn coerce_node(mut node: LogicalPlan) -> Result<LogicalPlan> {
     let node = node.map_expressions(|value| coerce_value(value, &schema, &names))?.data;
     match TypeCoercionRewriter::new(&schema).coerce_plan(node)? {
         LogicalPlan::Projection(Projection { expr, input, .. }) => projection(expr, input),
+        LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
+            aggregation(input, group_expr, aggr_expr)
+        }
         other => other.recompute_schema(),
     }
 }

@@ -21,6 +21,7 @@ mod expansion;
 mod expression;
 mod finish;
 mod functions;
+mod grouped_results;
 mod joins;
 mod json;
 mod lists;

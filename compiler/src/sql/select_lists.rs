@@ -5,23 +5,27 @@
 //! select, `restore` plans the results and puts them in the placeholder's position. If anything fails, the caller plans
 //! the query again as it was written, so no message depends on this module.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arrow::datatypes::FieldRef;
 use datafusion_common::{DFSchema, Result, internal_err};
 use datafusion_expr::expr::WildcardOptions;
 use datafusion_expr::expr_rewriter::normalize_col_with_schemas_and_ambiguity_check;
 use datafusion_expr::logical_plan::builder::validate_unique_names;
 use datafusion_expr::sqlparser::ast::{
-    self, GroupByExpr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    SetExpr, SetOperator, SetQuantifier, Value, Visit, WildcardAdditionalOptions, visit_expressions,
+    self, GroupByExpr, Ident, OrderBy, OrderByKind, Query, ReplaceSelectElement, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, Value, ValueWithSpan, Visit,
+    WildcardAdditionalOptions, visit_expressions,
 };
 use datafusion_expr::utils::{expand_qualified_wildcard, expand_wildcard};
 use datafusion_expr::{Distinct, Expr, Limit, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, Union};
 use datafusion_sql::planner::object_name_to_table_reference;
 
 use super::calls::is_aggregate;
+use super::grouped_results::GroupedResults;
 use super::search::has_node;
 use super::survey::dotted;
 use crate::schema::{Indexed, projection};
@@ -42,6 +46,8 @@ struct Run {
     items: Vec<SelectItem>,
     /// Whether its own select has an `order by`. The run is then the whole list.
     is_sorted: bool,
+    /// Whether each of its results has an aggregate.
+    is_grouped: bool,
     is_restored: AtomicBool,
 }
 
@@ -50,11 +56,11 @@ impl DeferredResults {
         self.0.is_empty()
     }
 
-    /// The query must not be part of an expression. A select stays as it is if its other clauses need all its results,
-    /// as `group by` does.
+    /// The query must not be part of an expression. A select stays as it is if its other clauses need all its results.
     pub(super) fn defer(&mut self, query: &mut Query) {
         match (&query.order_by, &mut *query.body) {
             _ if !query.pipe_operators.is_empty() => {}
+            (None, SetExpr::Select(select)) if has_many_aggregates(select) => self.defer_aggregates(select),
             (None, body) => self.defer_in(body),
             (Some(order), SetExpr::Select(select)) if sorts_by_input(select, order) => self.defer_select(select, true),
             _ => {}
@@ -83,17 +89,49 @@ impl DeferredResults {
         if !is_simple {
             return;
         }
+        let has_qualify = select.qualify.is_some();
+        let placeholder = |_, item: &SelectItem| can_defer(item, has_qualify).then(|| ast::Expr::value(Value::Null));
+        self.defer_runs(select, (is_sorted, false), placeholder);
+    }
+
+    /// Each placeholder computes the first result of its run, so that DataFusion sees an aggregate there.
+    fn defer_aggregates(&mut self, select: &mut Select) {
+        let keys = if let GroupByExpr::Expressions(keys, _) = &select.group_by { keys.as_slice() } else { &[] };
+        let named = HashSet::<String>::from_iter(keys.iter().chain(&select.having).flat_map(names_in));
+        // Any number in a key may be the position of a result.
+        let mut last_position = 0;
+        let _ = visit_expressions(&select.group_by, |part| {
+            if let ast::Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = part {
+                last_position = digits.parse().unwrap_or(0).max(last_position);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        self.defer_runs(select, (false, true), |index, item| match item {
+            SelectItem::ExprWithAlias { expr, alias } if index >= last_position && !named.contains(&alias.value) => {
+                has_part(expr, is_aggregate).then(|| expr.clone())
+            }
+            _ => None,
+        });
+    }
+
+    /// `placeholder` takes a result and its index. If the result is to be deferred, it returns the value of a placeholder.
+    fn defer_runs(
+        &mut self,
+        select: &mut Select,
+        (is_sorted, is_grouped): (bool, bool),
+        placeholder: impl Fn(usize, &SelectItem) -> Option<ast::Expr>,
+    ) {
         let mut is_in_run = false;
-        for item in std::mem::take(&mut select.projection) {
-            if !can_defer(&item, select.qualify.is_some()) {
+        for (index, item) in std::mem::take(&mut select.projection).into_iter().enumerate() {
+            let Some(expr) = placeholder(index, &item) else {
                 select.projection.push(item);
                 is_in_run = false;
                 continue;
-            }
+            };
             if !std::mem::replace(&mut is_in_run, true) {
                 let alias = Ident::new(format!("{PLACEHOLDER}{}", self.0.len()));
-                select.projection.push(SelectItem::ExprWithAlias { expr: ast::Expr::value(Value::Null), alias });
-                self.0.push(Run { is_sorted, ..Run::default() });
+                select.projection.push(SelectItem::ExprWithAlias { expr, alias });
+                self.0.push(Run { is_sorted, is_grouped, ..Run::default() });
             }
             if let Some(run) = self.0.last_mut() {
                 run.items.push(item);
@@ -153,8 +191,12 @@ impl DeferredResults {
     }
 
     fn restore_select(&self, select: Projection, plan_expression: PlanExpression) -> Result<LogicalPlan> {
+        let is_grouped = |field: &FieldRef| self.run_of(field.name()).is_some_and(|run| run.is_grouped);
+        let has_groups = select.schema.fields().iter().any(is_grouped);
+        let mut grouped = has_groups.then(|| GroupedResults::new(&select.input)).transpose()?;
+        let input = grouped.as_ref().map_or_else(|| Arc::clone(&select.input), GroupedResults::tables);
         // A `*` does not take the columns that windows have added.
-        let mut tables = &*select.input;
+        let mut tables = &*input;
         while let (LogicalPlan::Window(_) | LogicalPlan::Filter(_), [input]) = (tables, &tables.inputs()[..]) {
             tables = input;
         }
@@ -166,21 +208,22 @@ impl DeferredResults {
             if value.contains_outer() {
                 return internal_err!("a deferred result reads an outer query");
             }
-            normalize_col_with_schemas_and_ambiguity_check(value, &[&[&schema]], &shared)
+            let value = normalize_col_with_schemas_and_ambiguity_check(value, &[&[&schema]], &shared)?;
+            if let Some(grouped) = &mut grouped { grouped.add(value) } else { Ok(value) }
         };
         for (value, field) in select.expr.into_iter().zip(select.schema.fields()) {
             let Some(run) = self.run_of(field.name()) else {
                 values.push(value);
                 continue;
             };
-            if !matches!(&value, Expr::Alias(alias) if alias.expr.as_literal().is_some()) {
+            if !matches!(&value, Expr::Alias(alias) if run.is_grouped || alias.expr.as_literal().is_some()) {
                 return internal_err!("a placeholder has left its select");
             }
             for item in &run.items {
                 match item {
                     SelectItem::UnnamedExpr(written) => values.push(plan_value(written)?),
                     SelectItem::ExprWithAlias { expr, alias } => values.push(named(plan_value(expr)?, &alias.value)),
-                    wildcard => values.extend(expand(wildcard, tables)?),
+                    wildcard => values.extend(expand(wildcard, tables, &mut plan_value)?),
                 }
             }
             run.is_restored.store(true, Ordering::Relaxed);
@@ -189,7 +232,8 @@ impl DeferredResults {
             return internal_err!("a select has no results");
         }
         validate_unique_names("Projections", &values)?;
-        projection(values, select.input)
+        let input = grouped.map(|grouped| grouped.into_plan(&values)).transpose()?.map_or(select.input, Arc::new);
+        projection(values, input)
     }
 }
 
@@ -203,6 +247,7 @@ fn sorts_by_input(select: &Select, order: &OrderBy) -> bool {
     let names = Vec::from_iter(keys.iter().flat_map(|key| names_in(&key.expr)));
     let is_unrelated = |item: &SelectItem| match item {
         SelectItem::ExprWithAlias { alias, .. } => !names.contains(&alias.value),
+        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.opt_replace.is_none(),
         _ => true,
     };
     matches!(&select.from[..], [only] if only.joins.is_empty())
@@ -211,6 +256,23 @@ fn sorts_by_input(select: &Select, order: &OrderBy) -> bool {
         && !has_part(keys, changes_rows)
         && !has_part(keys, needs_select)
         && select.projection.iter().all(|item| is_unrelated(item) && can_defer(item, select.qualify.is_some()))
+}
+
+/// Whether it is a plain grouping with a long list of results.
+fn has_many_aggregates(select: &Select) -> bool {
+    use ast::Expr::{Cube, GroupingSets, Rollup, Tuple};
+    let is_set = |part: &ast::Expr| matches!(part, Rollup(_) | Cube(_) | GroupingSets(_) | Tuple(_));
+    let needs_more = |part: &ast::Expr| needs_select(part) || changes_rows(part) && !is_aggregate(part);
+    let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+    let is_value = |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. });
+    select.projection.len() >= MIN_WIDE_COLUMNS
+        && has_part(&select.projection, is_aggregate)
+        && select.projection.iter().all(is_value)
+        && !has_part(&select.projection, needs_more)
+        && !has_part(&select.group_by, is_set)
+        && modifiers.is_empty()
+        && select.qualify.is_none()
+        && !matches!(select.distinct, Some(ast::Distinct::On(_)))
 }
 
 fn has_part(tree: &impl Visit, is_wanted: fn(&ast::Expr) -> bool) -> bool {
@@ -236,10 +298,10 @@ fn can_defer(item: &SelectItem, has_qualify: bool) -> bool {
         // A `qualify` may refer to a result by its name.
         SelectItem::ExprWithAlias { expr, .. } => !has_qualify && !has_part(expr, needs_select),
         SelectItem::Wildcard(options)
-        | SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(_), options) => matches!(
-            options,
-            WildcardAdditionalOptions { opt_ilike: None, opt_replace: None, opt_rename: None, opt_alias: None, .. }
-        ),
+        | SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(_), options) => {
+            matches!(options, WildcardAdditionalOptions { opt_ilike: None, opt_rename: None, opt_alias: None, .. })
+                && (options.opt_replace.is_none() || !has_qualify && !has_part(&options.opt_replace, needs_select))
+        }
         _ => false,
     }
 }
@@ -265,18 +327,30 @@ fn named(value: Expr, name: &str) -> Expr {
     if value.try_as_col().is_some_and(|column| column.name == name) { value } else { value.alias(name) }
 }
 
-fn expand(wildcard: &SelectItem, tables: &LogicalPlan) -> Result<Vec<Expr>> {
-    let planned = |options: &WildcardAdditionalOptions| WildcardOptions {
-        exclude: options.opt_exclude.clone(),
-        except: options.opt_except.clone(),
-        ..WildcardOptions::default()
+fn expand(
+    wildcard: &SelectItem,
+    tables: &LogicalPlan,
+    plan_value: &mut dyn FnMut(&ast::Expr) -> Result<Expr>,
+) -> Result<Vec<Expr>> {
+    let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = wildcard else {
+        return internal_err!("this result cannot be deferred");
     };
-    match wildcard {
-        SelectItem::Wildcard(options) => expand_wildcard(tables.schema(), tables, Some(&planned(options))),
-        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+    let (exclude, except) = (options.opt_exclude.clone(), options.opt_except.clone());
+    let planned = WildcardOptions { exclude, except, ..WildcardOptions::default() };
+    let columns = match wildcard {
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
             let table = object_name_to_table_reference(name.clone(), false)?;
-            expand_qualified_wildcard(&table, tables.schema(), Some(&planned(options)))
+            expand_qualified_wildcard(&table, tables.schema(), Some(&planned))
         }
-        _ => internal_err!("this result cannot be deferred"),
+        _ => expand_wildcard(tables.schema(), tables, Some(&planned)),
+    };
+    let mut replacements = HashMap::new();
+    for ReplaceSelectElement { expr, column_name, .. } in
+        options.opt_replace.iter().flat_map(|own| &own.items).map(Box::as_ref)
+    {
+        replacements.entry(&column_name.value).or_insert(plan_value(expr)?.alias(&column_name.value));
     }
+    let replaced =
+        |column: Expr| column.try_as_col().and_then(|own| replacements.get(&own.name)).cloned().unwrap_or(column);
+    Ok(columns?.into_iter().map(replaced).collect())
 }

@@ -54,6 +54,10 @@ pub(crate) fn repetition(relation: &RowFacts, owners: &[Arc<JoinedPart>], groups
     if owners.iter().all(|owner| owner.tables.is_empty()) {
         return None;
     }
+    // The usual case needs no closure, which would make thousands of sums take quadratic time.
+    if owners.iter().any(|owner| owner.row == relation.row && owner.branches.is_none()) {
+        return None;
+    }
     let closure = Closure::new(&relation.dependencies);
     let start = || owners.iter().map(|owner| owner.row).chain(groups.iter().copied());
     let known = closure.of(start());
