@@ -1,7 +1,7 @@
 //! The local disk as an object store whose writes survive a power cut. `LocalFileSystem` never syncs.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +18,8 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use tempfile::TempPath;
+
+use super::parts::PART_SIZE;
 
 /// Linux caches a larger write in huge pages, which can take seconds to allocate in a virtual machine.
 const WRITE_SIZE: usize = 64 << 10;
@@ -77,7 +79,15 @@ impl ObjectStore for DurableDisk {
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.0.get_ranges(location, ranges).await
+        // The allocator reuses memory soonest for the thread that asked for it, and blocking threads are often idle.
+        let parts =
+            ranges.iter().map(|range| (range.clone(), Vec::with_capacity(range.clone().count().min(PART_SIZE))));
+        let (path, parts) = (self.0.path_to_filesystem(location)?, Vec::from_iter(parts));
+        match blocking(move || read_parts(&path, parts)).await {
+            Ok(parts) => Ok(parts),
+            // This says what is wrong in the terms of an object store.
+            Err(_) => self.0.get_ranges(location, ranges).await,
+        }
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -121,6 +131,18 @@ impl DurableDisk {
             blocking(move || super::listing::list(&folder, &prefix, after.as_ref())).await
         }
     }
+}
+
+/// Fills each buffer with its range of the file.
+fn read_parts(path: &std::path::Path, parts: Vec<(Range<u64>, Vec<u8>)>) -> io::Result<Vec<Bytes>> {
+    let mut file = File::open(path)?;
+    let read = |(range, mut bytes): (Range<u64>, Vec<u8>)| {
+        let length = range.end.saturating_sub(range.start);
+        file.seek(SeekFrom::Start(range.start))?;
+        let is_whole = (&file).take(length).read_to_end(&mut bytes)? as u64 == length && length > 0;
+        if is_whole { Ok(bytes.into()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    };
+    parts.into_iter().map(read).collect()
 }
 
 /// Removes the drafts that killed runs have left, and returns the size of each. A draft that cannot be removed stays

@@ -35,7 +35,9 @@ impl File {
 
     /// The file appears only when the writer is shut down, so no reader sees a part of it.
     pub fn writer(&self) -> BufWriter {
-        BufWriter::with_capacity(Arc::clone(&self.store), self.path.clone(), PART_SIZE).with_max_concurrency(4)
+        // A disk takes each part while the next is produced, so smaller ones leave less to wait for at the end.
+        let part_size = if self.store.local_path(&self.path).is_some() { PART_SIZE / 4 } else { PART_SIZE };
+        BufWriter::with_capacity(Arc::clone(&self.store), self.path.clone(), part_size).with_max_concurrency(4)
     }
 
     /// The returned reader blocks, so use it on a blocking thread.

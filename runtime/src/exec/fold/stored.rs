@@ -6,7 +6,6 @@ use std::sync::Arc;
 use elt_io::base::{Error, QuerySession, Result, Rows, cores};
 use elt_io::lake::table::DataFiles;
 use futures::{StreamExt, TryStreamExt, stream};
-use parquet::arrow::arrow_reader::RowSelection;
 use tracing::Instrument;
 
 use super::key_filter::KeyFilter;
@@ -52,9 +51,8 @@ impl StoredFiles {
 
     /// Reads the keys of one row group, and then the rows whose keys may be new.
     async fn search(self: Arc<Self>, number: usize, group: Range<usize>, filter: Arc<KeyFilter>) -> Result<Rows> {
-        let (mut first, count) = (group.start, self.files.files[number].rows as usize);
-        let selection = RowSelection::from_consecutive_ranges([group].into_iter(), count);
-        let mut keys = self.files.read_some(number, &self.schemas.key_schema()?, Some(selection), &self.session);
+        let mut first = group.start;
+        let mut keys = self.files.read_ranges(number, &self.schemas.key_schema()?, vec![group], &self.session);
         let mut ranges = Vec::new();
         while let Some(keys) = keys.try_next().await? {
             let found = filter.may_be_new(keys.columns())?;

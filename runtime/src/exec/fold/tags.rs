@@ -11,7 +11,6 @@ use elt_io::base::{QuerySession, Result, Rows};
 use elt_io::lake::table::DataFiles;
 use elt_plan::{Keyed, VALID_FROM, VALID_TO};
 use futures::StreamExt;
-use parquet::arrow::arrow_reader::RowSelection;
 
 use super::row::{FILE_SHIFT, FROM_TABLE, RowKind};
 
@@ -86,11 +85,12 @@ impl FoldSchemas {
         ranges: Option<Vec<Range<usize>>>,
         session: &QuerySession,
     ) -> Rows {
-        let count = files.files[number].rows as usize;
-        let selection = ranges.as_ref().map(|own| RowSelection::from_consecutive_ranges(own.iter().cloned(), count));
+        let schema = if origin == FROM_TABLE { &self.table } else { &self.kept };
+        let stored = match ranges.clone() {
+            Some(ranges) => files.read_ranges(number, schema, ranges, session),
+            None => files.read(number, schema, session),
+        };
         let mut wanted = ranges.unwrap_or_else(|| Vec::from_iter(std::iter::once(0..usize::MAX))).into_iter().flatten();
-        let stored =
-            files.read_some(number, if origin == FROM_TABLE { &self.table } else { &self.kept }, selection, session);
         let tag = move |rows: Result<RecordBatch>| {
             let (rows, width) = (rows?, self.width);
             let count = rows.num_rows();

@@ -33,6 +33,7 @@ mod record;
 mod repair;
 mod rewrite;
 mod scan;
+mod selected;
 mod skipping;
 mod snapshot;
 mod staged;

@@ -86,7 +86,7 @@ pub struct Declared {
 }
 
 /// The manifests of one stream that a table has read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SeenManifests {
     /// A hash of the zone's location as the project writes it, so that moving the project does not change it.
     pub(super) location: String,

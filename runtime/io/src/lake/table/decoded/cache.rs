@@ -1,7 +1,7 @@
 //! Keeps decoded column chunks for the other queries of a run. A table's file never changes, so none can be out of
 //! date.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -24,16 +24,16 @@ struct Contents {
     chunks: HashMap<ChunkKey, Arc<DecodedChunk>>,
     /// The oldest is first.
     order: VecDeque<ChunkKey>,
-    /// A hash for each chunk that has been decoded.
-    seen: HashSet<u64>,
+    /// How often each chunk has been decoded, by a hash of its key.
+    reads: HashMap<u64, u8>,
     /// By a file's URL.
     scans: HashMap<Arc<str>, usize>,
 }
 
 impl ChunkCache {
     pub fn new(limit: usize, reservation: MemoryReservation) -> ChunkCache {
-        let (chunks, order, seen, scans) = Default::default();
-        ChunkCache(Mutex::new(Contents { limit, reservation, chunks, order, seen, scans }))
+        let (chunks, order, reads, scans) = Default::default();
+        ChunkCache(Mutex::new(Contents { limit, reservation, chunks, order, reads, scans }))
     }
 
     /// Frees its memory, and keeps nothing from now on.
@@ -54,10 +54,13 @@ impl ChunkCache {
     /// Keeps the chunk only if it is likely to be read again, so a table that is read once takes no memory here.
     pub(super) fn offer(&self, key: ChunkKey, chunk: DecodedChunk) -> Arc<DecodedChunk> {
         let (chunk, mut contents) = (Arc::new(chunk), self.contents());
-        if contents.is_first_read(&key) && contents.scans.get(&key.0).is_none_or(|&scans| scans < MANY_SCANS) {
-            return chunk;
-        }
-        if chunk.size() <= contents.limit && !contents.chunks.contains_key(&key) {
+        let reads = contents.count_read(&key);
+        let is_worth_keeping = match *chunk {
+            // Unpacking its indices again takes less time than the first use of the memory that would keep them.
+            DecodedChunk::Dictionary { .. } => usize::from(reads) >= MANY_SCANS,
+            _ => reads > 1 || contents.scans.get(&key.0).is_some_and(|&scans| scans >= MANY_SCANS),
+        };
+        if is_worth_keeping && chunk.size() <= contents.limit && !contents.chunks.contains_key(&key) {
             contents.make_room(chunk.size());
             if contents.reservation.try_grow(chunk.size()).is_ok() {
                 contents.order.push_back(key.clone());
@@ -73,8 +76,10 @@ impl ChunkCache {
 }
 
 impl Contents {
-    fn is_first_read(&mut self, key: &ChunkKey) -> bool {
-        self.seen.insert(self.chunks.hasher().hash_one(key))
+    fn count_read(&mut self, key: &ChunkKey) -> u8 {
+        let reads = self.reads.entry(self.chunks.hasher().hash_one(key)).or_default();
+        *reads = reads.saturating_add(1);
+        *reads
     }
 
     fn make_room(&mut self, bytes: usize) {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::Cursor;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_empty_array};
-use arrow::datatypes::{Field, Schema};
+use arrow::array::{ArrayRef, StringArray, new_empty_array};
+use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::error::DataFusionError;
@@ -23,7 +23,7 @@ use super::cache::ChunkCache;
 use super::chunk::DecodedChunk;
 use super::{dictionary, narrow};
 use crate::base::Result;
-use crate::lake::table::parquet::{ParquetReader, REMEDY, is_written_by_us};
+use crate::lake::table::parquet::{ParquetReader, REMEDY, is_written_by_us, some_texts};
 use crate::lake::table::scan::ParquetFiles;
 use crate::storage::{File, OnDamage, Store};
 
@@ -139,21 +139,52 @@ impl RowGroup {
 
     /// One chunk for each wanted column.
     pub async fn read(&self, cache: &ChunkCache) -> Result<Vec<Arc<DecodedChunk>>> {
-        let ranges = (0..self.file.columns.len()).map(|column| self.chunk(column).byte_range());
-        let ranges = Vec::from_iter(ranges.map(|(start, length)| start..start + length));
-        let key = |column: usize| (Arc::clone(&self.file.url), ranges[column].start);
-        let mut chunks = Vec::from_iter((0..ranges.len()).map(|column| cache.get(&key(column))));
-        let missing = Vec::from_iter((0..ranges.len()).filter(|&column| chunks[column].is_none()));
+        let key = |column: usize| (Arc::clone(&self.file.url), self.chunk(column).byte_range().0);
+        let mut chunks = Vec::from_iter((0..self.file.columns.len()).map(|column| cache.get(&key(column))));
+        let missing = Vec::from_iter((0..chunks.len()).filter(|&column| chunks[column].is_none()));
         if !missing.is_empty() {
-            let wanted = Vec::from_iter(missing.iter().map(|&column| ranges[column].clone()));
-            let fetched = self.file.reader.clone().get_byte_ranges(wanted).await.map_err(DataFusionError::from)?;
-            for (column, bytes) in missing.into_iter().zip(fetched) {
-                let decoded = self.decode(column, ChunkBytes { start: ranges[column].start, bytes });
-                let decoded = decoded.ok_or_else(|| self.file.file.damaged("its rows cannot be decoded"));
-                chunks[column] = Some(cache.offer(key(column), decoded.advise(REMEDY)?));
+            for (&column, bytes) in missing.iter().zip(self.fetch(&missing).await?) {
+                chunks[column] = Some(cache.offer(key(column), self.decoded(column, bytes)?));
             }
         }
         Ok(chunks.into_iter().flatten().collect())
+    }
+
+    /// The wanted columns of some ascending rows, for each `batch_rows` of them. It decodes one column at a time, so that
+    /// each reuses the memory of the one before it.
+    pub(in crate::lake::table) async fn take(&self, rows: &[u32], batch_rows: usize) -> Result<Vec<Vec<ArrayRef>>> {
+        let (columns, mut batches) =
+            (Vec::from_iter(0..self.file.columns.len()), vec![Vec::new(); rows.len().div_ceil(batch_rows)]);
+        let all_taken = Vec::from_iter(0..rows.len() as u32);
+        for (column, bytes) in self.fetch(&columns).await?.into_iter().enumerate() {
+            let (chunk, rows) = match self.some_texts(column, &bytes, rows) {
+                Some(texts) => (DecodedChunk::Plain(Arc::new(texts)), &all_taken[..]),
+                None => (self.decoded(column, bytes)?, rows),
+            };
+            for (batch, rows) in batches.iter_mut().zip(rows.chunks(batch_rows)) {
+                batch.push(chunk.take(rows)?);
+            }
+        }
+        Ok(batches)
+    }
+
+    async fn fetch(&self, columns: &[usize]) -> Result<Vec<ChunkBytes>> {
+        let places = || columns.iter().map(|&column| self.chunk(column).byte_range());
+        let ranges = places().map(|(start, length)| start..start + length).collect();
+        let fetched = self.file.reader.clone().get_byte_ranges(ranges).await.map_err(DataFusionError::from)?;
+        Ok(places().zip(fetched).map(|((start, _), bytes)| ChunkBytes { start, bytes }).collect())
+    }
+
+    /// `None` unless the column has texts without a dictionary.
+    fn some_texts(&self, column: usize, bytes: &ChunkBytes, rows: &[u32]) -> Option<StringArray> {
+        let (chunk, (field, _)) = (self.chunk(column), &self.file.columns[column]);
+        let applies = *field.data_type() == DataType::Utf8 && chunk.dictionary_page_offset().is_none();
+        let pages = applies.then(|| SerializedPageReader::new(Arc::new(bytes.clone()), chunk, self.rows(), None))?;
+        some_texts(pages.ok()?, chunk.column_descr().max_def_level() > 0, rows)
+    }
+
+    fn decoded(&self, column: usize, bytes: ChunkBytes) -> Result<DecodedChunk> {
+        self.decode(column, bytes).ok_or_else(|| self.file.file.damaged("its rows cannot be decoded")).advise(REMEDY)
     }
 
     fn decode(&self, column: usize, bytes: ChunkBytes) -> Option<DecodedChunk> {

@@ -23,6 +23,8 @@ use super::values::{Dictionary, PlainValue, Values};
 
 /// In statistics, a longer text is truncated to this length.
 const MAX_BOUND_BYTES: usize = 64;
+/// Enough for the header of one of our pages.
+const MAX_HEADER_BYTES: usize = 40;
 
 pub(super) fn supports(data_type: &DataType) -> bool {
     use DataType::*;
@@ -90,6 +92,17 @@ impl PageRows {
     pub(super) fn values(&self) -> usize {
         self.count - self.nulls.as_ref().map_or(0, NullBuffer::null_count)
     }
+
+    /// For each of these ascending rows, the index of its value. A null has no value.
+    pub(super) fn value_indices(&self, rows: &[usize]) -> impl Iterator<Item = Option<usize>> {
+        let (mut counted_rows, mut values) = (0, 0);
+        rows.iter().map(move |&row| {
+            let Some(nulls) = &self.nulls else { return Some(row) };
+            values += nulls.inner().slice(counted_rows, row - counted_rows).count_set_bits();
+            counted_rows = row;
+            nulls.is_valid(row).then_some(values)
+        })
+    }
 }
 
 pub(super) struct ColumnChunk {
@@ -148,25 +161,18 @@ impl ColumnChunk {
             Values::Plain(values) => (values.as_slice(), None),
             Values::Indexed(dictionary) => (&[][..], Some(dictionary)),
         };
-        let mut sink = TrackedWrite::new(Vec::new());
-        let (mut writer, mut snappy, mut plain_size) =
-            (SerializedPageWriter::new(&mut sink), snap::raw::Encoder::new(), 0);
+        let (mut pages, mut snappy, mut room) = (Vec::new(), snap::raw::Encoder::new(), Vec::new());
         let mut put = |body: &[u8], page: &dyn Fn(Bytes) -> Page| {
-            let packed = snappy.compress_vec(body).map_err(|error| ParquetError::External(error.into()))?;
-            let written = writer.write_page(CompressedPage::new(page(packed.into()), body.len()))?;
-            plain_size += written.uncompressed_size as i64;
-            Ok::<_, ParquetError>(written.bytes_written as i64)
+            room.resize(snap::raw::max_compress_len(body.len()).max(room.len()), 0);
+            let length = snappy.compress(body, &mut room).map_err(|error| ParquetError::External(error.into()))?;
+            pages.push(CompressedPage::new(page(Bytes::copy_from_slice(&room[..length])), body.len()));
+            Ok::<_, ParquetError>(())
         };
-        let (mut body, mut data_offset, mut indices) = (Vec::new(), 0, &[][..]);
+        let (mut body, mut indices) = (Vec::new(), &[][..]);
         if let Some(Dictionary { entries, indices: all }) = &dictionary {
             T::put(entries, &mut body);
             let num_values = entries.len() as u32;
-            data_offset = put(&body, &|buf| Page::DictionaryPage {
-                buf,
-                num_values,
-                encoding: Encoding::PLAIN,
-                is_sorted: false,
-            })?;
+            put(&body, &|buf| Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false })?;
             indices = all;
         }
         let encoding = if dictionary.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
@@ -193,6 +199,13 @@ impl ColumnChunk {
                 statistics: None,
             })?;
         }
+        let size = pages.iter().map(|page| page.compressed_size() + MAX_HEADER_BYTES).sum();
+        let (mut sink, mut written) = (TrackedWrite::new(Vec::with_capacity(size)), Vec::new());
+        for page in pages {
+            written.push(SerializedPageWriter::new(&mut sink).write_page(page)?);
+        }
+        let plain_size = written.iter().map(|page| page.uncompressed_size as i64).sum();
+        let data_offset = written.first().filter(|_| dictionary.is_some()).map_or(0, |page| page.bytes_written as i64);
         let (bytes, rows) =
             (Bytes::from(sink.into_inner()?), self.pages.iter().map(|page| page.count as u64).sum::<u64>());
         let metadata = ColumnChunkMetaData::builder(self.column.clone())

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::{StringArray, StringBuilder};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use bytes::Bytes;
 use parquet::basic::Encoding;
@@ -59,6 +60,27 @@ pub(super) fn values<'a, T: PlainValue<'a>>(
         }
     };
     is_valid.then_some((pages, values))
+}
+
+/// The texts in some rows of a chunk without a dictionary, which it reads one page at a time. `rows` must ascend. Returns
+/// `None` for pages of another kind.
+pub(in crate::lake::table) fn some_texts(
+    pages: impl Iterator<Item = Result<Page>>,
+    is_nullable: bool,
+    mut rows: &[u32],
+) -> Option<StringArray> {
+    let (mut texts, mut first) = (StringBuilder::with_capacity(rows.len(), 0), 0);
+    for page in pages {
+        let page = [page.ok()?];
+        let (layout, Values::Plain(all)) = values::<&[u8]>(&page, is_nullable)? else { return None };
+        let layout = layout.first()?;
+        let own = rows.split_off(..rows.partition_point(|&row| (row as usize) < first + layout.count))?;
+        for index in layout.value_indices(&Vec::from_iter(own.iter().map(|&row| row as usize - first))) {
+            texts.append_option(index.map(|index| str::from_utf8(all[index])).transpose().ok()?);
+        }
+        first += layout.count;
+    }
+    rows.is_empty().then(|| texts.finish())
 }
 
 /// Takes the definition levels off the start of a page.

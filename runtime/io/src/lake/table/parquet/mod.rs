@@ -13,6 +13,7 @@ mod tests;
 mod values;
 mod writer;
 
+pub(super) use decode::some_texts;
 pub(crate) use reader::{ParquetReader, REMEDY, ReaderFactory};
 pub(super) use removal::remove_from_group;
 pub(super) use row_group::ColumnRows;

@@ -88,7 +88,7 @@ fn split<'a, T: PlainValue<'a>>(
     for page in &mut pages {
         let (own, later) = rows.split_at(rows.partition_point(|&row| row < first_row + page.count));
         let own = Vec::from_iter(own.iter().map(|row| row - first_row));
-        indices.extend(value_indices(page, &own).map(|index| Some(first_value + index?)));
+        indices.extend(page.value_indices(&own).map(|index| Some(first_value + index?)));
         (rows, first_row, first_value) = (later, first_row + page.count, first_value + page.values());
         *page = without_rows(page, &own)?;
     }
@@ -96,16 +96,6 @@ fn split<'a, T: PlainValue<'a>>(
     let removed = indices.iter().map(|index| index.map(|index| values.get(index))).collect();
     values.remove(&Vec::from_iter(indices.into_iter().flatten()));
     Ok(rows.is_empty().then_some((ColumnChunk { pages, column }, values, removed)))
-}
-
-fn value_indices(page: &PageRows, rows: &[usize]) -> impl Iterator<Item = Option<usize>> {
-    let (mut counted_rows, mut values) = (0, 0);
-    rows.iter().map(move |&row| {
-        let Some(nulls) = &page.nulls else { return Some(row) };
-        values += nulls.inner().slice(counted_rows, row - counted_rows).count_set_bits();
-        counted_rows = row;
-        nulls.is_valid(row).then_some(values)
-    })
 }
 
 fn without_rows(page: &PageRows, rows: &[usize]) -> Result<PageRows> {

@@ -139,9 +139,16 @@ impl<'a, T: PlainValue<'a>> Values<T> {
 }
 
 fn remove_sorted<T: Copy>(values: &mut Vec<T>, removed: &[usize]) {
+    const SHORT_MOVE: usize = 24;
     for (earlier, &index) in removed.iter().enumerate() {
         let end = removed.get(earlier + 1).copied().unwrap_or(values.len());
-        values.copy_within(index + 1..end, index - earlier);
+        // A short move of a fixed length needs no call. It must not reach the values that are still to be moved.
+        match values[index + 1..].first_chunk::<SHORT_MOVE>().copied() {
+            Some(short) if end - index <= SHORT_MOVE && earlier >= SHORT_MOVE => {
+                values[index - earlier..][..SHORT_MOVE].copy_from_slice(&short);
+            }
+            _ => values.copy_within(index + 1..end, index - earlier),
+        }
     }
     values.truncate(values.len() - removed.len());
 }

@@ -207,6 +207,8 @@ impl ParquetWriter {
 
     async fn append(&mut self, chunks: EncodedRowGroup) -> Result<()> {
         let appended = chunks.and_then(|chunks| {
+            let size = |chunk: &EncodedChunk| if let EncodedChunk::Bytes(bytes, _) = chunk { bytes.len() } else { 0 };
+            self.writer.inner_mut().reserve(chunks.iter().map(size).sum());
             let mut group = self.writer.next_row_group()?;
             chunks.into_iter().try_for_each(|chunk| match chunk {
                 EncodedChunk::Bytes(bytes, summary) => group.append_column(&bytes, summary),
