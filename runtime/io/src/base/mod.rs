@@ -34,7 +34,7 @@ pub use process::{Process, Program};
 pub(crate) use process_error::last_lines;
 pub use progress::Progress;
 pub(crate) use row_sizes::add_sizes;
-pub use row_sizes::{fixed_size, row_sizes};
+pub use row_sizes::{fixed_size, row_size_bound, row_sizes};
 pub use rows::{Rows, from_thread, own_bytes};
 pub use settings::Settings;
 pub use split::split_by_weight;

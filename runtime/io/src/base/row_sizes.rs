@@ -1,6 +1,6 @@
 //! Measures each row of a record batch.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{ArrowNativeType, DataType};
 
 /// The bytes of each row's values.
@@ -11,6 +11,15 @@ pub fn row_sizes(rows: &RecordBatch) -> Vec<usize> {
         add_sizes(column, &mut sizes);
     }
     sizes
+}
+
+/// A size that no row exceeds, if that is quick to find.
+pub fn row_size_bound(rows: &RecordBatch) -> Option<usize> {
+    let longest =
+        |texts: &StringArray| texts.value_offsets().array_windows().map(|[start, end]| end - start).fold(0, i32::max);
+    let bound =
+        |column: &ArrayRef| fixed_size(column.data_type()).or_else(|| Some(longest(column.as_string_opt()?) as usize));
+    rows.columns().iter().map(bound).sum()
 }
 
 /// `None` for a type whose values differ in size.

@@ -10,7 +10,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
-use elt_io::base::{Error, Result, Rows, cores, fixed_size, row_sizes};
+use elt_io::base::{Error, Result, Rows, cores, fixed_size, row_size_bound, row_sizes};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::batch_sizing::BatchSizing;
@@ -131,8 +131,11 @@ impl BatchWatch {
     }
 
     fn check(&self, batch: &RecordBatch, seen: &Mutex<SizeHistogram>, usage: Usage, min_rows: usize) -> Result<()> {
-        let sizes = row_sizes(batch);
         let short = self.max_bytes / 4 / self.rows;
+        if row_size_bound(batch).is_some_and(|bound| bound <= short) {
+            return Ok(());
+        }
+        let sizes = row_sizes(batch);
         if sizes.iter().all(|&size| size <= short) {
             return Ok(());
         }

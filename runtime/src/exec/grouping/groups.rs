@@ -1,6 +1,7 @@
 //! Numbers the distinct keys in the order in which they appear.
 
 use arrow::array::{ArrayRef, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
 use elt_io::base::Result;
 
@@ -10,6 +11,8 @@ use super::keys::KeyEncoder;
 pub(super) const MAX_KEY_WORDS: usize = 15;
 /// With this many, nearly every group is in the first slot that is tried for it.
 const SLOTS_PER_GROUP: usize = 4;
+/// It is not zero, since fresh memory that is read before it is written takes two page faults.
+const EMPTY: u32 = u32::MAX;
 
 pub(super) struct Groups {
     encoder: KeyEncoder,
@@ -17,14 +20,14 @@ pub(super) struct Groups {
     stride: usize,
     /// The words of each group's key.
     keys: Vec<u64>,
-    /// A hash table with linear probing, which is at most half full, and usually far less. A slot holds 0 if it is
-    /// empty, and otherwise a group's number plus 1.
+    /// A hash table with linear probing, which is at most half full, and usually far less. A slot holds a group's
+    /// number, or `EMPTY`.
     slots: Vec<u32>,
     /// For each key column, the values of the groups that each record batch has added.
     values: Vec<Vec<ArrayRef>>,
     value_bytes: usize,
-    /// The words of the last record batch.
-    words: Vec<u64>,
+    /// For each word of a key, its value in each row of the last record batch.
+    words: Vec<Vec<u64>>,
     /// The numbers of some of its rows.
     rows: Vec<u32>,
 }
@@ -40,14 +43,15 @@ pub(super) enum Matching {
 
 impl Groups {
     pub(super) fn new(columns: usize, words: usize) -> Groups {
+        let stride = if words <= 4 { words } else { words.next_power_of_two() };
         Groups {
             encoder: KeyEncoder::default(),
-            stride: if words <= 4 { words } else { words.next_power_of_two() },
+            stride,
             keys: Vec::new(),
             slots: Vec::new(),
             values: vec![Vec::new(); columns],
             value_bytes: 0,
-            words: Vec::new(),
+            words: vec![Vec::new(); stride],
             rows: Vec::new(),
         }
     }
@@ -57,16 +61,17 @@ impl Groups {
     }
 
     pub(super) fn size(&self) -> usize {
-        8 * (self.keys.capacity() + self.words.capacity()) + 4 * self.slots.len() + self.value_bytes + self.encoder.size
+        8 * (self.keys.capacity() + self.stride * self.rows.len())
+            + 4 * self.slots.len()
+            + self.value_bytes
+            + self.encoder.size
     }
 
     /// Sets `numbers` to the group of each row.
     pub(super) fn assign(&mut self, columns: &[ArrayRef], matching: Matching, numbers: &mut Vec<usize>) -> Result<()> {
         let rows = columns.first().map_or(0, |column| column.len());
         numbers.resize(rows, 0);
-        self.words.clear();
-        self.words.resize(rows * self.stride, 0);
-        self.encoder.encode(columns, &mut self.words, self.stride);
+        self.encoder.encode(columns, &mut self.words);
         let first_rows = UInt32Array::from(match self.stride {
             1 => self.number_rows::<1>(matching, numbers),
             2 => self.number_rows::<2>(matching, numbers),
@@ -85,8 +90,7 @@ impl Groups {
 
     /// How many rows of the last record batch have another key than the row before them.
     pub(super) fn runs(&self) -> usize {
-        let keys = self.words.chunks_exact(self.stride);
-        1 + keys.clone().zip(keys.skip(1)).filter(|(one, next)| one != next).count()
+        1 + (1..self.rows.len()).filter(|&row| self.words.iter().any(|words| words[row] != words[row - 1])).count()
     }
 
     /// Returns the key columns of all groups, of which there must be some, and starts again with none.
@@ -105,45 +109,44 @@ impl Groups {
         }
     }
 
+    #[inline(never)]
     fn number_runs<const STRIDE: usize>(&mut self, numbers: &mut [usize]) -> Vec<u32> {
-        let (words, earlier) = (self.words.as_chunks::<STRIDE>().0, self.count());
+        let (key, earlier) = (keys::<STRIDE>(&self.words, numbers.len()), self.count());
         let (first_rows, mut runs) = (&mut self.rows[..], 0);
         for (row, number) in numbers.iter_mut().enumerate() {
             first_rows[runs] = row as u32;
-            runs += usize::from((row == 0) | differ(&words[row], &words[row.saturating_sub(1)]));
+            runs += usize::from((row == 0) | differ(&key(row), &key(row.saturating_sub(1))));
             *number = earlier + runs - 1;
         }
         self.keys.resize((earlier + runs) * STRIDE, 0);
         first_rows[..runs].to_vec()
     }
 
+    #[inline(never)]
     fn look_up<const STRIDE: usize>(&mut self, numbers: &mut [usize]) -> Vec<u32> {
         self.make_room::<STRIDE>(numbers.len());
-        let (words, slots) = (self.words.as_chunks::<STRIDE>().0, &mut self.slots[..]);
+        let (key, slots) = (keys::<STRIDE>(&self.words, numbers.len()), &mut self.slots[..]);
         let (mask, known) = (slots.len() - 1, self.keys.as_chunks::<STRIDE>().0);
-        // Most rows find their group in the first slot. This pass has no branch that depends on a key, so the processor
-        // fetches the slots of many rows at once.
-        let (others, mut count) = (&mut self.rows[..], 0);
-        for ((row, key), number) in (0..).zip(words).zip(&mut *numbers) {
-            let slot = slots[hash(key) & mask] as usize;
-            *number = slot.saturating_sub(1);
-            others[count] = row;
-            count += usize::from((slot == 0) | known.get(*number).is_none_or(|own| differ(own, key)));
-        }
+        // Most rows find their group in the first slot. These loops are short and have no branch that depends on a key,
+        // so the processor fetches the slots and the keys of many rows at once.
+        numbers.iter_mut().enumerate().for_each(|(row, number)| *number = hash(&key(row)) & mask);
+        numbers.iter_mut().for_each(|number| *number = slots[*number] as usize);
+        let is_other = |row: usize| known.get(numbers[row]).is_none_or(|own| differ(own, &key(row)));
+        let others = BooleanBuffer::collect_bool(numbers.len(), is_other);
         let mut first_rows = Vec::new();
-        for &row in &others[..count] {
-            let key = &words[row as usize];
+        for row in others.set_indices() {
+            let key = &key(row);
             let mut slot = hash(key) & mask;
-            numbers[row as usize] = loop {
+            numbers[row] = loop {
                 let known = self.keys.as_chunks::<STRIDE>().0;
-                match (slots[slot] as usize).checked_sub(1) {
+                match (slots[slot] != EMPTY).then_some(slots[slot] as usize) {
                     Some(group) if differ(&known[group], key) => slot = (slot + 1) & mask,
                     Some(group) => break group,
                     None => {
                         let group = known.len();
-                        slots[slot] = group as u32 + 1;
+                        slots[slot] = group as u32;
                         self.keys.extend_from_slice(key);
-                        first_rows.push(row);
+                        first_rows.push(row as u32);
                         break group;
                     }
                 }
@@ -157,15 +160,22 @@ impl Groups {
         if needed <= self.slots.len() {
             return;
         }
-        self.slots = vec![0; needed];
-        for (number, key) in (1..).zip(self.keys.as_chunks::<STRIDE>().0) {
+        self.slots = vec![EMPTY; needed];
+        for (number, key) in (0..).zip(self.keys.as_chunks::<STRIDE>().0) {
             let mut slot = hash(key) & (needed - 1);
-            while self.slots[slot] != 0 {
+            while self.slots[slot] != EMPTY {
                 slot = (slot + 1) & (needed - 1);
             }
             self.slots[slot] = number;
         }
     }
+}
+
+/// Returns the key of a row, given its number.
+#[inline(always)]
+fn keys<const STRIDE: usize>(words: &[Vec<u64>], rows: usize) -> impl Fn(usize) -> [u64; STRIDE] {
+    let lists: [&[u64]; STRIDE] = std::array::from_fn(|word| &words[word][..rows]);
+    move |row| std::array::from_fn(|word| lists[word][row])
 }
 
 #[inline]

@@ -32,51 +32,62 @@ pub(super) struct KeyEncoder {
 }
 
 impl KeyEncoder {
-    /// `words` has `stride` zeros for each row. If a value is null, the last of those must be spare: it gets one bit
-    /// for each column with a null.
-    pub(super) fn encode(&mut self, columns: &[ArrayRef], words: &mut [u64], stride: usize) {
+    /// `words` has a list for each word of a key, with that word of each row. If a value is null, the last list must be
+    /// spare: it gets one bit for each column with a null. Other spare lists get zeros.
+    pub(super) fn encode(&mut self, columns: &[ArrayRef], words: &mut [Vec<u64>]) {
+        words.iter_mut().for_each(Vec::clear);
+        let mut lists = words.iter_mut();
+        for column in columns {
+            let Some(own) = lists.next() else { break };
+            match column.data_type() {
+                DataType::Boolean => own.extend(column.as_boolean().values().iter().map(u64::from)),
+                DataType::Int8 => put_numbers::<Int8Type>(column, own),
+                DataType::Int16 => put_numbers::<Int16Type>(column, own),
+                DataType::Int32 => put_numbers::<Int32Type>(column, own),
+                DataType::Int64 => put_numbers::<Int64Type>(column, own),
+                DataType::Date32 => put_numbers::<Date32Type>(column, own),
+                DataType::Timestamp(..) => put_numbers::<TimestampMicrosecondType>(column, own),
+                DataType::Decimal128(..) => {
+                    for (own, shift) in [Some(own), lists.next()].into_iter().flatten().zip([0, 64]) {
+                        own.extend(
+                            column
+                                .as_primitive::<Decimal128Type>()
+                                .values()
+                                .iter()
+                                .map(|digits| (digits >> shift) as u64),
+                        );
+                    }
+                }
+                _ => self.put_texts(column.as_string(), own),
+            }
+        }
+        lists.for_each(|spare| spare.resize(columns.first().map_or(0, |column| column.len()), 0));
         let mut first = 0;
         for (number, column) in columns.iter().enumerate() {
             let own = first..first + width(column.data_type()).unwrap_or(0);
-            let rows = words.chunks_exact_mut(stride).map(|row| &mut row[own.clone()]);
-            match column.data_type() {
-                DataType::Boolean => rows.zip(column.as_boolean().values()).for_each(|(row, is)| row[0] = is.into()),
-                DataType::Int8 => put_numbers::<Int8Type>(column, rows),
-                DataType::Int16 => put_numbers::<Int16Type>(column, rows),
-                DataType::Int32 => put_numbers::<Int32Type>(column, rows),
-                DataType::Int64 => put_numbers::<Int64Type>(column, rows),
-                DataType::Date32 => put_numbers::<Date32Type>(column, rows),
-                DataType::Timestamp(..) => put_numbers::<TimestampMicrosecondType>(column, rows),
-                DataType::Decimal128(..) => {
-                    for (row, &digits) in rows.zip(column.as_primitive::<Decimal128Type>().values()) {
-                        (row[0], row[1]) = (digits as u64, (digits >> 64) as u64);
-                    }
-                }
-                _ => self.put_texts(column.as_string(), rows),
-            }
             for row in column.nulls().iter().flat_map(|nulls| Vec::from_iter((!nulls.inner()).set_indices())) {
-                let row = &mut words[row * stride..][..stride];
-                row[own.clone()].fill(0);
-                row[stride - 1] |= 1 << number;
+                words[own.clone()].iter_mut().for_each(|words| words[row] = 0);
+                words[words.len() - 1][row] |= 1 << number;
             }
             first = own.end;
         }
     }
 
-    fn put_texts<'a>(&mut self, texts: &StringArray, rows: impl Iterator<Item = &'a mut [u64]>) {
+    fn put_texts(&mut self, texts: &StringArray, words: &mut Vec<u64>) {
         let bytes = texts.value_data();
-        for (row, &[start, end]) in rows.zip(texts.value_offsets().array_windows()) {
+        words.extend(texts.value_offsets().array_windows().map(|&[start, end]| {
             let (start, length) = (start as usize, (end - start) as usize);
             // Reading eight bytes and masking is quicker than a copy of a varying length.
-            row[0] = match bytes[start..].first_chunk() {
+            match bytes.get(start..).and_then(<[u8]>::first_chunk) {
                 Some(eight) if length < 8 => {
                     u64::from_le_bytes(*eight) & ((1 << (8 * length)) - 1) | (length as u64) << 56
                 }
                 _ => self.word(&bytes[start..start + length]),
-            };
-        }
+            }
+        }));
     }
 
+    #[inline(never)]
     fn word(&mut self, text: &[u8]) -> u64 {
         if text.len() < 8 {
             return text.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)) | (text.len() as u64) << 56;
@@ -91,9 +102,6 @@ impl KeyEncoder {
     }
 }
 
-fn put_numbers<'a, T: ArrowPrimitiveType<Native: Into<i64>>>(
-    column: &ArrayRef,
-    rows: impl Iterator<Item = &'a mut [u64]>,
-) {
-    rows.zip(column.as_primitive::<T>().values()).for_each(|(row, &number)| row[0] = number.into().cast_unsigned());
+fn put_numbers<T: ArrowPrimitiveType<Native: Into<i64>>>(column: &ArrayRef, words: &mut Vec<u64>) {
+    words.extend(column.as_primitive::<T>().values().iter().map(|&number| number.into().cast_unsigned()));
 }

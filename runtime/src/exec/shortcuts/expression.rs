@@ -13,13 +13,15 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::decimal::DecimalArithmetic;
 use super::like::LikePattern;
+use super::widening::{is_widening, widen};
 
 type Expression = Arc<dyn PhysicalExpr>;
 
 pub(in crate::exec) fn with_shortcuts(expression: &Expression, schema: &Schema) -> Result<Expression> {
     let replace = |original: Expression| {
         let decimal = DecimalArithmetic::of(&original, schema).map(Method::Decimal);
-        Ok(match decimal.or_else(|| LikePattern::of(&original, schema).map(Method::Like)) {
+        let like = || LikePattern::of(&original, schema).map(Method::Like);
+        Ok(match decimal.or_else(like).or_else(|| is_widening(&original, schema).then_some(Method::Widening)) {
             Some(method) => {
                 let field = original.return_field(schema)?;
                 Transformed::yes(Arc::new(Shortcut { original, method, field }) as Expression)
@@ -34,6 +36,7 @@ pub(in crate::exec) fn with_shortcuts(expression: &Expression, schema: &Schema) 
 enum Method {
     Decimal(DecimalArithmetic),
     Like(LikePattern),
+    Widening,
 }
 
 /// Has the operands and the text of the expression that it replaces.
@@ -79,6 +82,10 @@ impl PhysicalExpr for Shortcut {
                 arithmetic.apply(&left.evaluate(rows)?, &right.evaluate(rows)?, self.field.data_type())
             }
             (Method::Like(pattern), [texts, _]) => pattern.apply(&texts.evaluate(rows)?.into_array(rows.num_rows())?),
+            (Method::Widening, [values]) => match values.evaluate(rows)? {
+                ColumnarValue::Array(values) => Ok(ColumnarValue::Array(widen(&values, self.field.data_type()))),
+                ColumnarValue::Scalar(_) => self.original.evaluate(rows),
+            },
             _ => self.original.evaluate(rows),
         }
     }

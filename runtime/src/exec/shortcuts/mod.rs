@@ -4,6 +4,7 @@ mod decimal;
 mod expression;
 mod like;
 mod projections;
+mod widening;
 
 pub(super) use expression::with_shortcuts;
 pub(super) use projections::{merge_projections, project_with_shortcuts};

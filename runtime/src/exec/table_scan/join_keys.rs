@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -158,10 +158,11 @@ fn join_sources(join: &HashJoinExec, column: usize) -> Vec<(usize, usize)> {
     sources
 }
 
-/// The values that one key column has had so far.
+/// The values that one key column has had so far. The join holds the same arrays, so they take no further memory.
 struct Collector {
     column: usize,
-    numbers: Vec<i64>,
+    values: Vec<ArrayRef>,
+    count: usize,
     reservation: MemoryReservation,
     result: SharedKeys,
 }
@@ -169,17 +170,13 @@ struct Collector {
 impl Collector {
     /// Returns false if it gives up. The scans then return all rows.
     fn add(&mut self, rows: &RecordBatch) -> bool {
-        let values = rows.column(self.column);
-        let Ok(numbers) = key_set::numbers(values) else { return false };
-        match values.nulls() {
-            Some(nulls) => self.numbers.extend(nulls.valid_indices().map(|row| numbers[row])),
-            None => self.numbers.extend(numbers),
-        }
-        self.numbers.len() <= MAX_KEYS && self.reservation.try_resize(8 * self.numbers.capacity()).is_ok()
+        self.values.push(Arc::clone(rows.column(self.column)));
+        self.count += rows.num_rows();
+        self.count <= MAX_KEYS
     }
 
     fn finish(self) {
-        if let Some(keys) = KeySet::of(&self.numbers, self.reservation) {
+        if let Some(keys) = KeySet::of(&self.values, self.reservation) {
             self.result.get_or_init(|| keys);
         }
     }
@@ -189,7 +186,8 @@ impl Collector {
 fn collect(rows: SendableRecordBatchStream, keys: &[(usize, SharedKeys)], context: &TaskContext) -> Rows {
     let start = |(column, result): &(usize, SharedKeys)| Collector {
         column: *column,
-        numbers: Vec::new(),
+        values: Vec::new(),
+        count: 0,
         reservation: MemoryConsumer::new("JoinKeys").register(context.memory_pool()),
         result: Arc::clone(result),
     };

@@ -48,17 +48,33 @@ pub(super) fn numbers(values: &ArrayRef) -> Result<Vec<i64>> {
 
 impl KeySet {
     /// `None` if there is no memory for it.
-    pub(super) fn of(numbers: &[i64], reservation: MemoryReservation) -> Option<KeySet> {
-        let least = numbers.iter().copied().min().unwrap_or(0);
-        let greatest = numbers.iter().copied().max().unwrap_or(0);
-        let (span, bits) = (greatest.abs_diff(least), numbers.len() * BITS_PER_KEY);
+    pub(super) fn of(arrays: &[ArrayRef], reservation: MemoryReservation) -> Option<KeySet> {
+        let present = |values: &ArrayRef| {
+            let numbers = numbers(values).ok()?;
+            Some(match values.nulls() {
+                Some(nulls) => nulls.valid_indices().map(|row| numbers[row]).collect(),
+                None => numbers,
+            })
+        };
+        let (mut bounds, mut count) = (None, 0);
+        for values in arrays {
+            let numbers = present(values)?;
+            let Some(&first) = numbers.first() else { continue };
+            let widen = |(least, greatest): (i64, i64), &number: &i64| (least.min(number), greatest.max(number));
+            (bounds, count) =
+                (Some(numbers.iter().fold(bounds.unwrap_or((first, first)), widen)), count + numbers.len());
+        }
+        let (least, greatest) = bounds.unwrap_or((0, 0));
+        let (span, bits) = (greatest.abs_diff(least), count * BITS_PER_KEY);
         let is_exact = span < bits.max(SMALL_BITMAP_BITS) as u64;
         let length = if is_exact { span as usize / 64 + 2 } else { bits.div_ceil(64).next_power_of_two() };
         reservation.try_resize(8 * length).ok()?;
         let mut keys = KeySet { least, greatest, is_exact, words: vec![0; length], _reservation: reservation };
-        for &number in numbers {
-            let (word, bits) = keys.place(number);
-            keys.words[word] |= bits;
+        for values in arrays {
+            for number in present(values)? {
+                let (word, bits) = keys.place(number);
+                keys.words[word] |= bits;
+            }
         }
         Some(keys)
     }
