@@ -7,6 +7,7 @@ use elt_io::connect::landing::{FieldWatch, FileLanding, HashCache};
 use elt_io::connect::source::ListedFile;
 use elt_plan::Stream;
 
+use super::early_start;
 use super::job::Job;
 use super::ledger::KnownHashes;
 use super::report::State;
@@ -54,8 +55,8 @@ pub(super) async fn run(job: &mut Job, stream: &Stream) -> Result<()> {
     job.plan(Action::Land, &reason);
     let progress = job.announce(bytes);
     let mut fields = FieldWatch::start(&workspace.settings, &node, stream, &landing.log).await?;
-    for files in &pending {
-        land(job, &mut landing, files, &progress).await?;
+    for (number, files) in (1..).zip(&pending) {
+        land(job, &mut landing, (files, number == pending.len()), &progress).await?;
         job.report.notes.extend(fields.note(&landing.log).await);
     }
     job.report.notes.extend(landing.log.summarise().await.err().map(|error| error.to_string()));
@@ -68,7 +69,12 @@ pub(super) async fn run(job: &mut Job, stream: &Stream) -> Result<()> {
 }
 
 /// Lands one batch. It repeats after a transient error, and when another run has landed a batch first.
-async fn land(job: &mut Job, landing: &mut FileLanding<'_>, files: &[ListedFile], progress: &Progress) -> Result<()> {
+async fn land(
+    job: &mut Job,
+    landing: &mut FileLanding<'_>,
+    (files, is_last): (&[ListedFile], bool),
+    progress: &Progress,
+) -> Result<()> {
     let mut files = files.to_vec();
     while !files.is_empty() && landing.is_new(&files).await? {
         job.run.workspace.cancel.check()?;
@@ -76,7 +82,8 @@ async fn land(job: &mut Job, landing: &mut FileLanding<'_>, files: &[ListedFile]
         job.entry.inputs =
             Some(serde_json::Value::from_iter(files.iter().map(|file| job.scrub(&file.name))).to_string());
         let manifests = landing.manifest_count();
-        let landed = match phase("copy a batch", landing.land(&files, progress)).await {
+        let on_readable = early_start::watcher(job, &files).filter(|_| is_last);
+        let landed = match phase("copy a batch", landing.land(&files, progress, on_readable)).await {
             Ok(landed) => landed,
             Err(error) => {
                 job.retry_or_fail(error).await.inspect_err(|_| job.is_failure_recorded = true)?;

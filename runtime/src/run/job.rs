@@ -12,6 +12,7 @@ use elt_io::lake::table::TableState;
 use elt_io::storage::Folder;
 use elt_plan::{Node, handles_labels, has_labelled_ranges};
 use futures::FutureExt;
+use tokio::sync::oneshot;
 
 use super::assertion_results::AssertionResult;
 use super::ledger::{AbandonReason, AttemptRecord, AttemptStatus, Ledger};
@@ -42,6 +43,17 @@ pub(super) struct Job {
     retries: u32,
     /// Whether the ledger already has the node's failure, in the row of a batch or the rows of slices.
     pub(super) is_failure_recorded: bool,
+    /// For a stream: tells the scheduler that its forecast can be read, although it has not ended.
+    pub(super) on_readable: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// Set while a rule works on an input that may not have landed yet.
+    pub(super) early: Option<EarlyStart>,
+}
+
+pub(super) struct EarlyStart {
+    /// Gets the value of `held_back` once the inputs have ended. `None` afterwards.
+    pub(super) inputs_ended: Option<oneshot::Receiver<Option<NodeReport>>>,
+    /// The node's report, if it is not to run after all.
+    pub(super) held_back: Option<NodeReport>,
 }
 
 struct OpenAttempt {
@@ -67,6 +79,8 @@ impl Job {
             attempts: 0,
             retries: 0,
             is_failure_recorded: false,
+            on_readable: None,
+            early: None,
         }
     }
 
@@ -181,14 +195,21 @@ impl Job {
         if self.is_dry() || ErasureMark::read(&workspace.catalog, &node).await? == *before {
             return Ok(false);
         }
-        let (own, session) = (self.begin()?, workspace.engine.plain_session());
+        self.begin()?;
+        self.remove_own_rejects().await?;
+        (self.report.rows, self.report.notes) = Default::default();
+        Ok(true)
+    }
+
+    /// Removes the rejects of the attempt that is running, if there is one.
+    pub(super) async fn remove_own_rejects(&self) -> Result<()> {
+        let Some(OpenAttempt { id: own, .. }) = self.attempt else { return Ok(()) };
+        let (workspace, node) = (&self.run.workspace, &self.node);
+        let session = workspace.engine.plain_session();
         let judge = move |reject: &RejectRow<'_>| -> Result<RejectFate> {
             Ok(if reject.instance == own { RejectFate::Remove } else { RejectFate::Keep })
         };
-        let files = RejectFiles::list(&workspace.catalog, &node).await?;
-        files.filter(&judge, &[], &session).await?;
-        (self.report.rows, self.report.notes) = Default::default();
-        Ok(true)
+        RejectFiles::list(&workspace.catalog, node).await?.filter(&judge, &[], &session).await.map(drop)
     }
 
     /// The next batch has attempts and retries of its own.

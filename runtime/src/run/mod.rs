@@ -9,6 +9,7 @@ mod branch_copy;
 mod capture;
 mod captures;
 mod connector;
+mod early_start;
 mod extract;
 mod freshness;
 mod ingest;

@@ -11,19 +11,24 @@ use futures::FutureExt;
 
 use super::job::Job;
 use super::report::{NodeReport, State};
-use super::shared::Run;
-use super::{branch_copy, capture, connector, extract, freshness, ingest, publish, rule};
+use super::{branch_copy, capture, connector, early_start, extract, freshness, ingest, publish, rule};
 use crate::strategy::{Action, Forecast};
 
 /// Beyond this many, a node's notes are only counted.
 const MAX_NOTES: usize = 20;
 
-pub(super) async fn run(run: Arc<Run>, node: Arc<Node>) -> NodeReport {
+pub(super) async fn run(mut job: Job) -> NodeReport {
     tracing::info!("node started");
-    let (start, mut job) = (Instant::now(), Job::new(Arc::clone(&run), Arc::clone(&node)));
+    let (start, run, node) = (Instant::now(), Arc::clone(&job.run), Arc::clone(&job.node));
     loop {
         // A panic in a library fails this node alone.
         let attempt = AssertUnwindSafe(run_once(&mut job, &node)).catch_unwind().await;
+        if let Some(early) = job.early.take() {
+            match early_start::undo(&mut job, early).await {
+                Some(held_back) => return held_back,
+                None => continue,
+            }
+        }
         let Err(error) = attempt.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) else { break };
         if let Err(error) = job.retry_or_fail(error).await {
             let error = error.map(|text| run.workspace.settings.scrub(text));

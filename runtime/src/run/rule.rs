@@ -9,6 +9,7 @@ use elt_io::lake::table::{Compaction, Table, TableChange, remove_unwanted_iceber
 use elt_plan::Rule;
 
 use super::adoption::Adoption;
+use super::early_start::{self, StartedTooEarly};
 use super::job::{InputsErased, Job};
 use super::ledger::AttemptStatus;
 use super::repair::{OpenTable, open_table};
@@ -82,6 +83,9 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
             decide(&Situation { rule, publishes_in_order, columns, stored, wanted, inputs, options, present })?;
         let reason = repair.unwrap_or_else(|| reason.to_string());
         let Some(strategy) = strategy else {
+            if job.early.is_some() {
+                return Err(StartedTooEarly.into());
+            }
             job.report.missing_slices.clear();
             if job.report.slices == 0 {
                 job.conclude(State::Fresh, Action::Skip, reason);
@@ -127,6 +131,8 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
             return Ok(table);
         }
         let produced = produce(job, &*strategy, update, &table, low_memory).await;
+        let change = produced.as_ref().ok().map(|(change, _)| change);
+        early_start::confirm(job, rule, change, (stored, wanted)).await?;
         if job.undo_if_erased(&mark).await? {
             if let Ok((change, _)) = &produced {
                 change.discard().await;

@@ -1,4 +1,4 @@
-//! Starts each node as soon as its inputs have ended.
+//! Starts each node as soon as its inputs have ended, or sooner as `early_start.rs` describes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,13 +6,15 @@ use std::sync::Arc;
 use elt_compiler::internal::{StopCause, StoppedNode};
 use elt_io::base::{Error, cores, node_span};
 use elt_plan::Node;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::node;
+use super::job::{EarlyStart, Job};
 use super::report::{Event, NodeReport, Site, State};
 use super::selection::SelectedNodes;
 use super::shared::Run;
+use super::{early_start, node};
 use crate::exec::runner::can_run_on_cluster;
 
 pub(super) async fn schedule(
@@ -32,29 +34,51 @@ pub(super) async fn schedule(
     let (mut running, mut task_nodes) = (JoinSet::new(), HashMap::new());
     // Each node uses all cores when it can, so more at once would only take more memory.
     let max_running = cores().clamp(4, 16).min(run.workspace.engine.slots.nodes);
+    let (send_readable, mut readable) = mpsc::unbounded_channel();
+    // The rules that have started early, and those that may.
+    let (mut started_early, mut may_start) = (HashMap::new(), Vec::new());
+    let held_back = |index: usize, reports: &[Option<NodeReport>]| match run.workspace.cancel.check() {
+        Ok(()) => held_back(nodes[index], by_name, inputs(index).filter_map(|input| reports[input].as_ref())),
+        Err(error) => Some(NodeReport::new(&nodes[index].name, State::Blocked, error.to_string())),
+    };
     loop {
         while running.len() < max_running
-            && let Some(index) = ready.pop_first()
+            && let Some(index) = ready.pop_first().or_else(|| may_start.pop())
         {
-            let node = nodes[index];
-            let held_back = match run.workspace.cancel.check() {
-                Ok(()) => held_back(node, by_name, inputs(index).filter_map(|input| reports[input].as_ref())),
-                Err(error) => Some(NodeReport::new(&node.name, State::Blocked, error.to_string())),
-            };
-            let (run, span) = (Arc::clone(&run), node_span(&node.name));
-            let node = Arc::new(node.clone());
+            let (mut job, held_back) =
+                (Job::new(Arc::clone(&run), Arc::new(nodes[index].clone())), held_back(index, &reports));
+            if waiting_for[index] > 0 {
+                if held_back.is_some() || started_early.contains_key(&index) {
+                    continue;
+                }
+                let (sender, receiver) = oneshot::channel();
+                started_early.insert(index, sender);
+                job.early = Some(EarlyStart { inputs_ended: Some(receiver), held_back: None });
+            }
+            let send_readable = send_readable.clone();
+            job.on_readable = Some(Arc::new(move || _ = send_readable.send(index)));
             let job = async move {
                 let report = match held_back {
                     Some(report) => report,
-                    None => node::run(run, node).await,
+                    None => node::run(job).await,
                 };
                 report.log();
                 report
             };
-            let task = running.spawn(job.instrument(span));
+            let task = running.spawn(job.instrument(node_span(&nodes[index].name)));
             task_nodes.insert(task.id(), index);
         }
-        let (index, mut report) = match running.join_next_with_id().await {
+        may_start.clear();
+        let ended = tokio::select! {
+            Some(stream) = readable.recv() => {
+                let is_last_input = |&reader: &usize| reports[stream].is_none() && waiting_for[reader] == 1;
+                may_start.extend(readers[stream].iter().copied().rev().filter(is_last_input));
+                may_start.retain(|&reader| early_start::is_possible(&run, nodes[reader]));
+                continue;
+            }
+            ended = running.join_next_with_id() => ended,
+        };
+        let (index, mut report) = match ended {
             None => return reports.into_iter().flatten().chain(stopped.into_iter().map(stopped_report)).collect(),
             Some(Ok((task, report))) => (task_nodes[&task], report),
             Some(Err(error)) => {
@@ -69,7 +93,10 @@ pub(super) async fn schedule(
         reports[index] = Some(report);
         for &reader in &readers[index] {
             waiting_for[reader] -= 1;
-            ready.extend((waiting_for[reader] == 0).then_some(reader));
+            match started_early.remove(&reader) {
+                Some(inputs_ended) => _ = inputs_ended.send(held_back(reader, &reports)),
+                None => ready.extend((waiting_for[reader] == 0).then_some(reader)),
+            }
         }
     }
 }

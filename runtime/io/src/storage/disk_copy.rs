@@ -3,13 +3,18 @@
 //! Filling the cache takes several times as long as writing to a fast disk, so the copy goes past it. The command that
 //! made the copy usually reads it next. It then reads the original, which is still cached, and checks each block
 //! against a checksum from the time of the copy. A block that has changed since is read from the copy.
+//!
+//! The original is hashed in a pass of its own, which does not wait for the disk. So the command can begin to read
+//! before the copy is complete.
 
 use std::collections::HashMap;
 use std::fs;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, mpsc};
+use std::thread::Builder;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
@@ -24,6 +29,8 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// One part is written while the next ones are read.
 const PART_BYTES: usize = 32 * BLOCK_BYTES;
 const PARTS: usize = 4;
+/// A part of this size stays in a core's cache while it is hashed.
+const CACHED_BYTES: usize = 4 * BLOCK_BYTES;
 /// A write can pass the cache only from an address that is a multiple of this.
 const ALIGNMENT: usize = 4096;
 
@@ -36,52 +43,121 @@ struct Original {
     path: PathBuf,
     size: u64,
     checksums: Vec<u64>,
+    /// Locked until the copy is complete or has failed.
+    copying: Arc<RwLock<()>>,
 }
 
+impl Original {
+    fn wait_for_copy(&self) {
+        drop(self.copying.read());
+    }
+}
+
+pub(crate) enum DiskCopy {
+    /// The file is small, or on another disk than the copy. Nothing has been done.
+    NotApplicable,
+    /// The file changed while it was read. There is no copy.
+    Changed,
+    Done(CopiedContent),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct CopiedContent {
+    pub(crate) size: u64,
+    pub(crate) hash: blake3::Hash,
+}
+
+/// Takes the number of bytes that have just been copied. An error stops the copy.
+pub(crate) type CopyWatcher<'a> = &'a (dyn Fn(u64) -> Result<()> + Sync);
+
 impl DiskCopies {
-    /// Shows each part of the file to `inspect`, in order. Returns false, and copies nothing, unless the file is large
-    /// and on the disk of `to`. This blocks.
-    pub(super) fn copy(&self, from: &Path, to: &Path, inspect: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+    /// Calls `on_readable` as soon as `open` works, which may be long before the copy exists. This blocks.
+    pub(super) fn copy(
+        &self,
+        (from, to): (&Path, &Path),
+        watcher: CopyWatcher,
+        on_readable: impl FnOnce(CopiedContent),
+    ) -> Result<DiskCopy> {
         if !is_large_on_disk_of(from, to) {
-            return Ok(false);
+            return Ok(DiskCopy::NotApplicable);
         }
-        let [unreadable, unwritable] =
-            [("read", from), ("write", to)].map(|(verb, path)| format!("cannot {verb} {}", path.display()));
-        let source = fs::File::open(from).context(&unreadable)?;
+        let unwritable = format!("cannot write {}", to.display());
         let draft = DraftFile::new(to.to_owned()).context(&unwritable)?;
-        let mut original = Original { path: from.to_owned(), size: 0, checksums: Vec::new() };
-        std::thread::scope(|scope| {
+        let copying = Arc::new(RwLock::new(()));
+        let _lock = copying.write();
+        let copied = std::thread::scope(|scope| {
             let ((send_full, full), (send_empty, empty)) = (mpsc::channel(), mpsc::channel());
-            let file = &draft.file;
-            let writer = std::thread::Builder::new().spawn_scoped(scope, move || write_parts(file, full, send_empty));
+            let writer = Builder::new().spawn_scoped(scope, || write_parts(&draft.file, full, send_empty));
             let writer = writer.context(&unwritable)?;
-            // If the writer fails, no more parts come back.
-            for mut part in std::iter::repeat_with(Part::new).take(PARTS).chain(empty) {
-                part.fill(&source).context(&unreadable)?;
-                inspect(part.bytes())?;
-                original.size += part.length as u64;
-                original.checksums.extend(part.bytes().chunks(BLOCK_BYTES).map(xxh3_64));
-                let is_last = part.length < PART_BYTES;
-                if send_full.send(part).is_err() || is_last {
-                    break;
-                }
+            let reader = Builder::new().spawn_scoped(scope, move || send_parts(from, watcher, send_full, empty));
+            let reader = reader.context(&unwritable)?;
+            let (original, content) = hash(from, watcher, Arc::clone(&copying))?;
+            self.originals().insert(to.to_owned(), Arc::clone(&original));
+            on_readable(content);
+            writer.join().unwrap_or_else(|panic| resume_unwind(panic)).context(&unwritable)?;
+            if reader.join().unwrap_or_else(|panic| resume_unwind(panic))? != original.checksums {
+                return Ok(DiskCopy::Changed);
             }
-            drop(send_full);
-            writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(&unwritable)
-        })?;
-        draft.publish(true).context(&unwritable)?;
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(to.to_owned(), Arc::new(original));
-        Ok(true)
+            draft.publish(true).context(&unwritable).map(|_| DiskCopy::Done(content))
+        });
+        if !matches!(copied, Ok(DiskCopy::Done(_))) {
+            self.originals().remove(to);
+        }
+        copied
     }
 
-    /// `None` if the file is not one of the copies, or if its original is gone.
+    /// `None` if the file is not one of the copies, or if its original is gone. In that case it waits for the copy.
     pub(super) fn open(&self, copy: &Path) -> Option<CopiedFile> {
-        let original = Arc::clone(self.0.lock().unwrap_or_else(PoisonError::into_inner).get(copy)?);
+        let original = Arc::clone(self.originals().get(copy)?);
         // Opening a named pipe would wait for a writer.
-        let source = original.path.is_file().then(|| fs::File::open(&original.path).ok())??;
-        let files = Arc::new(Mutex::new([source, fs::File::open(copy).ok()?]));
-        Some(CopiedFile { original, files, position: 0 })
+        let Some(Ok(source)) = original.path.is_file().then(|| fs::File::open(&original.path)) else {
+            original.wait_for_copy();
+            return None;
+        };
+        Some(CopiedFile { original, source: Arc::new(Mutex::new(source)), copy: copy.into(), position: 0 })
     }
+
+    fn originals(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Original>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn hash(path: &Path, watcher: CopyWatcher, copying: Arc<RwLock<()>>) -> Result<(Arc<Original>, CopiedContent)> {
+    let unreadable = format!("cannot read {}", path.display());
+    let (source, mut part) = (fs::File::open(path).context(&unreadable)?, Part::new(CACHED_BYTES));
+    let (mut hasher, mut checksums) = (blake3::Hasher::new(), Vec::new());
+    loop {
+        watcher(0)?;
+        part.fill(&source).context(&unreadable)?;
+        hasher.update(part.bytes());
+        checksums.extend(part.checksums());
+        if !part.is_full() {
+            let content = CopiedContent { size: hasher.count(), hash: hasher.finalize() };
+            return Ok((Arc::new(Original { path: path.to_owned(), size: content.size, checksums, copying }), content));
+        }
+    }
+}
+
+/// Reads the file for `write_parts`, and returns the checksums of what it has read.
+fn send_parts(
+    path: &Path,
+    watcher: CopyWatcher,
+    full: mpsc::Sender<Part>,
+    empty: mpsc::Receiver<Part>,
+) -> Result<Vec<u64>> {
+    let unreadable = format!("cannot read {}", path.display());
+    let (source, mut checksums) = (fs::File::open(path).context(&unreadable)?, Vec::new());
+    // If the writer fails, no more parts come back.
+    for mut part in std::iter::repeat_with(|| Part::new(PART_BYTES)).take(PARTS).chain(empty) {
+        part.fill(&source).context(&unreadable)?;
+        watcher(part.length as u64)?;
+        checksums.extend(part.checksums());
+        let is_last = !part.is_full();
+        if full.send(part).is_err() || is_last {
+            break;
+        }
+    }
+    Ok(checksums)
 }
 
 #[cfg(target_os = "linux")]
@@ -132,8 +208,8 @@ struct Part {
 }
 
 impl Part {
-    fn new() -> Part {
-        let memory = vec![0; PART_BYTES + ALIGNMENT];
+    fn new(capacity: usize) -> Part {
+        let memory = vec![0; capacity + ALIGNMENT];
         Part { start: memory.as_ptr().addr().wrapping_neg() % ALIGNMENT, memory, length: 0 }
     }
 
@@ -141,11 +217,24 @@ impl Part {
         &self.memory[self.start..][..self.length]
     }
 
-    /// Only the end of the file leaves it shorter than `PART_BYTES`.
+    fn checksums(&self) -> impl Iterator<Item = u64> {
+        self.bytes().chunks(BLOCK_BYTES).map(xxh3_64)
+    }
+
+    fn capacity(&self) -> usize {
+        self.memory.len() - ALIGNMENT
+    }
+
+    fn is_full(&self) -> bool {
+        self.length == self.capacity()
+    }
+
+    /// It is full afterwards, unless the file has ended.
     fn fill(&mut self, mut source: &fs::File) -> io::Result<()> {
+        let capacity = self.capacity();
         self.length = 0;
-        while self.length < PART_BYTES {
-            match source.read(&mut self.memory[self.start..][self.length..PART_BYTES]) {
+        while self.length < capacity {
+            match source.read(&mut self.memory[self.start..][self.length..capacity]) {
                 Ok(0) => break,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 read => self.length += read?,
@@ -159,12 +248,16 @@ impl Part {
 #[derive(Clone)]
 pub(crate) struct CopiedFile {
     original: Arc<Original>,
-    /// The original and the copy.
-    files: Arc<Mutex<[fs::File; 2]>>,
+    source: Arc<Mutex<fs::File>>,
+    copy: Arc<Path>,
     position: u64,
 }
 
 impl CopiedFile {
+    pub(crate) fn size(&self) -> u64 {
+        self.original.size
+    }
+
     pub(crate) fn stream(&self) -> impl Read + Send + use<> {
         BufReader::with_capacity(BLOCK_BYTES, self.clone())
     }
@@ -180,13 +273,14 @@ impl CopiedFile {
     fn read_blocks(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         let read =
             |file: &mut fs::File, bytes: &mut [u8]| file.seek(SeekFrom::Start(start)).and(file.read_exact(bytes));
-        let [source, copy] = &mut *self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let source = &mut *self.source.lock().unwrap_or_else(PoisonError::into_inner);
         let checksums = self.original.checksums.iter().skip((start / BLOCK_BYTES as u64) as usize).copied();
         let checksums = checksums.take(bytes.len().div_ceil(BLOCK_BYTES));
         if read(source, bytes).is_ok() && bytes.chunks(BLOCK_BYTES).map(xxh3_64).eq(checksums) {
             return Ok(());
         }
-        read(copy, bytes)
+        self.original.wait_for_copy();
+        read(&mut fs::File::open(&self.copy)?, bytes)
     }
 }
 
@@ -219,9 +313,11 @@ mod tests {
         let (from, to, copies) = (folder.path().join("a"), folder.path().join("raw/b"), DiskCopies::default());
         let bytes = Vec::from_iter(0..251_u8).repeat(MIN_BYTES as usize / 250);
         fs::write(&from, &bytes).unwrap();
-        let mut seen = Vec::new();
-        assert!(copies.copy(&from, &to, &mut |part| seen.write_all(part).context("no memory")).unwrap());
-        assert!(seen == bytes && fs::read(&to).unwrap() == bytes);
+        let mut early = Vec::new();
+        let read_early = |_| _ = copies.open(&to).unwrap().stream().read_to_end(&mut early).unwrap();
+        let DiskCopy::Done(content) = copies.copy((&from, &to), &|_| Ok(()), read_early).unwrap() else { panic!() };
+        assert_eq!(content, CopiedContent { size: bytes.len() as u64, hash: blake3::hash(&bytes) });
+        assert!(early == bytes && fs::read(&to).unwrap() == bytes);
 
         let mut edited = bytes.clone();
         edited[70_000] ^= 1;
@@ -236,5 +332,18 @@ mod tests {
         }
         fs::remove_file(&from).unwrap();
         assert!(copies.open(&to).is_none());
+    }
+
+    #[test]
+    fn there_is_no_copy_of_other_bytes_than_were_hashed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (from, to, copies) = (folder.path().join("a"), folder.path().join("raw/b"), DiskCopies::default());
+        fs::write(&from, vec![1; MIN_BYTES as usize]).unwrap();
+        // The copy waits after its first part until the file has been hashed and changed.
+        let is_changed = std::sync::OnceLock::new();
+        let watcher = |bytes| if bytes > 0 { Ok(*is_changed.wait()) } else { Ok(()) };
+        let change = |_| *is_changed.get_or_init(|| fs::write(&from, vec![2; MIN_BYTES as usize]).unwrap());
+        assert!(matches!(copies.copy((&from, &to), &watcher, change), Ok(DiskCopy::Changed)));
+        assert!(copies.open(&to).is_none() && fs::read_dir(folder.path().join("raw")).unwrap().next().is_none());
     }
 }

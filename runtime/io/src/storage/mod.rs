@@ -20,6 +20,7 @@ mod version;
 
 pub use damage::{DamagedFile, DamagedFiles, OnDamage};
 pub(crate) use damage::{checksum, checksum_text};
+pub(crate) use disk_copy::{CopiedContent, CopyWatcher, DiskCopy};
 pub use file::File;
 pub use folder::Folder;
 pub(crate) use page_cache::OnePass;

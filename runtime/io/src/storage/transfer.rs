@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tokio::io::AsyncWriteExt;
 
-use super::disk_copy::CopiedFile;
+use super::disk_copy::{CopiedContent, CopiedFile, CopyWatcher, DiskCopy};
 use super::file::File;
 use super::folder::Folder;
 use super::parts::PART_SIZE;
@@ -53,13 +53,18 @@ impl File {
         writer.shutdown().await.context(failed())
     }
 
-    /// Copies a large file within one disk, and shows each part of it to `inspect`. For any other file it does nothing,
-    /// and returns false. This blocks.
-    pub(crate) fn copy_within_disk(&self, target: &File, inspect: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+    /// Copies and hashes a large file within one disk. Once it calls `on_readable`, `Content::stored` can read the
+    /// target. This blocks.
+    pub(crate) fn copy_within_disk(
+        &self,
+        target: &File,
+        watcher: CopyWatcher,
+        on_readable: impl FnOnce(CopiedContent),
+    ) -> Result<DiskCopy> {
         let paths = self.store.local_path(&self.path).zip(target.store.local_path(&target.path));
         match (&self.store.copies, &target.store.copies, paths) {
-            (Some(_), Some(copies), Some((from, to))) => copies.copy(&from, &to, inspect),
-            _ => Ok(false),
+            (Some(_), Some(copies), Some((from, to))) => copies.copy((&from, &to), watcher, on_readable),
+            _ => Ok(DiskCopy::NotApplicable),
         }
     }
 

@@ -117,6 +117,11 @@ impl Inputs {
             })
     }
 
+    /// Whether a table with this state has read exactly these inputs.
+    pub(crate) fn are_those_of(&self, state: &TableState) -> bool {
+        self.positions() == state.inputs && self.seen == state.seen
+    }
+
     pub(super) fn positions(&self) -> BTreeMap<String, InputPosition> {
         let opened = self.opened.iter().map(|(name, input)| (name.clone(), input.position()));
         opened.chain(self.assumed.clone()).collect()

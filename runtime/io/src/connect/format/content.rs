@@ -72,19 +72,19 @@ pub struct Content {
 
 impl Content {
     pub async fn stored(file: &File) -> Result<Content, Error> {
+        if let Some(copied) = file.as_copied() {
+            let (content, file) = (Content::streamed(Box::new(copied.stream()), copied.size()), file.clone());
+            let failure = content.failure();
+            let fetch: FetchRange = Box::new(move |range| failure.record(&file, copied.range(range)));
+            return Ok(Content { fetch: Some(fetch), ..content });
+        }
         let ((meta, mut stream), failure) = (file.open().await?, StoreFailure::default());
-        let copied = file.as_copied();
-        if let Some(copied) = &copied {
-            stream = Box::new(copied.stream());
-        } else if file.store.is_remote() {
+        if file.store.is_remote() {
             stream = Box::new(Download { stream, file: file.clone(), failure: failure.clone() });
         }
         let block_size = if file.store.is_remote() { CLOUD_BLOCK_BYTES } else { DISK_BLOCK_BYTES };
         let (file, first_failure, runtime) = (file.clone(), failure.clone(), tokio::runtime::Handle::current());
         let fetch = Box::new(move |range| {
-            if let Some(copied) = &copied {
-                return first_failure.record(&file, copied.range(range));
-            }
             let options = GetOptions::new().with_range(Some(range)).with_if_match(meta.e_tag.clone());
             let bytes = runtime.block_on(async { file.store.get_opts(&file.path, options).await?.bytes().await });
             first_failure.record(&file, bytes)

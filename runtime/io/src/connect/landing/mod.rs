@@ -33,7 +33,7 @@ pub use deletes::DeleteCheck;
 pub use erasure::{RawErasure, RawMatches};
 pub use feed::FeedLanding;
 pub use field_watch::FieldWatch;
-pub use files::{FileLanding, HashCache};
+pub use files::{FileLanding, HashCache, LogWatcher};
 pub use pass::ReadPass;
 pub use planner::PassPlan;
 pub use windows::WindowRanges;

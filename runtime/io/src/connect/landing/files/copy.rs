@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use crate::base::{Cancellation, Cause, Context, ErrorKind, Progress, Result, elapsed_ms, unique_name};
 use crate::connect::source::ListedFile;
 use crate::lake::raw::LandedFile;
-use crate::storage::{File, Folder, PART_SIZE};
+use crate::storage::{CopiedContent, CopyWatcher, DiskCopy, File, Folder, PART_SIZE};
 
 /// Another program is working on the file. A retry lists the source again.
 #[derive(Debug, thiserror::Error)]
@@ -39,12 +39,15 @@ pub(super) async fn hash_file(source: &ListedFile) -> Result<String> {
 }
 
 /// Copies a file into a stream's `folder`, under a new unique name. No manifest lists the copy yet.
+///
+/// `on_readable` is called if this process can read the copy before it is complete.
 pub(super) async fn copy_file(
     source: &ListedFile,
     folder: &Folder,
     now: DateTime<Utc>,
     progress: &Progress,
     cancel: &Cancellation,
+    on_readable: Option<Box<dyn FnOnce(LandedFile) + Send>>,
 ) -> Result<LandedFile> {
     let start = Instant::now();
     tracing::debug!(bytes = source.size, "copying a source file");
@@ -52,19 +55,34 @@ pub(super) async fn copy_file(
     let target = folder.file(&path)?;
     let (before, bytes) = cancel.run(open(source)).await?;
     let (from, to, progress, cancel) = (source.file.clone(), target.clone(), progress.clone(), cancel.clone());
+    let version = source.file.store.version_of(&before);
+    let listed = LandedFile { name: source.name.clone(), path, version: version.clone(), ..LandedFile::default() };
+    let landed = move |CopiedContent { size, hash }| LandedFile { size, blake3: hash.to_string(), ..listed.clone() };
     let span = tracing::Span::current();
-    let copy = move || span.in_scope(|| copy_and_hash(bytes, before.size, &from, &to, &progress, &cancel));
-    let (size, blake3) = tokio::task::spawn_blocking(copy).await??;
+    let copy = move || -> Result<Option<LandedFile>> {
+        let _entered = span.enter();
+        let watcher = |bytes| {
+            progress.advance(bytes);
+            cancel.check()
+        };
+        let on_readable = |content| on_readable.into_iter().for_each(|call| call(landed(content)));
+        Ok(match from.copy_within_disk(&to, &watcher, on_readable)? {
+            DiskCopy::NotApplicable => Some(landed(copy_in_parts(bytes, before.size, &from, &to, &watcher)?)),
+            DiskCopy::Changed => None,
+            DiskCopy::Done(content) => Some(landed(content)),
+        })
+    };
+    let copied = tokio::task::spawn_blocking(copy).await??;
     // The file may be gone by now. The copy is still good if it has the expected size.
     let after = source.file.store.head(&source.file.path).await;
     let after = after.inspect_err(|_| tracing::debug!("cannot check the source file's version after the copy"));
-    let version = source.file.store.version_of(&before);
-    if size != before.size || after.is_ok_and(|after| source.file.store.version_of(&after) != version) {
+    let has_changed = after.is_ok_and(|after| source.file.store.version_of(&after) != version);
+    let Some(landed) = copied.filter(|landed| landed.size == before.size && !has_changed) else {
         target.discard().await;
         return Err(UnstableFileError::Changed { file: source.file.to_string() }.into());
-    }
-    tracing::debug!(bytes = size, elapsed_ms = elapsed_ms(start), "source file copied");
-    Ok(LandedFile { name: source.name.clone(), path, size, blake3, version, ..LandedFile::default() })
+    };
+    tracing::debug!(bytes = landed.size, elapsed_ms = elapsed_ms(start), "source file copied");
+    Ok(landed)
 }
 
 /// A file may have been removed since it was listed. That is a transient error, since the next listing will not have
@@ -78,42 +96,24 @@ async fn open(source: &ListedFile) -> Result<(ObjectMeta, Box<dyn Read + Send>)>
     }
 }
 
-fn copy_and_hash(
-    bytes: impl Read,
-    expected_size: u64,
-    from: &File,
-    to: &File,
-    progress: &Progress,
-    cancel: &Cancellation,
-) -> Result<(u64, String)> {
-    let mut hasher = blake3::Hasher::new();
-    let mut inspect = |part: &[u8]| {
-        hasher.update(part);
-        progress.advance(part.len() as u64);
-        cancel.check()
-    };
-    if !from.copy_within_disk(to, &mut inspect)? {
-        copy_in_parts(bytes, expected_size, from, to, &mut inspect)?;
-    }
-    Ok((hasher.count(), hasher.finalize().to_string()))
-}
-
 fn copy_in_parts(
     mut bytes: impl Read,
     expected_size: u64,
     from: &File,
     to: &File,
-    inspect: &mut dyn FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    let (runtime, mut writer) = (tokio::runtime::Handle::current(), to.writer());
+    watcher: CopyWatcher,
+) -> Result<CopiedContent> {
+    let (runtime, mut writer, mut hasher) = (tokio::runtime::Handle::current(), to.writer(), blake3::Hasher::new());
     loop {
         let mut part = Vec::with_capacity(expected_size.min(PART_SIZE as u64) as usize);
         let length =
             (&mut bytes).take(PART_SIZE as u64).read_to_end(&mut part).context(format_args!("cannot read {from}"))?;
-        inspect(&part)?;
+        hasher.update(&part);
+        watcher(length as u64)?;
         runtime.block_on(writer.put(part.into())).context(format_args!("cannot write {to}"))?;
         if length < PART_SIZE {
-            return runtime.block_on(writer.shutdown()).context(format_args!("cannot write {to}"));
+            runtime.block_on(writer.shutdown()).context(format_args!("cannot write {to}"))?;
+            return Ok(CopiedContent { size: hasher.count(), hash: hasher.finalize() });
         }
     }
 }

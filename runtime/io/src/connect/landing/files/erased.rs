@@ -49,7 +49,7 @@ impl ErasedFile<'_> {
             file.original.get_or_insert_with(|| Original { size: landed.size, blake3: landed.blake3.clone() });
             source.name.extend(outcome.extension.map(|extension| format!(".{extension}")));
         }
-        let copy = copy_file(&source, folder, self.loaded_at, &Progress::ignored(), self.cancel).await?;
+        let copy = copy_file(&source, folder, self.loaded_at, &Progress::ignored(), self.cancel, None).await?;
         Ok(LandedFile { path: copy.path, size: copy.size, blake3: copy.blake3, ..file })
     }
 }
@@ -65,7 +65,7 @@ pub(super) async fn copy_checked(
 ) -> Result<LandedFile> {
     let temporary = TemporaryFolder::new().context("cannot make a temporary folder")?;
     let outside = Folder::temporary(&temporary)?;
-    let landed = copy_file(source, &outside, now, progress, cancel).await?;
+    let landed = copy_file(source, &outside, now, progress, cancel, None).await?;
     let file = ErasedFile { eraser, landed: &landed, stored: outside.file(&landed.path)?, loaded_at: now, cancel };
     let found = file.with_content(|content| eraser.search(content, &mut |_, _| Ok(())))?;
     file.copy_without(&found, folder).await

@@ -28,6 +28,8 @@ pub trait HashCache: Sync {
     fn remember(&self, file: &ListedFile, hash: &str);
 }
 
+pub type LogWatcher = Box<dyn FnOnce(ManifestLog) + Send>;
+
 /// A stream of files, with what it has landed so far.
 pub struct FileLanding<'a> {
     pub log: ManifestLog,
@@ -158,12 +160,23 @@ impl<'a> FileLanding<'a> {
     }
 
     /// Lands the files as the next batch. Returns `None` if another run has landed a batch first.
-    pub async fn land(&mut self, files: &[ListedFile], progress: &Progress) -> Result<Option<Manifest>> {
+    ///
+    /// If this process can read the batch before it has landed, `on_readable` gets the log as it will probably be.
+    pub async fn land(
+        &mut self,
+        files: &[ListedFile],
+        progress: &Progress,
+        mut on_readable: Option<LogWatcher>,
+    ) -> Result<Option<Manifest>> {
         let (mut landed, eraser) = (Vec::new(), RecordEraser::new(&self.settings, &self.node, self.log.erased())?);
         for file in files {
             let copy = match &eraser {
                 Some(eraser) => copy_checked((file, eraser), &self.log.folder, self.now, progress, &self.cancel).await,
-                None => copy_file(file, &self.log.folder, self.now, progress, &self.cancel).await,
+                None => {
+                    let watcher = on_readable.take_if(|_| landed.len() + 1 == files.len());
+                    let on_readable = watcher.map(|watcher| self.with_last_file(landed.clone(), watcher));
+                    copy_file(file, &self.log.folder, self.now, progress, &self.cancel, on_readable).await
+                }
             };
             match copy {
                 Ok(copy) => landed.push(copy),
@@ -179,6 +192,18 @@ impl<'a> FileLanding<'a> {
             return Ok(Some(manifest));
         }
         self.discard(&manifest.files).await.map(|()| None)
+    }
+
+    /// Returns a function that takes a batch's last file, and shows `watcher` the log with that batch.
+    fn with_last_file(&self, mut files: Vec<LandedFile>, watcher: LogWatcher) -> Box<dyn FnOnce(LandedFile) + Send> {
+        let (mut log, now) = (self.log.clone(), self.now);
+        Box::new(move |last| {
+            files.push(last);
+            let manifest = log.draft(files, now);
+            log.just_landed.insert(manifest.batch);
+            log.push(Arc::new(manifest));
+            watcher(log);
+        })
     }
 
     async fn discard(&self, files: &[LandedFile]) -> Result<()> {
