@@ -63,3 +63,13 @@ def test_a_rule_fails_only_once(project: Project) -> None:
     project.edit("select id", "expect small: id < 600 else fail")
     assert run(project, status=1) == {"drop.notes": "succeeded", "silver.notes": "failed", "gold.total": "blocked"}
     assert attempts(project) == ["failed"]
+
+
+def test_an_abandoned_attempt_hides_no_earlier_error(project: Project) -> None:
+    project.declare(PIPELINE.replace("select id", "expect small: id < 600 else fail"))
+    project.write("in/1.csv", "id,day,text\n700,2999-01-01,a\n")
+    project.fail("run")
+    with_large_file(project, "2001-01-01")
+    assert run(project, status=1)["silver.notes"] == "blocked"
+    assert attempts(project) == ["failed", "abandoned"]
+    assert "small" in project.succeed("status")

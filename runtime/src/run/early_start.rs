@@ -12,7 +12,7 @@ use elt_io::lake::table::{TableChange, TableState};
 use elt_plan::{Node, Rule};
 
 use super::job::{EarlyStart, Job};
-use super::ledger::AttemptStatus;
+use super::ledger::{AbandonReason, AttemptStatus};
 use super::report::{NodeReport, State};
 use super::shared::Run;
 use crate::strategy::{Forecast, Inputs};
@@ -27,10 +27,12 @@ pub(super) struct StartedTooEarly;
 
 impl Cause for StartedTooEarly {}
 
-/// Slices commit as they go, and assertions, branches and clusters read the raw zone on their own.
+/// Slices commit as they go, and a Python script may do what cannot be undone. Assertions, branches and clusters read
+/// the raw zone on their own.
 pub(super) fn is_possible(run: &Run, node: &Node) -> bool {
     let is_plain = run.branch.is_none() && run.adopted.is_none() && run.options.cluster.is_none();
-    is_plain && node.rule().is_some_and(|rule| rule.slicing.is_none() && rule.assertions.is_empty())
+    is_plain
+        && node.rule().is_some_and(|rule| rule.slicing.is_none() && rule.assertions.is_empty() && !rule.has_python())
 }
 
 /// For a stream that is about to land its last batch. The function tells the scheduler that its readers may start.
@@ -43,18 +45,18 @@ pub(super) fn watcher(job: &Job, files: &[ListedFile]) -> Option<LogWatcher> {
     (files.last()?.size >= MIN_FILE_BYTES).then(|| Box::new(watcher) as LogWatcher)
 }
 
-/// Waits for the inputs of an early job. It fails, and discards the change, unless they are those of the `wanted` state.
+/// Waits for the inputs of an early job. It fails, and discards the change, unless they are the `assumed` ones.
 pub(super) async fn confirm(
     job: &mut Job,
     rule: &Rule,
     change: Option<&TableChange>,
-    (stored, wanted): (Option<&TableState>, &TableState),
+    (stored, assumed): (Option<&TableState>, &Inputs),
 ) -> Result<()> {
     let Some(early) = &mut job.early else { return Ok(()) };
     if wait(early).await.is_none() {
         let (run, options) = (&job.run, job.run.options.for_strategies());
         let inputs = Inputs::open(&run.workspace, (&job.node, rule), stored, &options, Some(&run.forecasts)).await;
-        if inputs.is_ok_and(|inputs| inputs.are_those_of(wanted)) {
+        if inputs.is_ok_and(|inputs| inputs.are_same_as(assumed)) {
             job.early = None;
             return Ok(());
         }
@@ -70,9 +72,13 @@ pub(super) async fn confirm(
 pub(super) async fn undo(job: &mut Job, mut early: EarlyStart) -> Option<NodeReport> {
     tracing::info!("giving up an early start");
     let removed = job.remove_own_rejects().await;
+    job.entry.error = Some(AbandonReason::StartedEarly.stored_code().to_owned());
     job.end(AttemptStatus::Abandoned);
     job.report = NodeReport::new(&job.node.name, State::Fresh, "");
-    job.report.notes.extend(removed.err().map(|error| error.to_string()));
+    if let Err(error) = removed {
+        let error = job.scrub(&error.to_string());
+        tracing::warn!(error, "cannot remove the rejects of an attempt that started early");
+    }
     wait(&mut early).await.clone()
 }
 

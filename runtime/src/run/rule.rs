@@ -132,7 +132,7 @@ async fn adopt_or_update(job: &mut Job, rule: &Rule, adoption: &mut Adoption) ->
         }
         let produced = produce(job, &*strategy, update, &table, low_memory).await;
         let change = produced.as_ref().ok().map(|(change, _)| change);
-        early_start::confirm(job, rule, change, (stored, wanted)).await?;
+        early_start::confirm(job, rule, change, (stored, inputs)).await?;
         if job.undo_if_erased(&mark).await? {
             if let Ok((change, _)) = &produced {
                 change.discard().await;

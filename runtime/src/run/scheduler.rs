@@ -37,8 +37,8 @@ pub(super) async fn schedule(
     let (send_readable, mut readable) = mpsc::unbounded_channel();
     // The rules that have started early, and those that may.
     let (mut started_early, mut may_start) = (HashMap::new(), Vec::new());
-    let held_back = |index: usize, reports: &[Option<NodeReport>]| match run.workspace.cancel.check() {
-        Ok(()) => held_back(nodes[index], by_name, inputs(index).filter_map(|input| reports[input].as_ref())),
+    let report_if_held = |index: usize, reports: &[Option<NodeReport>]| match run.workspace.cancel.check() {
+        Ok(()) => hold_back(nodes[index], by_name, inputs(index).filter_map(|input| reports[input].as_ref())),
         Err(error) => Some(NodeReport::new(&nodes[index].name, State::Blocked, error.to_string())),
     };
     loop {
@@ -46,7 +46,7 @@ pub(super) async fn schedule(
             && let Some(index) = ready.pop_first().or_else(|| may_start.pop())
         {
             let (mut job, held_back) =
-                (Job::new(Arc::clone(&run), Arc::new(nodes[index].clone())), held_back(index, &reports));
+                (Job::new(Arc::clone(&run), Arc::new(nodes[index].clone())), report_if_held(index, &reports));
             if waiting_for[index] > 0 {
                 if held_back.is_some() || started_early.contains_key(&index) {
                     continue;
@@ -94,7 +94,7 @@ pub(super) async fn schedule(
         for &reader in &readers[index] {
             waiting_for[reader] -= 1;
             match started_early.remove(&reader) {
-                Some(inputs_ended) => _ = inputs_ended.send(held_back(reader, &reports)),
+                Some(inputs_ended) => _ = inputs_ended.send(report_if_held(reader, &reports)),
                 None => ready.extend((waiting_for[reader] == 0).then_some(reader)),
             }
         }
@@ -107,7 +107,7 @@ fn stopped_report(StoppedNode { name, cause, .. }: &StoppedNode) -> NodeReport {
 }
 
 /// The report of a node that is not to run.
-fn held_back<'a>(node: &Node, by_name: bool, mut inputs: impl Iterator<Item = &'a NodeReport>) -> Option<NodeReport> {
+fn hold_back<'a>(node: &Node, by_name: bool, mut inputs: impl Iterator<Item = &'a NodeReport>) -> Option<NodeReport> {
     if !node.schedule.enabled {
         return Some(NodeReport::new(&node.name, State::Skipped, "it has `enabled = false`"));
     } else if node.schedule.manual && !by_name {

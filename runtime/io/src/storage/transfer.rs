@@ -68,7 +68,8 @@ impl File {
         }
     }
 
-    /// A faster way to read a file that this command has made with `copy_within_disk`.
+    /// A faster way to read a file that this command has made with `copy_within_disk`. If the source has gone, this
+    /// blocks until the copy is complete.
     pub(crate) fn as_copied(&self) -> Option<CopiedFile> {
         self.store.copies.as_ref()?.open(&self.store.local_path(&self.path)?)
     }

@@ -60,6 +60,10 @@ impl InputBatch {
         self.files.iter().enumerate().map(size).sum()
     }
 
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.path.as_str())
+    }
+
     pub(super) fn selection(&self, file: usize) -> Option<&RowSet> {
         self.selections.as_ref()?.get(file)
     }

@@ -39,6 +39,8 @@ pub(crate) enum AbandonReason {
     Overtaken,
     /// A later run found that the attempt's process no longer exists.
     ProcessDied,
+    /// The rule read a batch that then did not land as it had assumed. This says nothing about the node.
+    StartedEarly,
 }
 
 impl AbandonReason {
@@ -48,6 +50,7 @@ impl AbandonReason {
         match self {
             AbandonReason::Overtaken => "another run committed first",
             AbandonReason::ProcessDied => "its process died",
+            AbandonReason::StartedEarly => "it started before its input had landed",
         }
     }
 }

@@ -24,10 +24,11 @@ impl Ledger {
     /// Removes a node's errors. Each text that may have a file's name or a value of a column passes through `mask`.
     pub(crate) fn forget_values(&self, node: &str, mask: &dyn Fn(&str) -> String) -> Result<()> {
         let name = || Cell::Text(node.into());
-        let [overtaken, died] = [AbandonReason::Overtaken, AbandonReason::ProcessDied].map(AbandonReason::stored_code);
+        let reasons = [AbandonReason::Overtaken, AbandonReason::ProcessDied, AbandonReason::StartedEarly];
+        let [overtaken, died, early] = reasons.map(|reason| Cell::Text(reason.stored_code().into()));
         self.run_sql(
-            "update {instances} set error = ? where node = ? and error not in (?, ?)",
-            &[Cell::Text(REMOVED_ERROR.into()), name(), Cell::Text(overtaken.into()), Cell::Text(died.into())],
+            "update {instances} set error = ? where node = ? and error not in (?, ?, ?)",
+            &[Cell::Text(REMOVED_ERROR.into()), name(), overtaken, died, early],
         )?;
         let query = "select id, inputs, range_from, range_to from {instances} where node = ?";
         for row in self.run_sql(query, &[name()])? {

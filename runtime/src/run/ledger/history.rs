@@ -22,13 +22,17 @@ pub(crate) fn last_errors(catalog: &Catalog) -> HashMap<String, String> {
 }
 
 fn read_last_errors(catalog: &Catalog) -> Result<HashMap<String, String>> {
+    use AbandonReason::{Overtaken, StartedEarly};
     let Some(mut store) = LedgerStore::open(catalog)? else { return Ok(HashMap::new()) };
     let query = "select node, error, id from {instances} as failed
-        join (select node, run_id from {instances} where id in (select max(id) from {instances} group by node)) as last using (node, run_id)
-        where status in ('failed', 'abandoned') and error <> ? and not exists (
-            select 1 from {instances} where id > failed.id and node = failed.node and range_from is not distinct from failed.range_from)
+        join (select node, run_id from {instances} where id in (
+            select max(id) from {instances} where coalesce(error, '') <> ? group by node)) as last using (node, run_id)
+        where status in ('failed', 'abandoned') and error not in (?, ?) and not exists (
+            select 1 from {instances} where id > failed.id and node = failed.node and range_from is not distinct from failed.range_from
+                and coalesce(error, '') <> ?)
         order by id desc";
-    let failures = store.run_sql(query, &[Cell::Text(AbandonReason::Overtaken.stored_code().into())])?;
+    let reasons = [StartedEarly, StartedEarly, Overtaken, StartedEarly];
+    let failures = store.run_sql(query, &reasons.map(|reason| Cell::Text(reason.stored_code().into())))?;
     // The table is absent until a run has found a node up to date.
     let checks = store.run_sql("select node, last_id from {up_to_date}", &[]).unwrap_or_default();
     let id = |text: &Option<String>| text.as_ref()?.parse::<i64>().ok();

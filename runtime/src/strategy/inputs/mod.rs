@@ -117,9 +117,15 @@ impl Inputs {
             })
     }
 
-    /// Whether a table with this state has read exactly these inputs.
-    pub(crate) fn are_those_of(&self, state: &TableState) -> bool {
-        self.positions() == state.inputs && self.seen == state.seen
+    /// Whether both have the same rows, in the same files of the raw zone.
+    pub(crate) fn are_same_as(&self, other: &Inputs) -> bool {
+        self.positions() == other.positions() && self.seen == other.seen && self.raw_paths().eq(other.raw_paths())
+    }
+
+    fn raw_paths(&self) -> impl Iterator<Item = &str> {
+        let files =
+            self.opened.values().filter_map(|input| if let Input::Files(files) = input { Some(files) } else { None });
+        files.flat_map(|input| &input.batches).flat_map(InputBatch::paths)
     }
 
     pub(super) fn positions(&self) -> BTreeMap<String, InputPosition> {

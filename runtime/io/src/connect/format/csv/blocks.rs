@@ -115,8 +115,8 @@ impl BlockSplitter {
 fn last_record_end(bytes: &[u8], syntax: &CsvSyntax) -> Option<usize> {
     let last = last_line_end(bytes, 0, bytes.len())?;
     let Some(quote) = syntax.quote else { return Some(last) };
-    // A single quote that follows ordinary text either closes a field, or is part of an unquoted one. So what follows it
-    // is outside quotes, and the search need not begin at the start.
+    // A quote that follows ordinary text and is not doubled either closes a field, or is part of an unquoted one. So what
+    // follows it is outside quotes, and the search need not begin at the start.
     let is_mark = |byte: u8| {
         [Some(quote), syntax.escape, syntax.delimiter.last().copied(), Some(b'\n'), Some(b'\r')].contains(&Some(byte))
     };

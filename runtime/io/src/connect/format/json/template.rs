@@ -50,7 +50,7 @@ impl FixedText {
 }
 
 impl LineTemplate {
-    /// `model` has one record, which is all of its text. `wanted` has distinct nodes of scalars, each with the kind that
+    /// `model` has one record, which is all of its text. `wanted` has ascending nodes of scalars, each with the kind that
     /// its value must have. Returns `None` if one of the model's values has an escape.
     pub(super) fn new(model: &Tree, wanted: &[(NodeId, ParsedKind)]) -> Option<LineTemplate> {
         let (text, mut values, mut end) = (model.text.as_bytes(), Vec::new(), 0);
