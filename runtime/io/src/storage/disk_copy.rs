@@ -9,23 +9,20 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, mpsc};
 use std::thread::Builder;
 
-use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::copied_file::{BLOCK_BYTES, CopiedFile, Original};
 use super::disk::DraftFile;
 use crate::base::{Context, Result};
 
 /// A smaller file is copied through the cache.
 const MIN_BYTES: u64 = 16 << 20;
-/// Each block of this size has a checksum.
-const BLOCK_BYTES: usize = 64 << 10;
 /// One part is written while the next ones are read.
 const PART_BYTES: usize = 32 * BLOCK_BYTES;
 const PARTS: usize = 4;
@@ -37,21 +34,6 @@ const ALIGNMENT: usize = 4096;
 /// The copies that one command has made, by their paths.
 #[derive(Debug, Default)]
 pub(super) struct DiskCopies(Mutex<HashMap<PathBuf, Arc<Original>>>);
-
-#[derive(Debug)]
-struct Original {
-    path: PathBuf,
-    size: u64,
-    checksums: Vec<u64>,
-    /// Locked until the copy is complete or has failed.
-    copying: Arc<RwLock<()>>,
-}
-
-impl Original {
-    fn wait_for_copy(&self) {
-        drop(self.copying.read());
-    }
-}
 
 pub(crate) enum DiskCopy {
     /// The file is small, or on another disk than the copy. Nothing has been done.
@@ -109,12 +91,7 @@ impl DiskCopies {
     /// `None` if the file is not one of the copies, or if its original is gone. In that case it waits for the copy.
     pub(super) fn open(&self, copy: &Path) -> Option<CopiedFile> {
         let original = Arc::clone(self.originals().get(copy)?);
-        // Opening a named pipe would wait for a writer.
-        let Some(Ok(source)) = original.path.is_file().then(|| fs::File::open(&original.path)) else {
-            original.wait_for_copy();
-            return None;
-        };
-        Some(CopiedFile { original, source: Arc::new(Mutex::new(source)), copy: copy.into(), position: 0 })
+        CopiedFile::open(original, copy)
     }
 
     fn originals(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Original>>> {
@@ -244,64 +221,6 @@ impl Part {
     }
 }
 
-/// The bytes of a copy, read from its original wherever that is unchanged. Reading blocks.
-#[derive(Clone)]
-pub(crate) struct CopiedFile {
-    original: Arc<Original>,
-    source: Arc<Mutex<fs::File>>,
-    copy: Arc<Path>,
-    position: u64,
-}
-
-impl CopiedFile {
-    pub(crate) fn size(&self) -> u64 {
-        self.original.size
-    }
-
-    pub(crate) fn stream(&self) -> impl Read + Send + use<> {
-        BufReader::with_capacity(BLOCK_BYTES, self.clone())
-    }
-
-    pub(crate) fn range(&self, range: Range<u64>) -> io::Result<Bytes> {
-        let start = range.start - range.start % BLOCK_BYTES as u64;
-        let end = range.end.next_multiple_of(BLOCK_BYTES as u64).min(self.original.size).max(range.end);
-        let mut bytes = vec![0; (end - start) as usize];
-        self.read_blocks(start, &mut bytes)?;
-        Ok(Bytes::from(bytes).slice((range.start - start) as usize..(range.end - start) as usize))
-    }
-
-    fn read_blocks(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-        let read =
-            |file: &mut fs::File, bytes: &mut [u8]| file.seek(SeekFrom::Start(start)).and(file.read_exact(bytes));
-        let source = &mut *self.source.lock().unwrap_or_else(PoisonError::into_inner);
-        let checksums = self.original.checksums.iter().skip((start / BLOCK_BYTES as u64) as usize).copied();
-        let checksums = checksums.take(bytes.len().div_ceil(BLOCK_BYTES));
-        if read(source, bytes).is_ok() && bytes.chunks(BLOCK_BYTES).map(xxh3_64).eq(checksums) {
-            return Ok(());
-        }
-        self.original.wait_for_copy();
-        read(&mut fs::File::open(&self.copy)?, bytes)
-    }
-}
-
-impl Read for CopiedFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let start = self.position;
-        // `BufReader` usually asks for whole blocks, but its `read_to_end` asks for any number of bytes.
-        let is_aligned = start.is_multiple_of(BLOCK_BYTES as u64) && buffer.len() >= BLOCK_BYTES;
-        let wanted = if is_aligned { buffer.len() - buffer.len() % BLOCK_BYTES } else { buffer.len() };
-        let end = self.original.size.min(start + wanted as u64);
-        let buffer = &mut buffer[..(end - start) as usize];
-        if is_aligned {
-            self.read_blocks(start, buffer)?;
-        } else {
-            buffer.copy_from_slice(&self.range(start..end)?);
-        }
-        self.position = end;
-        Ok(buffer.len())
-    }
-}
-
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
@@ -341,7 +260,12 @@ mod tests {
         fs::write(&from, vec![1; MIN_BYTES as usize]).unwrap();
         // The copy waits after its first part until the file has been hashed and changed.
         let is_changed = std::sync::OnceLock::new();
-        let watcher = |bytes| if bytes > 0 { Ok(*is_changed.wait()) } else { Ok(()) };
+        let watcher = |bytes| {
+            if bytes > 0 {
+                is_changed.wait();
+            }
+            Ok(())
+        };
         let change = |_| *is_changed.get_or_init(|| fs::write(&from, vec![2; MIN_BYTES as usize]).unwrap());
         assert!(matches!(copies.copy((&from, &to), &watcher, change), Ok(DiskCopy::Changed)));
         assert!(copies.open(&to).is_none() && fs::read_dir(folder.path().join("raw")).unwrap().next().is_none());

@@ -3,6 +3,7 @@
 
 mod azure;
 mod cloud;
+mod copied_file;
 mod damage;
 mod disk;
 mod disk_copy;

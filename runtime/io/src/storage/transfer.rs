@@ -7,7 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tokio::io::AsyncWriteExt;
 
-use super::disk_copy::{CopiedContent, CopiedFile, CopyWatcher, DiskCopy};
+use super::copied_file::CopiedFile;
+use super::disk_copy::{CopiedContent, CopyWatcher, DiskCopy};
 use super::file::File;
 use super::folder::Folder;
 use super::parts::PART_SIZE;
